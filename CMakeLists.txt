@@ -36,8 +36,9 @@ dp_add_layer(kernels kernels/select.c kernels/cost.c kernels/peak.c kernels/cpu/
 dp_add_cpu_kernels(dp_kernels portable 4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   dp_add_cpu_kernels(dp_kernels avx2 8 -mavx2 -mfma)
-  dp_add_cpu_kernels(dp_kernels avx512 16 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma
-                     -mprefer-vector-width=512)
+  set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512)
+  dp_add_cpu_kernels(dp_kernels avx512 16 ${avx512})
+  dp_add_cpu_kernels(dp_kernels avx512bf16 16 ${avx512} -mavx512bf16)
 endif()
 target_link_libraries(dp_kernels PUBLIC dp_device PRIVATE dp::dnnl OpenMP::OpenMP_C ${CMAKE_DL_LIBS})
 

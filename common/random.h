@@ -24,11 +24,12 @@ DP_INLINE uint64_t dp_random(uint64_t key, uint64_t position) {
 
 /* Turns `x`, which holds positions, into 32 random bits each. It is cheap enough to run for every
  * activation, and a macro so that it serves a uint32_t and a vector of them alike. */
-#define DP_RANDOM32(x, key)                                                                        \
+#define DP_RANDOM32(x, key) DP_RANDOM32_BY_HALVES(x, (uint32_t)(key), (uint32_t)((key) >> 32))
+#define DP_RANDOM32_BY_HALVES(x, key_low, key_high)                                                \
     do {                                                                                           \
-        (x) = (x)*0x9e3779b9U + (uint32_t)(key);                                                   \
+        (x) = (x)*0x9e3779b9U + (key_low);                                                         \
         (x) = ((x) ^ ((x) >> 16)) * 0x7feb352dU;                                                   \
-        (x) ^= (uint32_t)((key) >> 32);                                                            \
+        (x) ^= (key_high);                                                                         \
         (x) = ((x) ^ ((x) >> 15)) * 0x846ca68bU;                                                   \
         (x) ^= (x) >> 16;                                                                          \
     } while (0)

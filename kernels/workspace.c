@@ -32,9 +32,10 @@ int64_t dp_logit_rows(const dp_target *target, int64_t rows, int64_t row_bytes) 
 
 int64_t dp_cpu_attention_thread_floats(const dp_attention_shape *shape, bool backward) {
     int64_t length = dp_round_up(shape->length, DP_CPU_ATTENTION_BLOCK);
-    int64_t head = length * dp_round_up(shape->head_size, DP_CPU_ATTENTION_BLOCK);
+    int64_t row = dp_round_up(shape->head_size, DP_CPU_ATTENTION_BLOCK);
+    int64_t head = length * row, block = DP_CPU_ATTENTION_BLOCK * row;
     int64_t scores = DP_CPU_ATTENTION_BLOCK * length;
-    return backward ? 8 * head + 2 * scores : 4 * head + scores;
+    return backward ? 4 * head + 3 * block + 2 * scores : 2 * head + 2 * block + scores;
 }
 
 static int64_t carve(int64_t *used, int64_t bytes) {

@@ -94,14 +94,17 @@ static const dp_device_api cpu_api = {
     .drain = cpu_drain,
 };
 
-enum { MOST_ISAS = 3 };
+enum { MOST_ISAS = 4 };
 
 /* Those that this processor runs, widest first. */
 static int usable_isas(const dp_cpu_isa *isas[MOST_ISAS]) {
     int count = 0;
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+    bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                  __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    if (avx512 && __builtin_cpu_supports("avx512bf16"))
+        isas[count++] = &dp_cpu_isa_avx512bf16;
+    if (avx512)
         isas[count++] = &dp_cpu_isa_avx512;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
         isas[count++] = &dp_cpu_isa_avx2;
@@ -158,7 +161,7 @@ dp_status dp_cpu_open(int threads, dp_device **out, dp_error *err) {
             return dp_cpu_open_isa(isas[i], threads, out, err);
     }
     return dp_fail(err, DP_BAD_INPUT,
-                   "DPTRAIN_CPU_ISA is '%s', but of portable, avx2 and avx512 this processor runs "
-                   "only up to %s",
+                   "DPTRAIN_CPU_ISA is '%s', but of portable, avx2, avx512 and avx512bf16 this "
+                   "processor runs only up to %s",
                    wanted, isas[0]->name);
 }

@@ -46,7 +46,7 @@ static dp_status multiply_own_parts(dp_cpu_device *cpu, const dp_matmul_args *ar
     int thread = omp_get_thread_num();
     if (!cpu->thread_onednn[thread])
         DP_TRY(dp_onednn_create(true, &cpu->thread_onednn[thread], err));
-    float *tiles = cpu->tiles + (size_t)thread * DP_CPU_MATMUL_THREAD_BYTES / sizeof(float);
+    float *tiles = dp_cpu_thread_tiles(cpu, thread);
     dp_multiplier own = {cpu->isa, cpu->thread_onednn[thread], tiles, THREAD_EDGE};
     int64_t rows = part_size(args->m), columns = part_size(args->n);
     int64_t across = dp_ceil_div(args->n, columns), parts = dp_ceil_div(args->m, rows) * across;
@@ -74,10 +74,15 @@ static void multiply_in_parts(dp_cpu_device *cpu, const dp_matmul_args *args) {
     }
 }
 
+/* Our kernel for weight gradients cannot match matrix units. */
+static bool beats_onednn(const dp_matmul_args *args) {
+    return args->dtype == DP_F32 || !dp_onednn_has_amx();
+}
+
 void dp_cpu_matmul(dp_device *device, const dp_matmul_args *args) {
     dp_cpu_device *cpu = (dp_cpu_device *)device;
     dp_multiplier shared = {cpu->isa, cpu->onednn, cpu->tiles, SHARED_EDGE};
-    if (device->status != DP_OK)
+    if (device->status != DP_OK || (beats_onednn(args) && cpu->isa->weight_gradient(cpu, args)))
         return;
     if (device->same_for_any_threads)
         multiply_in_parts(cpu, args);

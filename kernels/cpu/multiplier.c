@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/onednn.h"
 
-enum { ROW_PADDING = 16 };
+enum { ROW_PADDING = 16, DEEPEST = 1024 };
 
 static float *tile_at(const dp_multiplier *by, int index) {
     return by->tiles + index * by->edge * (by->edge + ROW_PADDING);
@@ -66,10 +66,40 @@ static dp_status result_tile(const dp_multiplier *by, const dp_matmul_args *args
     return DP_OK;
 }
 
+/* Over a whole vocabulary oneDNN reads `b` from memory again for every few rows of the result. A
+ * stretch of K stays in cache. The sums wait in the tiles until they are rounded. */
+static bool is_deep(const dp_multiplier *by, const dp_matmul_args *args) {
+    return args->k / DEEPEST >= 8 && !args->bias && !args->accumulate &&
+           (args->c_dtype == DP_F32 || args->m * args->n <= 3 * by->edge * by->edge);
+}
+
+static dp_status multiply_deep(const dp_multiplier *by, const dp_matmul_args *args, bool *done,
+                               dp_error *err) {
+    dp_matmul_args stretch = *args;
+    if (args->c_dtype != DP_F32) {
+        stretch.c = by->tiles;
+        stretch.c_stride = args->n;
+        stretch.c_dtype = DP_F32;
+    }
+    *done = true;
+    for (int64_t inner = 0; *done && inner < args->k; inner += DEEPEST) {
+        stretch.k = dp_min(DEEPEST, args->k - inner);
+        stretch.a = dp_operand_from(args->a, args->dtype, 0, inner);
+        stretch.b = dp_operand_from(args->b, args->dtype, inner, 0);
+        DP_TRY(dp_onednn_matmul(by->onednn, &stretch, done, err));
+        stretch.accumulate = true;
+    }
+    if (*done && args->c_dtype != DP_F32)
+        by->isa->convert_matrix(args->c, args->c_dtype, args->c_stride, by->tiles, DP_F32, args->n,
+                                args->m, args->n);
+    return DP_OK;
+}
+
 dp_status dp_multiply(const dp_multiplier *by, const dp_matmul_args *args, dp_error *err) {
     bool done = false;
     dp_matmul_args whole = with_kinder_strides(by, *args);
-    DP_TRY(dp_onednn_matmul(by->onednn, &whole, &done, err));
+    DP_TRY(is_deep(by, args) ? multiply_deep(by, args, &done, err)
+                             : dp_onednn_matmul(by->onednn, &whole, &done, err));
     for (int64_t row = 0; !done && row < args->m; row += by->edge) {
         for (int64_t column = 0; column < args->n; column += by->edge)
             DP_TRY(result_tile(by, args, row, column, err));

@@ -136,6 +136,10 @@ bool dp_onednn_has_fast_bf16(void) {
     return uses_isa(dnnl_cpu_isa_avx512_core_bf16);
 }
 
+bool dp_onednn_has_amx(void) {
+    return uses_isa(dnnl_cpu_isa_avx512_core_amx);
+}
+
 static dnnl_status_t matrix_layout(dnnl_memory_desc_t *layout, dp_dtype type, int64_t rows,
                                    int64_t columns, dp_operand operand) {
     dnnl_dims_t sizes = {rows, columns};

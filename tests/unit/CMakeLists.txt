@@ -26,7 +26,7 @@ dp_add_test_program(op_tests ops)
 # AVX-512's tile shapes and tails, in instructions that any processor has.
 dp_add_cpu_kernels(op_tests lanes16 16)
 
-foreach(isa portable avx2 avx512)
+foreach(isa portable avx2 avx512 avx512bf16)
   dp_add_unit_test(ops.cpu-${isa} COMMAND op_tests cpu ENVIRONMENT DPTRAIN_CPU_ISA=${isa})
 endforeach()
 dp_add_unit_test(ops.cpu-large COMMAND op_tests cpu large)

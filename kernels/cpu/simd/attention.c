@@ -1,41 +1,31 @@
-/* Causal attention. A thread copies one head into padded FP32 matrices and works through it a block
- * of queries at a time, so scores stay in cache; backward computes them again. */
+/* Causal attention. A thread copies one head's keys and values, and works through its queries a
+ * block at a time, so scores stay in cache; backward computes them again. Scores are [key][query]:
+ * each query has its own lane, and a softmax needs no sum across lanes. */
 #include <omp.h>
 
+#include "kernels/cpu/simd/heads.h"
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/cpu/simd/tile.h"
-#include "kernels/workspace.h"
-
-enum { BLOCK = DP_CPU_ATTENTION_BLOCK };
 
 typedef struct {
-    dp_attention_shape shape;
-    dp_dropout dropout;
-    int64_t sample, head;
-    int64_t rows, columns; /* The length and the head size, padded with zeros. */
+    const dp_attention_args *args;
+    int64_t pair;          /* Of sample and head. */
+    int64_t first;         /* The block's first query. */
+    int64_t rows, columns; /* The length and the head size, padded. */
+    int64_t words;         /* In a padded row of operands for scores. */
     float scale;
-    float *log_sum_exp;
     float *free_space;
 } head_job;
-
-/* One head's [length, head_size] matrix within an activation. */
-typedef struct {
-    void *data;
-    int64_t stride;
-} head_view;
 
 static head_job start_job(const dp_attention_args *args, int64_t pair, bool backward) {
     const dp_attention_shape *shape = &args->shape;
     int64_t thread_floats = dp_cpu_attention_thread_floats(shape, backward);
     return (head_job){
-        .shape = *shape,
-        .dropout = args->dropout,
-        .sample = pair / shape->heads,
-        .head = pair % shape->heads,
+        .args = args,
+        .pair = pair,
         .rows = dp_round_up(shape->length, BLOCK),
-        .columns = dp_round_up(shape->head_size, TILE_COLUMNS),
+        .columns = float_stride(shape->head_size),
+        .words = word_stride(shape->dtype, shape->head_size),
         .scale = 1.0F / sqrtf((float)shape->head_size),
-        .log_sum_exp = args->log_sum_exp + pair * shape->length,
         .free_space = (float *)args->workspace + omp_get_thread_num() * thread_floats,
     };
 }
@@ -45,235 +35,252 @@ static float *take(head_job *job, int64_t floats) {
     return job->free_space - floats;
 }
 
-static float *take_zeroed(head_job *job, int64_t floats) {
-    return memset(take(job, floats), 0, (size_t)floats * sizeof(float));
+enum { OUTPUT = DP_VALUE + 1 }; /* Beside the parts of a qkv tensor. */
+
+static head_view view(const dp_attention_shape *s, int64_t pair, const void *tensor, int part) {
+    int64_t sample = pair / s->heads, head = pair % s->heads;
+    int64_t stride = part == OUTPUT ? s->heads * s->head_size : dp_qkv_width(s);
+    int64_t column = part == OUTPUT ? head * s->head_size : dp_qkv_column(s, part, head);
+    return (head_view){dp_element(tensor, s->dtype, sample * s->length * stride + column), s->dtype,
+                       stride, s->length, s->head_size};
 }
 
-static head_view view(const head_job *job, const void *tensor, int64_t stride, int64_t column) {
-    int64_t start = job->sample * job->shape.length * stride + column;
-    return (head_view){dp_element(tensor, job->shape.dtype, start), stride};
+static head_view whole_head(const head_job *job, const void *tensor, int part) {
+    return view(&job->args->shape, job->pair, tensor, part);
 }
 
-static head_view qkv_view(const head_job *job, const void *qkv, int part) {
-    return view(job, qkv, dp_qkv_width(&job->shape), dp_qkv_column(&job->shape, part, job->head));
+static head_view own_block(const head_job *job, const void *tensor, int part) {
+    return block_of(whole_head(job, tensor, part), job->first);
 }
 
-static head_view out_view(const head_job *job, const void *out) {
-    return view(job, out, job->shape.heads * job->shape.head_size,
-                job->head * job->shape.head_size);
+/* A head's rows lie far apart, so the same block of the next head is fetched during this one. */
+static void prefetch_next(const head_job *job, const void *tensor, int part) {
+    const dp_attention_shape *s = &job->args->shape;
+    if (job->pair + 1 < s->samples * s->heads)
+        prefetch_head(block_of(view(s, job->pair + 1, tensor, part), job->first));
 }
 
-static float *gather(head_job *job, head_view from) {
-    const dp_attention_shape shape = job->shape;
-    int64_t columns = job->columns, floats = job->rows * columns;
-    bool padded = floats != shape.length * shape.head_size;
-    float *to = padded ? take_zeroed(job, floats) : take(job, floats);
-    for (int64_t row = 0; row < shape.length; row++) {
-        DP_EACH_VEC(i, n, shape.head_size, {
-            vec value = load_as(from.data, shape.dtype, row * from.stride + i, n);
-            store(to + row * columns + i, value, LANES);
-        });
-    }
-    return to;
+static const float *head_words(head_job *job, int part) {
+    float *words = take(job, job->rows * job->words);
+    gather_words(whole_head(job, job->args->qkv, part), words);
+    return words;
 }
 
-static void scatter(const head_job *job, const float *from, head_view to) {
-    const dp_attention_shape shape = job->shape;
-    int64_t columns = job->columns;
-    for (int64_t row = 0; row < shape.length; row++) {
-        DP_EACH_VEC(i, n, shape.head_size, {
-            vec value = load(from + row * columns + i, LANES);
-            store_as(to.data, shape.dtype, row * to.stride + i, value, n);
-        });
-    }
-}
-
-/* Transposes each run of TILE_COLUMNS rows on its own, so that a tile of scores reads one
- * contiguous [columns, TILE_COLUMNS] panel. */
-static float *transposed_panels(head_job *job, const float *from) {
-    int64_t rows = job->rows, columns = job->columns;
-    float *to = take(job, rows * columns);
-    for (int64_t first = 0; first < rows; first += TILE_COLUMNS) {
-        for (int64_t row = 0; row < TILE_COLUMNS; row += 4) {
-            for (int64_t column = 0; column < columns; column += 4)
-                transpose_4x4(from + (first + row) * columns + column, columns,
-                              to + first * columns + column * TILE_COLUMNS + row, TILE_COLUMNS);
-        }
-    }
-    return to;
-}
-
-/* scores[q, k] = left[first + q] . right[k], for at least the keys that each query sees. */
-static void block_scores(const head_job *job, const float *left, const float *panels, int64_t first,
-                         float *scores) {
-    int64_t rows = job->rows, columns = job->columns, depth = job->shape.head_size;
-    for (int64_t key = 0; key < first + BLOCK; key += TILE_COLUMNS) {
-        for (int64_t query = dp_max(0, key - first); query < BLOCK; query += TILE_ROWS) {
-            tile_operand a = {left + (first + query) * columns, columns, 1};
-            multiply_rows(a, panels + key * columns, TILE_COLUMNS, scores + query * rows + key,
-                          rows, TILE_COLUMNS, depth, false);
+/* scores[k, q] = keys[k] . queries[q], for at least the keys that each query sees. */
+VEC_INLINE void multiply_scores(const head_job *job, const float *keys, const float *panel,
+                                float *scores, bool pairs) {
+    const int64_t words = job->words, size = job->args->shape.head_size;
+    for (int64_t query = 0; query < BLOCK; query += TILE_COLUMNS) {
+        for (int64_t key = 0; key < job->first + query + TILE_COLUMNS; key += TILE_ROWS) {
+            tile_operand a = {keys + key * words, words, 1};
+            tile sum = tile_product(a, panel + query, BLOCK, pairs ? (size + 1) / 2 : size, pairs);
+            tile_store(sum, scores + key * BLOCK + query, BLOCK, false);
         }
     }
 }
 
-/* out[first + q] = the sum over visible keys of weights[q, k] values[k] */
+/* `queries` is a block of words. */
+static void block_scores(head_job job, const float *keys, const float *queries, float *scores) {
+    float *panel = take(&job, BLOCK * job.words);
+    transpose_block(queries, job.words, panel);
+    if (multiplies_pairs(job.args->shape.dtype))
+        multiply_scores(&job, keys, panel, scores, true);
+    else
+        multiply_scores(&job, keys, panel, scores, false);
+}
+
+/* out[q] = the sum over visible keys of weights[k, q] values[k] */
 static void mix_by_query(const head_job *job, const float *weights, const float *values,
-                         int64_t first, float *out) {
-    int64_t rows = job->rows, columns = job->columns;
+                         float *out) {
+    const int64_t columns = job->columns, first = job->first;
     for (int64_t query = 0; query < BLOCK; query += TILE_ROWS) {
-        tile_operand a = {weights + query * rows, rows, 1};
-        multiply_rows(a, values, columns, out + (first + query) * columns, columns, columns,
-                      first + query + TILE_ROWS, false);
+        for (int64_t i = 0; i < columns; i += TILE_COLUMNS) {
+            tile_operand a = {weights + query, 1, BLOCK};
+            tile sum = tile_product(a, values + i, columns, first + query + TILE_ROWS, false);
+            tile_store(sum, out + query * columns + i, columns, false);
+        }
     }
 }
 
-/* out[k] (+)= the sum over the block's queries of weights[q, k] values[first + q]. A key's first
- * block is the one that holds it, for the first of the heads that share it. */
-static void mix_by_key(const head_job *job, const float *weights, const float *values,
-                       int64_t first, float *out) {
-    int64_t rows = job->rows, columns = job->columns;
-    bool follows_a_head = job->head % (job->shape.heads / job->shape.kv_heads) != 0;
+/* out[k] (+)= the sum over the block's queries of weights[k, q] values[q]. A key's first block is
+ * the one that holds it, for the first of the heads that share it. */
+static void mix_by_key(const head_job *job, const float *weights, const float *values, float *out) {
+    const dp_attention_shape *s = &job->args->shape;
+    const int64_t columns = job->columns, first = job->first;
+    bool follows_a_head = job->pair % (s->heads / s->kv_heads) != 0;
     for (int64_t key = 0; key < first + BLOCK; key += TILE_ROWS) {
         int64_t query = dp_max(0, key - first);
-        tile_operand a = {weights + query * rows + key, 1, rows};
-        multiply_rows(a, values + (first + query) * columns, columns, out + key * columns, columns,
-                      columns, BLOCK - query, follows_a_head || key < first);
+        for (int64_t i = 0; i < columns; i += TILE_COLUMNS) {
+            tile_operand a = {weights + key * BLOCK + query, BLOCK, 1};
+            tile sum = tile_product(a, values + query * columns + i, columns, BLOCK - query, false);
+            tile_store(sum, out + key * columns + i, columns, follows_a_head || key < first);
+        }
     }
 }
 
-static uint64_t dropout_key(const head_job *job, int64_t query) {
-    return dp_dropout_query_key(&job->dropout, job->sample, job->head, query);
-}
+/* LANES neighbouring queries. Keys from `first` on are hidden from some of them, and those from
+ * `first` + LANES on from all. */
+typedef struct {
+    int64_t first;
+    int count; /* Those that are not padding. */
+    float *log_sum_exp;
+    dp_dropout dropout;
+    uvec key_low, key_high; /* Of each one's dropout. */
+} query_lanes;
 
-/* Rows are processed in whole vectors up to here, with zeros for the keys past the query. That
- * covers what the query's tile reads. */
-VEC_INLINE int64_t row_end(int64_t query) {
-    return (query / LANES + 1) * LANES;
-}
-
-VEC_INLINE vec visible(vec value, int64_t key, int64_t query, float otherwise) {
-    return choose(lane_numbers() <= (int32_t)(query - key), value, splat(otherwise));
-}
-
-/* Turns a block of scores into probabilities after dropout. Each pass covers all rows before the
- * next begins, so that short rows overlap instead of waiting on their own reductions. */
-static void softmax_block(const head_job *job, int64_t first, float *scores) {
-    const dp_dropout dropout = job->dropout;
-    float shifts[BLOCK], totals[BLOCK], scale = job->scale;
-    for (int64_t q = 0; q < BLOCK; q++) {
-        const float *row = scores + q * job->rows;
-        vec highest = splat(-INFINITY);
-        for (int64_t key = 0; key < row_end(first + q); key += LANES)
-            highest = vec_max(highest, visible(load(row + key, LANES), key, first + q, -INFINITY));
-        shifts[q] = lane_max(highest) * scale;
+VEC_INLINE query_lanes lanes_at(const head_job *job, int64_t query) {
+    const dp_attention_shape *s = &job->args->shape;
+    query_lanes q = {.first = job->first + query, .dropout = job->args->dropout};
+    q.count = (int)dp_max(dp_min(s->length - q.first, LANES), 0);
+    q.log_sum_exp = job->args->log_sum_exp + job->pair * s->length + (q.count ? q.first : 0);
+    for (int lane = 0; q.dropout.threshold && lane < LANES; lane++) {
+        uint64_t key = dp_dropout_query_key(&q.dropout, job->pair / s->heads, job->pair % s->heads,
+                                            q.first + lane);
+        q.key_low[lane] = (uint32_t)key;
+        q.key_high[lane] = (uint32_t)(key >> 32);
     }
-    for (int64_t q = 0; q < BLOCK; q++) {
-        float *row = scores + q * job->rows;
-        vec total = {0};
-        for (int64_t key = 0; key < row_end(first + q); key += LANES) {
-            vec e = visible(vec_exp(load(row + key, LANES) * scale - shifts[q]), key, first + q, 0);
-            store(row + key, e, LANES);
+    return q;
+}
+
+VEC_INLINE vec visible(const query_lanes *q, int64_t key, vec value, float otherwise) {
+    if (key <= q->first)
+        return value;
+    return choose(lane_numbers() >= (int32_t)(key - q->first), value, splat(otherwise));
+}
+
+VEC_INLINE vec dropped(const query_lanes *q, int64_t key, vec value) {
+    if (!q->dropout.threshold)
+        return value;
+    uvec bits = (uvec){0} + (uint32_t)key;
+    DP_RANDOM32_BY_HALVES(bits, q->key_low, q->key_high);
+    return value * choose(bits < q->dropout.threshold, splat(0), splat(q->dropout.kept_scale));
+}
+
+/* Turns scores into weights after dropout, which are yet to be multiplied by `shares`. */
+static void softmax(const head_job *job, float *scores, float *shares) {
+    const float scale = job->scale;
+    for (int64_t query = 0; query < BLOCK; query += LANES) {
+        const query_lanes q = lanes_at(job, query);
+        float *column = scores + query;
+        vec even = splat(-INFINITY), odd = even, total = {0};
+        for (int64_t key = 0; key < q.first + LANES; key += 2) {
+            even = vec_max(even, visible(&q, key, load(column + key * BLOCK, LANES), -INFINITY));
+            odd = vec_max(odd,
+                          visible(&q, key + 1, load(column + (key + 1) * BLOCK, LANES), -INFINITY));
+        }
+        vec shift = vec_max(even, odd) * scale;
+        for (int64_t key = 0; key < q.first + LANES; key++) {
+            vec e = visible(&q, key, vec_exp(load(column + key * BLOCK, LANES) * scale - shift), 0);
+            store(column + key * BLOCK, dropped(&q, key, e), LANES);
             total += e;
         }
-        totals[q] = lane_sum(total);
+        store(shares + query, 1.0F / total, LANES);
+        for (int lane = 0; lane < q.count; lane++)
+            q.log_sum_exp[lane] = shift[lane] + logf(total[lane]);
     }
-    for (int64_t q = 0; q < BLOCK; q++) {
-        float *row = scores + q * job->rows, share = 1.0F / totals[q];
-        uint64_t row_key = dropout_key(job, first + q);
-        for (int64_t key = 0; key < row_end(first + q); key += LANES) {
-            vec weight = apply_dropout(load(row + key, LANES) * share, &dropout, row_key, key);
-            store(row + key, weight, LANES);
-        }
-    }
-    for (int64_t q = 0; q < dp_min(BLOCK, job->shape.length - first); q++)
-        job->log_sum_exp[first + q] = shifts[q] + logf(totals[q]);
+}
+
+static void forward_block(head_job job, const float *keys, const float *values) {
+    const dp_attention_args *args = job.args;
+    float *scores = take(&job, BLOCK * job.rows), *block = take(&job, BLOCK * job.columns);
+    float shares[BLOCK];
+    gather_words(own_block(&job, args->qkv, DP_QUERY), block);
+    prefetch_next(&job, args->qkv, DP_KEY);
+    prefetch_next(&job, args->qkv, DP_QUERY);
+    block_scores(job, keys, block, scores);
+    prefetch_next(&job, args->qkv, DP_VALUE);
+    softmax(&job, scores, shares);
+    prefetch_next(&job, args->out, OUTPUT);
+    mix_by_query(&job, scores, values, block);
+    scatter(block, shares, own_block(&job, args->out, OUTPUT));
 }
 
 static void forward_head(const dp_attention_args *args, int64_t pair) {
     head_job job = start_job(args, pair, false);
-    const float *queries = gather(&job, qkv_view(&job, args->qkv, DP_QUERY));
-    const float *values = gather(&job, qkv_view(&job, args->qkv, DP_VALUE));
-    float *keys = gather(&job, qkv_view(&job, args->qkv, DP_KEY));
-    const float *key_panels = transposed_panels(&job, keys);
-    float *out = keys, *scores = take(&job, BLOCK * job.rows);
-    for (int64_t first = 0; first < job.rows; first += BLOCK) {
-        block_scores(&job, queries, key_panels, first, scores);
-        softmax_block(&job, first, scores);
-        mix_by_query(&job, scores, values, first, out);
-    }
-    scatter(&job, out, out_view(&job, args->out));
+    const float *keys = head_words(&job, DP_KEY);
+    float *values = take(&job, job.rows * job.columns);
+    gather_floats(whole_head(&job, args->qkv, DP_VALUE), values);
+    for (; job.first < job.rows; job.first += BLOCK)
+        forward_block(job, keys, values);
 }
 
 /* Turns scores into the weights that forward used, and d_weights into the scores' gradient. A
  * padding query has zero scores and a zero gradient, so any finite shift serves it. */
-static void softmax_backward_block(const head_job *job, int64_t first, float *scores,
-                                   float *d_weights) {
-    const dp_dropout dropout = job->dropout;
-    float expected[BLOCK], scale = job->scale;
-    for (int64_t q = 0; q < BLOCK; q++) {
-        int64_t query = first + q;
-        float *row = scores + q * job->rows, *d_row = d_weights + q * job->rows;
-        float shift = query < job->shape.length ? job->log_sum_exp[query] : 0;
-        uint64_t row_key = dropout_key(job, query);
-        vec total = {0};
-        for (int64_t key = 0; key < row_end(query); key += LANES) {
-            vec p = visible(vec_exp(load(row + key, LANES) * scale - shift), key, query, 0);
-            vec d_p = apply_dropout(load(d_row + key, LANES), &dropout, row_key, key);
-            store(row + key, p, LANES);
-            store(d_row + key, d_p, LANES);
-            total += p * d_p;
+static void softmax_backward(const head_job *job, float *scores, float *d_weights) {
+    const float scale = job->scale;
+    for (int64_t query = 0; query < BLOCK; query += LANES) {
+        const query_lanes q = lanes_at(job, query);
+        vec shift = load(q.log_sum_exp, q.count), expected = {0};
+        for (int64_t key = 0, at = query; key < q.first + LANES; key++, at += BLOCK) {
+            vec p = visible(&q, key, vec_exp(load(scores + at, LANES) * scale - shift), 0);
+            store(scores + at, p, LANES);
+            expected += p * dropped(&q, key, load(d_weights + at, LANES));
         }
-        expected[q] = lane_sum(total);
-    }
-    for (int64_t q = 0; q < BLOCK; q++) {
-        float *row = scores + q * job->rows, *d_row = d_weights + q * job->rows;
-        uint64_t row_key = dropout_key(job, first + q);
-        for (int64_t key = 0; key < row_end(first + q); key += LANES) {
-            vec p = load(row + key, LANES);
-            store(d_row + key, p * (load(d_row + key, LANES) - expected[q]) * scale, LANES);
-            store(row + key, apply_dropout(p, &dropout, row_key, key), LANES);
+        for (int64_t key = 0, at = query; key < q.first + LANES; key++, at += BLOCK) {
+            vec p = load(scores + at, LANES), kept = dropped(&q, key, splat(1));
+            store(d_weights + at, p * (load(d_weights + at, LANES) * kept - expected) * scale,
+                  LANES);
+            if (q.dropout.threshold)
+                store(scores + at, p * kept, LANES);
         }
     }
 }
 
 /* What the query heads of one key and value head share. */
 typedef struct {
-    const float *keys, *key_panels, *value_panels;
+    const float *keys, *key_words, *value_words;
     float *d_keys, *d_values;
 } shared_head;
 
-static void backward_head(const dp_attention_args *args, head_job job, shared_head kv) {
-    const float *queries = gather(&job, qkv_view(&job, args->qkv, DP_QUERY));
-    const float *d_out = gather(&job, out_view(&job, args->d_out));
-    float *d_queries = take(&job, job.rows * job.columns), *weights = take(&job, BLOCK * job.rows);
-    float *d_scores = take(&job, BLOCK * job.rows);
-    for (int64_t first = 0; first < job.rows; first += BLOCK) {
-        block_scores(&job, queries, kv.key_panels, first, weights);
-        block_scores(&job, d_out, kv.value_panels, first, d_scores);
-        softmax_backward_block(&job, first, weights, d_scores);
-        mix_by_key(&job, weights, d_out, first, kv.d_values);
-        mix_by_key(&job, d_scores, queries, first, kv.d_keys);
-        mix_by_query(&job, d_scores, kv.keys, first, d_queries);
+/* Also returns the block as floats. */
+static float *scores_with(head_job *job, const float *keys, head_view block, float *scores) {
+    float *floats = take(job, BLOCK * job->columns), *words = floats;
+    head_job rest = *job;
+    gather_floats(block, floats);
+    if (multiplies_pairs(block.dtype)) {
+        words = take(&rest, BLOCK * job->words);
+        gather_words(block, words);
     }
-    scatter(&job, d_queries, qkv_view(&job, args->d_qkv, DP_QUERY));
+    block_scores(rest, keys, words, scores);
+    return floats;
+}
+
+static void backward_block(head_job job, const shared_head *kv) {
+    const dp_attention_args *args = job.args;
+    float *weights = take(&job, BLOCK * job.rows), *d_scores = take(&job, BLOCK * job.rows);
+    prefetch_next(&job, args->qkv, DP_KEY);
+    float *queries =
+        scores_with(&job, kv->key_words, own_block(&job, args->qkv, DP_QUERY), weights);
+    prefetch_next(&job, args->qkv, DP_VALUE);
+    float *d_out =
+        scores_with(&job, kv->value_words, own_block(&job, args->d_out, OUTPUT), d_scores);
+    prefetch_next(&job, args->qkv, DP_QUERY);
+    prefetch_next(&job, args->d_out, OUTPUT);
+    softmax_backward(&job, weights, d_scores);
+    prefetch_next(&job, args->d_qkv, DP_QUERY);
+    mix_by_key(&job, weights, d_out, kv->d_values);
+    prefetch_next(&job, args->d_qkv, DP_KEY);
+    mix_by_key(&job, d_scores, queries, kv->d_keys);
+    prefetch_next(&job, args->d_qkv, DP_VALUE);
+    mix_by_query(&job, d_scores, kv->keys, queries);
+    scatter(queries, NULL, own_block(&job, args->d_qkv, DP_QUERY));
 }
 
 static void backward_group(const dp_attention_args *args, int64_t first_pair, int64_t heads) {
     head_job job = start_job(args, first_pair, true);
-    shared_head kv;
-    kv.keys = gather(&job, qkv_view(&job, args->qkv, DP_KEY));
-    kv.key_panels = transposed_panels(&job, kv.keys);
-    float *values = gather(&job, qkv_view(&job, args->qkv, DP_VALUE));
-    kv.value_panels = transposed_panels(&job, values);
-    kv.d_values = values;
+    float *keys = take(&job, job.rows * job.columns);
+    gather_floats(whole_head(&job, args->qkv, DP_KEY), keys);
+    shared_head kv = {.keys = keys};
+    kv.key_words = multiplies_pairs(args->shape.dtype) ? head_words(&job, DP_KEY) : keys;
+    kv.value_words = head_words(&job, DP_VALUE);
     kv.d_keys = take(&job, job.rows * job.columns);
-    for (int64_t pair = first_pair; pair < first_pair + heads; pair++) {
-        head_job own = start_job(args, pair, true);
-        own.free_space = job.free_space;
-        backward_head(args, own, kv);
+    kv.d_values = take(&job, job.rows * job.columns);
+    for (head_job own = job; own.pair < first_pair + heads; own.pair++) {
+        for (own.first = 0; own.first < own.rows; own.first += BLOCK)
+            backward_block(own, &kv);
     }
-    scatter(&job, kv.d_keys, qkv_view(&job, args->d_qkv, DP_KEY));
-    scatter(&job, kv.d_values, qkv_view(&job, args->d_qkv, DP_VALUE));
+    scatter(kv.d_keys, NULL, whole_head(&job, args->d_qkv, DP_KEY));
+    scatter(kv.d_values, NULL, whole_head(&job, args->d_qkv, DP_VALUE));
 }
 
 static void attention(dp_device *device, const dp_attention_args *args) {

@@ -49,29 +49,33 @@ static void inspect(dp_device *device, const dp_inspect_args *a) {
     }
 }
 
-static void gelu(dp_device *device, const dp_map_args *args) {
-#pragma omp parallel for
-    for (int64_t start = 0; start < args->count; start += RUN) {
-        const dp_map_args a = *args;
-        float gates[RUN];
-        gelu_gates(a.in, a.dtype, start, dp_min(RUN, a.count - start), gates);
-        DP_EACH_VEC(i, n, dp_min(RUN, a.count - start), {
-            vec y = load_as(a.in, a.dtype, start + i, n) * load(gates + i, LANES);
-            store_as(a.out, a.dtype, start + i, y, n);
-        });
-    }
+VEC_INLINE void gelu_run(dp_map_args a, dp_dtype type, int64_t start, int64_t count) {
+    float gates[RUN];
+    gelu_gates(a.in, type, start, count, gates);
+    DP_EACH_VEC(i, n, count, {
+        vec y = load_as(a.in, type, start + i, n) * load(gates + i, LANES);
+        store_as(a.out, type, start + i, y, n);
+    });
 }
 
-static void bias_backward_run(dp_bias_backward_args a, int64_t start, int64_t count, float *sums) {
+static void gelu(dp_device *device, const dp_map_args *args) {
+#pragma omp parallel for
+    for (int64_t start = 0; start < args->count; start += RUN)
+        DP_WITH_TYPE(type, args->dtype,
+                     gelu_run(*args, type, start, dp_min(RUN, args->count - start)));
+}
+
+VEC_INLINE void bias_backward_run(dp_bias_backward_args a, dp_dtype type, int64_t start,
+                                  int64_t count, float *sums) {
     float gates[RUN];
     if (a.gelu_input)
-        gelu_gates(a.gelu_input, a.dtype, start, count, gates);
+        gelu_gates(a.gelu_input, type, start, count, gates);
     DP_EACH_VEC(i, n, count, {
-        vec gradient = load_as(a.d_out, a.dtype, start + i, n);
+        vec gradient = load_as(a.d_out, type, start + i, n);
         if (a.gelu_input) {
             gradient *=
-                gelu_slope(load_as(a.gelu_input, a.dtype, start + i, n), load(gates + i, LANES));
-            store_as(a.d_out, a.dtype, start + i, gradient, n);
+                gelu_slope(load_as(a.gelu_input, type, start + i, n), load(gates + i, LANES));
+            store_as(a.d_out, type, start + i, gradient, n);
         }
         store(sums + i, load(sums + i, n) + gradient, n);
     });
@@ -79,7 +83,9 @@ static void bias_backward_run(dp_bias_backward_args a, int64_t start, int64_t co
 
 static void bias_backward_row(dp_bias_backward_args a, int64_t row, float *sums) {
     for (int64_t column = 0; column < a.width; column += RUN)
-        bias_backward_run(a, row * a.width + column, dp_min(RUN, a.width - column), sums + column);
+        DP_WITH_TYPE(type, a.dtype,
+                     bias_backward_run(a, type, row * a.width + column,
+                                       dp_min(RUN, a.width - column), sums + column));
 }
 
 static void bias_backward(dp_device *device, const dp_bias_backward_args *args) {

@@ -27,4 +27,5 @@ static void convert_matrix(void *to, dp_dtype to_type, int64_t to_stride, const 
     }
 }
 
-const dp_cpu_isa DP_PER_ISA(dp_cpu_isa) = {QUOTE(DP_ISA), install, convert_matrix};
+const dp_cpu_isa DP_PER_ISA(dp_cpu_isa) = {QUOTE(DP_ISA), install, convert_matrix,
+                                           DP_PER_ISA(dp_cpu_weight_gradient)};

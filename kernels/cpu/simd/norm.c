@@ -3,21 +3,21 @@
 #include "kernels/workspace.h"
 
 /* Writes the row's sum and returns its mean. */
-VEC_INLINE float add_row(dp_add_norm_args a, int64_t row) {
+VEC_INLINE float add_row(dp_add_norm_args a, dp_dtype type, int64_t row) {
     int64_t start = row * a.width;
     uint64_t key = dp_dropout_row_key(&a.dropout, row / a.length, row % a.length);
     vec total = {0};
     DP_EACH_VEC(i, n, a.width, {
         vec x = load(a.stream + start + i, n);
         if (a.branch)
-            x += apply_dropout(load_as(a.branch, a.dtype, start + i, n), &a.dropout, key, i);
+            x += apply_dropout(load_as(a.branch, type, start + i, n), &a.dropout, key, i);
         store(a.sum + start + i, x, n);
         total += x;
     });
     return a.bias ? lane_sum(total) / (float)a.width : 0;
 }
 
-VEC_INLINE void normalise_row(dp_add_norm_args a, int64_t row, float mean) {
+VEC_INLINE void normalise_row(dp_add_norm_args a, dp_dtype type, int64_t row, float mean) {
     const float *x = a.sum + row * a.width;
     vec squares = {0};
     DP_EACH_VEC(i, n, a.width, {
@@ -28,7 +28,7 @@ VEC_INLINE void normalise_row(dp_add_norm_args a, int64_t row, float mean) {
     DP_EACH_VEC(i, n, a.width, {
         vec y = (load(x + i, n) - mean) * scale * load(a.gain + i, n) +
                 (a.bias ? load(a.bias + i, n) : splat(0));
-        store_as(a.out, a.dtype, row * a.width + i, y, n);
+        store_as(a.out, type, row * a.width + i, y, n);
     });
     a.moments[2 * row] = mean;
     a.moments[2 * row + 1] = scale;
@@ -37,16 +37,17 @@ VEC_INLINE void normalise_row(dp_add_norm_args a, int64_t row, float mean) {
 static void add_norm(dp_device *device, const dp_add_norm_args *args) {
 #pragma omp parallel for
     for (int64_t row = 0; row < args->samples * args->length; row++)
-        normalise_row(*args, row, add_row(*args, row));
+        DP_WITH_TYPE(type, args->dtype, normalise_row(*args, type, row, add_row(*args, type, row)));
 }
 
 /* With z the normalised input and g = d_out gain: d_x = scale (g - mean(g) - z mean(g z)). */
-static void backward_row(dp_add_norm_backward_args a, int64_t row, float *d_gain, float *d_bias) {
+VEC_INLINE void backward_row(dp_add_norm_backward_args a, dp_dtype type, int64_t row, float *d_gain,
+                             float *d_bias) {
     int64_t start = row * a.width;
     float mean = a.moments[2 * row], scale = a.moments[2 * row + 1];
     vec g_total = {0}, gz_total = {0};
     DP_EACH_VEC(i, n, a.width, {
-        vec d_out = load_as(a.d_out, a.dtype, start + i, n);
+        vec d_out = load_as(a.d_out, type, start + i, n);
         vec z = (load(a.sum + start + i, n) - mean) * scale;
         vec g = d_out * load(a.gain + i, n);
         g_total += g;
@@ -59,13 +60,13 @@ static void backward_row(dp_add_norm_backward_args a, int64_t row, float *d_gain
     uint64_t key = dp_dropout_row_key(&a.dropout, row / a.length, row % a.length);
     DP_EACH_VEC(i, n, a.width, {
         vec z = (load(a.sum + start + i, n) - mean) * scale;
-        vec g = load_as(a.d_out, a.dtype, start + i, n) * load(a.gain + i, n);
+        vec g = load_as(a.d_out, type, start + i, n) * load(a.gain + i, n);
         vec d_x = (g - g_mean - z * gz_mean) * scale;
         if (a.d_sum)
             d_x += load(a.d_sum + start + i, n);
         store(a.d_stream + start + i, d_x, n);
         if (a.d_branch)
-            store_as(a.d_branch, a.dtype, start + i, apply_dropout(d_x, &a.dropout, key, i), n);
+            store_as(a.d_branch, type, start + i, apply_dropout(d_x, &a.dropout, key, i), n);
     });
 }
 
@@ -80,7 +81,7 @@ static void add_norm_backward(dp_device *device, const dp_add_norm_backward_args
         memset(d_bias, 0, (size_t)width * sizeof(float));
         int64_t end = dp_part_start(rows, parts, part + 1);
         for (int64_t row = dp_part_start(rows, parts, part); row < end; row++)
-            backward_row(*args, row, d_gain, d_bias);
+            DP_WITH_TYPE(type, args->dtype, backward_row(*args, type, row, d_gain, d_bias));
     }
     add_partials(gain_partials, parts, width, args->d_gain);
     if (args->d_bias.data)

@@ -19,6 +19,7 @@ void DP_PER_ISA(dp_cpu_install_norm)(dp_kernels *kernels);
 void DP_PER_ISA(dp_cpu_install_optimizer)(dp_kernels *kernels);
 void DP_PER_ISA(dp_cpu_install_rotary)(dp_kernels *kernels);
 void DP_PER_ISA(dp_cpu_install_swiglu)(dp_kernels *kernels);
+bool DP_PER_ISA(dp_cpu_weight_gradient)(dp_cpu_device *cpu, const dp_matmul_args *args);
 
 /* Adds up `count` partial sums of `width` columns each, in order, into `out`. */
 static inline void add_partials(const float *partials, int64_t count, int64_t width,

@@ -1,47 +1,64 @@
-/* A register-tiled product for attention's small FP32 matrices, which are in cache already and
- * would not repay a library call. */
+/* A register-tiled product of operands that are in cache already. They are made of 32-bit words:
+ * floats, or, where the processor multiplies those, pairs of bf16 that are neighbours in depth. */
 #pragma once
 
 #include "kernels/cpu/simd/vec.h"
 
 enum { TILE_ROWS = LANES == 16 ? 8 : 4, TILE_COLUMNS = 2 * LANES };
 
-/* Element (row, k) is data[row * row_step + k * k_step], so either order of storage will do. */
+VEC_INLINE bool multiplies_pairs(dp_dtype type) {
+#ifdef DP_HAS_AVX512_BF16
+    return type == DP_BF16;
+#else
+    return false;
+#endif
+}
+
+VEC_INLINE vec multiply_add(vec sum, float a, vec b, bool pairs) {
+#ifdef DP_HAS_AVX512_BF16
+    if (pairs)
+        return _mm512_dpbf16_ps(sum, (__m512bh)b, (__m512bh)_mm512_set1_ps(a));
+#endif
+    return sum + a * b;
+}
+
+/* Word (row, k) is data[row * row_step + k * k_step], so either order of storage will do. */
 typedef struct {
     const float *data;
     int64_t row_step, k_step;
 } tile_operand;
 
-/* c[TILE_ROWS, columns] (+)= a[TILE_ROWS, depth] b[depth, columns], in whole tiles of columns. */
-VEC_INLINE void multiply_rows(tile_operand a, const float *b, int64_t b_stride, float *c,
-                              int64_t c_stride, int64_t columns, int64_t depth, bool accumulate) {
-    for (int64_t column = 0; column < columns; column += TILE_COLUMNS) {
-        vec left[TILE_ROWS], right[TILE_ROWS];
+typedef struct {
+    vec left[TILE_ROWS], right[TILE_ROWS];
+} tile;
+
+/* a[TILE_ROWS, depth] b[depth, TILE_COLUMNS] */
+VEC_INLINE tile tile_product(tile_operand a, const float *b, int64_t b_stride, int64_t depth,
+                             bool pairs) {
+    tile sum;
+#pragma GCC unroll 8
+    for (int row = 0; row < TILE_ROWS; row++)
+        sum.left[row] = sum.right[row] = splat(0);
+    for (int64_t k = 0; k < depth; k++) {
+        vec b_left = load(b + k * b_stride, LANES), b_right = load(b + k * b_stride + LANES, LANES);
 #pragma GCC unroll 8
         for (int row = 0; row < TILE_ROWS; row++) {
-            const float *old = c + row * c_stride + column;
-            left[row] = accumulate ? load(old, LANES) : splat(0);
-            right[row] = accumulate ? load(old + LANES, LANES) : splat(0);
-        }
-        for (int64_t k = 0; k < depth; k++) {
-            vec b_left = load(b + k * b_stride + column, LANES);
-            vec b_right = load(b + k * b_stride + column + LANES, LANES);
-#pragma GCC unroll 8
-            for (int row = 0; row < TILE_ROWS; row++) {
-                float factor = a.data[row * a.row_step + k * a.k_step];
-                left[row] += factor * b_left;
-                right[row] += factor * b_right;
-            }
-        }
-#pragma GCC unroll 8
-        for (int row = 0; row < TILE_ROWS; row++) {
-            store(c + row * c_stride + column, left[row], LANES);
-            store(c + row * c_stride + column + LANES, right[row], LANES);
+            float factor = a.data[row * a.row_step + k * a.k_step];
+            sum.left[row] = multiply_add(sum.left[row], factor, b_left, pairs);
+            sum.right[row] = multiply_add(sum.right[row], factor, b_right, pairs);
         }
     }
+    return sum;
 }
 
-typedef float quad __attribute__((vector_size(16)));
+VEC_INLINE void tile_store(tile sum, float *c, int64_t c_stride, bool accumulate) {
+#pragma GCC unroll 8
+    for (int row = 0; row < TILE_ROWS; row++) {
+        float *left = c + row * c_stride, *right = left + LANES;
+        store(left, accumulate ? sum.left[row] + load(left, LANES) : sum.left[row], LANES);
+        store(right, accumulate ? sum.right[row] + load(right, LANES) : sum.right[row], LANES);
+    }
+}
 
 #ifdef __clang__
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)

@@ -133,6 +133,23 @@ static void products_across_tile_edges(void) {
         check_product(DP_BF16, (shape){961, 962, 1}, WITH_BIAS, false, true);
 }
 
+/* Around the edges of the CPU's own kernel: tiles of 8 x 32, 512 floats or 1,024 halves of K, and
+ * blocks of 256 columns at that depth. */
+static void weight_gradients_across_blocks(void) {
+    const shape shapes[] = {{73, 65, 7, 1, 1}, {9, 33, 1025, 1}, {2, 290, 1023}};
+    FOR_EACH_DTYPE(dtype) {
+        for (int i = 0; i < DP_COUNT(shapes); i++) {
+            check_product(dtype, shapes[i], INTO_FP32, true, false);
+            check_product(dtype, shapes[i], ACCUMULATED, true, false);
+        }
+    }
+}
+
+/* The CPU takes a vocabulary's depth in stretches, and still rounds once. */
+static void deep_products(void) {
+    check_shapes(&(shape){2, 3, 8200, 1}, 1);
+}
+
 /* The CPU then cuts the result, and K, into parts of at most 480. A GPU ignores the request. */
 static void products_that_are_the_same_for_any_threads(void) {
     const shape shapes[] = {{1, 1, 1},      {13, 17, 31, 3, 1}, {961, 3, 2, 1},
@@ -165,4 +182,5 @@ static void tf32_shortens_the_operands_of_fp32_products_only(void) {
 const test_suite matmul_suite =
     SUITE("matmul", TEST(dense_products), TEST(tf32_shortens_the_operands_of_fp32_products_only),
           TEST(padded_and_unaligned_products), TEST(products_across_tile_edges),
+          TEST(weight_gradients_across_blocks), TEST(deep_products),
           TEST(products_that_are_the_same_for_any_threads));
