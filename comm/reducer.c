@@ -57,11 +57,19 @@ static dp_status check_placement(const dp_group *group, const placement *all, dp
                    gpus == 1 ? "" : "s");
 }
 
+static dp_backend fastest_backend(const dp_group *group, const dp_selection *selection) {
+    if (group->size == 1)
+        return DP_BACKEND_MPI;
+    if (selection->module)
+        return DP_BACKEND_NCCL;
+    return group->node_size == group->size ? DP_BACKEND_SHARED : DP_BACKEND_MPI;
+}
+
 dp_status dp_backend_settle(dp_group *group, const dp_selection *selection, dp_backend *backend,
                             int *sharers, dp_error *err) {
     const dp_device_info *info = &selection->device->info;
     if (*backend == DP_BACKEND_AUTO)
-        *backend = selection->module && group->size > 1 ? DP_BACKEND_NCCL : DP_BACKEND_MPI;
+        *backend = fastest_backend(group, selection);
     placement mine = {.node = group->node, .kind = info->target.kind};
     memcpy(mine.id, info->id, sizeof mine.id);
     placement *all = DP_NEW_ARRAY(placement, group->size);
@@ -96,7 +104,9 @@ dp_status dp_reducer_create(dp_group *group, const dp_selection *selection, dp_b
     dp_status status = DP_OK;
     if (backend == DP_BACKEND_NCCL)
         status = open_nccl(reducer, selection->module->nccl, err);
-    else if (group->size > 1)
+    else if (backend == DP_BACKEND_SHARED)
+        status = dp_shared_transport_open(group, load, &reducer->transport, err);
+    if (status == DP_OK && !reducer->transport && group->size > 1)
         status = dp_mpi_transport_open(group, device, load, &reducer->transport, err);
     return dp_group_agree(group, status == DP_OK ? dp_device_check(device, err) : status, err);
 }

@@ -4,7 +4,12 @@
 #include "comm/transport.h"
 #include "kernels/select.h"
 
-typedef enum { DP_BACKEND_AUTO, DP_BACKEND_NCCL, DP_BACKEND_MPI } dp_backend;
+typedef enum {
+    DP_BACKEND_AUTO,
+    DP_BACKEND_NCCL,
+    DP_BACKEND_MPI,
+    DP_BACKEND_SHARED, /* Only by way of auto. */
+} dp_backend;
 
 typedef struct dp_reducer dp_reducer;
 

@@ -38,6 +38,11 @@ typedef struct {
 dp_status dp_mpi_transport_open(dp_group *group, dp_device *device, dp_transport_load load,
                                 dp_transport **out, dp_error *err);
 
+/* Collective, for ranks that all compute in one node's host memory. Where MPI cannot share memory,
+ * it succeeds on every rank and leaves *out alone. */
+dp_status dp_shared_transport_open(dp_group *group, dp_transport_load load, dp_transport **out,
+                                   dp_error *err);
+
 typedef struct {
     char bytes[128];
 } dp_nccl_id;

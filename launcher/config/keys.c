@@ -129,7 +129,7 @@ const dp_key dp_keys[] = {
      .help = "Split the optimizer's state and work over the ranks (ZeRO-1)."},
 
     {KEY(comm.backend, CHOICE), .fallback = "auto", CHOICES("auto", "nccl", "mpi"),
-     .help = "`auto` is NCCL on GPUs and MPI on CPUs. With `mpi`, ranks may share a GPU."},
+     .help = "`auto` is NCCL on GPUs; on CPUs it is shared memory within one node, and MPI across nodes. With `mpi`, ranks may share a GPU."},
     {KEY(comm.bucket_size, SIZE), .fallback = "25MiB", .min = 1024, .max = 0x1p30,
      .help = "Gradients are summed in pieces of this size while backward goes on."},
     {KEY(comm.reduce, CHOICE), AFFECTS(RESULT), .fallback = "fp32", CHOICES("fp32", "exact"),

@@ -78,3 +78,20 @@ def test_nccl_is_used_when_asked_for_even_on_one_gpu(short_text, one_rank, devic
     run = short_text.train(*UNEVEN, "comm.backend=nccl", ranks=ranks, device=device)
     assert "over NCCL" in run.stderr and ("Simulated" in run.stderr) == (device == "simulator")
     assert_close(run.losses, one_rank.losses, 1e-4)
+
+
+@pytest.mark.parametrize("shard", ["false", "true"])
+def test_shared_memory_sums_what_mpi_sums(short_text, shard):
+    """One bucket of several outboxes, in parts that do not fill the last."""
+    options = ("model.width=96", "comm.bucket_size=25MiB", "comm.reduce=exact", "train.steps=3")
+    options += ("train.micro_batch=2", f"optimizer.shard={shard}")
+    shared = short_text.train(*options, ranks=3)
+    mpi = short_text.train(*options, "comm.backend=mpi", ranks=3)
+    assert "over shared memory" in shared.stderr and "over MPI" in mpi.stderr
+    assert shared.model_bytes == mpi.model_bytes
+
+
+def test_mpi_sums_where_memory_cannot_be_shared(short_text, one_rank):
+    run = short_text.train(*UNEVEN, ranks=2, env={"OMPI_MCA_osc": "^sm"})
+    assert "over MPI" in run.stderr
+    assert_close(run.losses, one_rank.losses, 1e-4)
