@@ -8,7 +8,7 @@
 #include "trainer/checkpoint/export.h"
 #include "trainer/checkpoint/grace.h"
 
-static const double retry_seconds = 30;
+static const double retry_seconds = 30, rare_seconds = 60;
 
 static const dp_checkpoint_options *settings(const dp_saver *s) {
     return &s->options->checkpoint;
@@ -92,6 +92,10 @@ dp_status dp_saver_watch(dp_saver *s, dp_error *err) {
     double now = dp_now(), every = settings(s)->every_seconds;
     warn_if_grace_is_short(s, view.timing);
     warn_if_stalled(s, view.timing);
+    /* Between rare saves the memory is worth more than the time to fault it in again. */
+    if (s->replica->device->info.host_memory && view.timing.busy_seconds < 0 &&
+        fmax(every, now - s->snapshot_at) >= rare_seconds)
+        dp_snapshot_discard(&s->snapshot);
     bool failed = view.failed_at > 0 || s->metrics_failed;
     bool due = (every > 0 && now - s->snapshot_at >= every) ||
                (failed && now - fmax(view.failed_at, s->snapshot_at) >= retry_seconds);

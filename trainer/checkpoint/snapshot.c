@@ -1,6 +1,7 @@
 #include "trainer/checkpoint/snapshot.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "common/alloc.h"
 #include "common/stop.h"
@@ -54,6 +55,14 @@ void dp_snapshot_destroy(dp_snapshot *s, dp_device *device) {
     *s = (dp_snapshot){0};
 }
 
+/* Only large blocks are worth it, and those start a huge page. */
+void dp_snapshot_discard(dp_snapshot *s) {
+    const int64_t huge_page = 2 * DP_MIB;
+    if (s->is_taken && s->bytes >= huge_page)
+        madvise(s->block, (size_t)(s->bytes / huge_page * huge_page), MADV_DONTNEED);
+    s->is_taken = false;
+}
+
 static void copy_slices(const dp_replica *r, int moment, bool to_whole) {
     for (int i = 0; i < dp_slice_count(r); i++) {
         dp_slice slice = dp_slice_at(r, i);
@@ -83,6 +92,7 @@ static void copy_out(const dp_snapshot *s, int file, int set, const dp_replica *
 
 dp_status dp_snapshot_take(dp_snapshot *s, const dp_replica *r, dp_reducer *reducer,
                            dp_error *err) {
+    s->is_taken = true;
     copy_out(s, DP_MODEL_FILE, 0, r, r->weights);
     for (int moment = 0; moment < moment_count(r); moment++) {
         if (dp_is_sharded(r))

@@ -10,11 +10,14 @@ typedef struct {
     dp_tensor_file files[DP_TENSOR_FILES];
     float *block;
     int64_t bytes;
+    bool is_taken;
 } dp_snapshot;
 
 int64_t dp_snapshot_bytes(const dp_replica_spec *spec);
 dp_status dp_snapshot_create(dp_snapshot *snapshot, const dp_replica *replica, dp_error *err);
 void dp_snapshot_destroy(dp_snapshot *snapshot, dp_device *device);
+/* For a snapshot in ordinary host memory: gives its pages back until the next one is taken. */
+void dp_snapshot_discard(dp_snapshot *snapshot);
 /* No step may be in flight. Returns when the copy is complete. With a sharded optimizer it is
  * collective, and the other ranks pass a zeroed snapshot; after a failure, break the group. */
 dp_status dp_snapshot_take(dp_snapshot *snapshot, const dp_replica *replica, dp_reducer *reducer,
