@@ -30,7 +30,7 @@ endef
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: build install deb demo test test-cluster test-toolchains test-image sanitize parity fuzz
-.PHONY: bench bench-checkpoints bench-memory bench-model bench-tokenizer check-kernels
+.PHONY: bench bench-checkpoints bench-memory bench-model bench-scaling bench-tokenizer check-kernels
 .PHONY: gpu-check gpu-bundle gpu-rehearsal lint format clean help parity-venv lint-venv
 
 build: ## Build the program, at build/dptrain
@@ -112,6 +112,11 @@ bench: parity-venv ## Time dptrain against PyTorch DDP; ARGS=--help lists the op
 	@scripts/install-packages bench
 	$(call compile,$(BUILD))
 	"$(VENVS)/venv-parity/bin/python" tests/bench/compare.py --program "$(ABSOLUTE_BUILD)/dptrain" $(ARGS)
+
+bench-scaling: ## Time more ranks, threads, data, steps and tokens a sample, and exact sums
+	@scripts/install-packages test
+	$(call compile,$(BUILD))
+	"$(SYSTEM_PYTHON)" tests/bench/scaling.py --program "$(ABSOLUTE_BUILD)/dptrain" $(ARGS)
 
 bench-checkpoints: ## Time saving, stopping and resuming GPT-2 124M; needs 10 GiB of memory and of disk
 	@scripts/install-packages test

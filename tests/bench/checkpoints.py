@@ -111,19 +111,10 @@ def resume_seconds(program, step):
     return min(start_up_seconds(program, step) for _ in range(3))
 
 
-def exact_step_seconds(program):
-    job = start(program, "run.dir=exact", "comm.reduce=exact", "train.steps=2")
-    job.communicate()
-    seconds = step_seconds("exact")[1]
-    shutil.rmtree("exact")
-    return seconds
-
-
 def one_round(program):
     memcpy, write = yardsticks()
     pause, stop, micro_batch = save_and_stop(program)
     early, late = (resume_seconds(program, step) for step in (10, 1_000_000))
-    exact = exact_step_seconds(program)
     return {
         "Pause for a periodic save | A memcpy of the state": (pause, memcpy),
         "Signal to committed checkpoint | A micro-batch, plus 1.5 x a plain write and fsync": (
@@ -131,7 +122,6 @@ def one_round(program):
             micro_batch + 1.5 * write,
         ),
         "Start-up, resuming at step 1,000,000 | At step 10": (late, early),
-        "A step with `comm.reduce: exact` | With `fp32`": (exact, MICRO_BATCHES * micro_batch),
     }
 
 

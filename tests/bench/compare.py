@@ -1,11 +1,8 @@
-"""Times dptrain and PyTorch DDP in turns, on two ranks of one thread each, and prints a table."""
+"""Times dptrain and PyTorch DDP in turns, on two ranks of one thread each, and prints tables."""
 
 import argparse
-import ctypes
-import ctypes.util
 import json
 import os
-import random
 import statistics
 import subprocess
 import sys
@@ -13,115 +10,118 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-from workloads import GPT2_124M, SMOLLM2_135M, TINY, batch, config_of, flops_per_token, steady_rate
+import jobs
+from workloads import WORKLOADS, flops_per_token, steady_rate
 
 HERE = Path(__file__).resolve().parent
 RANKS = 2
-WORKLOADS = {
-    "tiny": {**TINY, **batch(12, 64, 1), "steps": 80},
-    "quickstart": {**TINY, **batch(6, 64, 1), "steps": 120},
-    "gpt2-124m": {**GPT2_124M, **batch(2, 256, 2), "steps": 4},
-    "smollm2-135m": {**SMOLLM2_135M, **batch(1, 512, 2), "steps": 4},
-}
-COLUMNS = (
-    *("Workload", "Precision", "dptrain", "PyTorch eager", "PyTorch compiled", "Ratio"),
-    *("dptrain's share of the FP32 limit", "PyTorch's share"),
-)
 # Without these, glibc returns PyTorch's large tensors to the kernel and faults them in each step.
 PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
-def mpirun(*command, environment=None):
-    launcher = ["mpirun", "--allow-run-as-root", "-np", str(RANKS), "--bind-to", "core"]
-    result = subprocess.run(
-        [*launcher, *map(str, command)],
-        env={**os.environ, "OMP_NUM_THREADS": "1", **(environment or {})},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if result.returncode != 0:
-        sys.exit(f"{command[0]} failed:\n{result.stderr}")
-    return result.stdout
+class Peer:
+    """PyTorch, which compiles once and then sleeps between its turns."""
+
+    def __init__(self, shape, precision, folder):
+        self.shape, self.log = shape, folder / "log"
+        flags = ["--shape", json.dumps(shape), "--precision", precision]
+        script = [sys.executable, HERE / "pytorch_ddp.py", "--rendezvous", folder / "rendezvous"]
+        with self.log.open("w") as log:
+            self.job = subprocess.Popen(
+                [*jobs.mpirun(RANKS), *script, *flags],
+                env=os.environ | PEER_ENVIRONMENT,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+
+    def steps(self, mode, count):
+        print(mode, count, file=self.job.stdin, flush=True)
+        for line in self.job.stdout:
+            if line.startswith("["):
+                return json.loads(line)
+        sys.exit(f"PyTorch failed:\n{self.log.read_text()}")
+
+    def rate(self, mode):
+        """It is warm already, and its steps take about twice as long as dptrain's."""
+        seconds = self.steps(mode, max(1, self.shape["steps"] // 2))
+        return RANKS * steady_rate(self.shape, seconds[:1] + seconds)
 
 
-def time_dptrain(program, shape, precision, folder):
-    (folder / "random.txt").write_bytes(random.Random(1).randbytes(1 << 20))
-    config = config_of(shape, precision, folder / "random.txt")
-    config["run"] = {"dir": str(folder / "run"), "device": "cpu"}
-    (folder / "config.yaml").write_text(json.dumps(config))
-    mpirun(program, folder / "config.yaml")
-    events = map(json.loads, (folder / "run/metrics.jsonl").read_text().splitlines())
-    return [event["step_s"] for event in events if event["event"] == "step"]
+def large_product_rate(program, precision):
+    """FLOP/s of oneDNN on one core, at its best of five, while the other core does the same."""
+    with jobs.prepared(WORKLOADS["quickstart"], precision) as folder:
+        command = [*jobs.mpirun(RANKS), program, "bench", "train", "--json", "--steps=1"]
+        report = json.loads(subprocess.check_output([*command, "config.yaml"], cwd=folder))
+    return report["flops_per_s"] / report["mfu"]
 
 
-def time_pytorch(shape, precision, folder, *flags):
-    output = mpirun(
-        *(sys.executable, HERE / "pytorch_ddp.py", "--shape", json.dumps(shape)),
-        *("--steps", shape["steps"], "--precision", precision),
-        *("--rendezvous", folder / "rendezvous", *flags),
-        environment=PEER_ENVIRONMENT,
-    )
-    return json.loads(output.splitlines()[-1])
+def one_round(program, shape, precision, peer):
+    limit = RANKS * large_product_rate(program, precision) / flops_per_token(shape)
+    with jobs.training(program, shape, precision) as run:
+        ours = RANKS * steady_rate(shape, run.wait_for(shape["steps"]))
+        memory = jobs.resident_mib(run.job)
+    return ours, peer.rate("eager"), peer.rate("compiled"), limit, memory
 
 
-def tokens_per_second(shape, measure):
+def measure(program, shape, precision, rounds):
+    """The rounds, and the peer's start-up and its memory before it has loaded a compiler."""
     with tempfile.TemporaryDirectory() as folder:
-        return RANKS * steady_rate(shape, measure(Path(folder)))
-
-
-def large_product_rate(size=2048):
-    """FLOP/s of oneDNN's FP32 product on one core: the limit that a step could approach."""
-    os.environ["OMP_NUM_THREADS"] = "1"
-    sgemm = ctypes.CDLL(ctypes.util.find_library("dnnl")).dnnl_sgemm
-    matrices = [np.ones((size, size), np.float32) for _ in range(3)]
-    n, plain = ctypes.c_int64(size), ctypes.c_char(b"N")
-    a, b, c = (ctypes.c_void_p(matrix.ctypes.data) for matrix in matrices)
-    seconds = []
-    for _ in range(9):
         start = time.perf_counter()
-        sgemm(plain, plain, n, n, n, ctypes.c_float(1), a, n, b, n, ctypes.c_float(0), c, n)
-        seconds.append(time.perf_counter() - start)
-    return 2 * size**3 / statistics.median(seconds)
-
-
-def spread(values, style):
-    low, middle, high = (format(pick(values), style) for pick in (min, statistics.median, max))
-    return f"{middle} ({low} to {high})"
+        peer = Peer(shape, precision, Path(folder))
+        peer.steps("eager", 1)
+        start_up = time.perf_counter() - start
+        peer.steps("eager", 1)
+        memory = jobs.resident_mib(peer.job)
+        peer.steps("compiled", 1)
+        results = [one_round(program, shape, precision, peer) for _ in range(rounds)]
+        peer.job.communicate()
+    return results, start_up, memory
 
 
 def compare(program, name, precision, rounds):
     shape = WORKLOADS[name]
-    contenders = [
-        lambda folder: time_dptrain(program, shape, precision, folder),
-        lambda folder: time_pytorch(shape, precision, folder),
-        lambda folder: time_pytorch(shape, precision, folder, "--compile"),
-    ]
-    rates, ratios, shares, needed = [], [], [], []
-    for _ in range(rounds):
-        limit = RANKS * large_product_rate() / flops_per_token(shape)
-        ours, *peers = (tokens_per_second(shape, each) for each in contenders)
-        rates.append([ours, *peers])
-        ratios.append(ours / max(peers))
-        shares.append(ours / limit)
-        needed.append(max(peers) / limit)
-    medians = [f"{statistics.median(column):,.0f}" for column in zip(*rates, strict=True)]
-    cells = [*medians, spread(ratios, ".2f"), spread(shares, ".0%"), spread(needed, ".0%")]
-    print(f"| {name} | {precision} | {' | '.join(cells)} |", flush=True)
+    results, peer_start_up, peer_memory = measure(program, shape, precision, rounds)
+    ours, eager, compiled, limits, memory = zip(*results, strict=True)
+    best = max(eager, compiled, key=statistics.median)
+    jobs.print_row(
+        *(name, precision),
+        *(f"{statistics.median(rates):,.0f}" for rates in (ours, eager, compiled)),
+        jobs.spread([a / b for a, b in zip(ours, best, strict=True)], ".2f"),
+        jobs.spread([a / b for a, b in zip(ours, limits, strict=True)], ".0%"),
+        f"{statistics.median(a / b for a, b in zip(best, limits, strict=True)):.0%}",
+        f"{max(memory):,.0f} of {peer_memory:,.0f} ({max(memory) / peer_memory:.0%})",
+    )
+    return peer_start_up
+
+
+def supported_precisions():
+    flags = Path("/proc/cpuinfo").read_text()
+    return ["fp32", "bf16"] if "bf16" in flags else ["fp32"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--program", default=HERE.parents[1] / "build/dptrain")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["quickstart", "tiny"])
-    parser.add_argument("--precisions", nargs="+", choices=["fp32", "bf16"], default=["fp32"])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--program", type=os.path.abspath, default="build/dptrain")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--precisions", nargs="+", choices=["fp32", "bf16"])
+    parser.add_argument("--rounds", type=int, default=3, help="the small workloads get thrice that")
     args = parser.parse_args()
-    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+    jobs.print_head(
+        *("Workload", "Precision", "dptrain, tokens/s", "PyTorch eager", "PyTorch compiled"),
+        *("Ratio", "Share of the limit", "PyTorch's share", "Memory against PyTorch's, MiB"),
+    )
+    start_ups = {}
     for name in args.workloads:
-        for precision in args.precisions:
-            compare(args.program, name, precision, args.rounds)
+        rounds = args.rounds * (3 if WORKLOADS[name]["steps"] > 10 else 1)
+        for precision in args.precisions or supported_precisions():
+            start_ups[name] = compare(args.program, name, precision, rounds)
+    if "tiny" in start_ups:
+        one_step = (args.program, WORKLOADS["tiny"], "fp32", "train.steps=1")
+        ours = jobs.spread([jobs.whole_command_seconds(*one_step) for _ in range(5)], ".2f")
+        print(f"\nA whole run of one step of tiny takes {ours} s.")
+        print(f"PyTorch finishes its first step after {start_ups['tiny']:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """The peer: PyTorch DDP on the Transformers model, set up to be as fast as it can.
 
 Run under mpirun, which binds it to the same cores as dptrain. Rank 0 prints each step's seconds.
+Without --steps it stays, and takes turns of "eager N" or "compiled N" steps from its input.
 """
 
 import argparse
 import contextlib
 import json
 import os
+import sys
 import time
 
 import torch
@@ -59,12 +61,28 @@ def build_gpt2(shape):
     return GPT2LMHeadModel(config)
 
 
-def train(shape, steps, precision, compiled, device):
+def prepare(shape, device):
     with torch.device(device):
         replica = Loss({"gpt2": build_gpt2, "llama": build_llama}[shape["family"]](shape))
     ddp = torch.nn.parallel.DistributedDataParallel(replica, gradient_as_bucket_view=True)
-    model = torch.compile(ddp) if compiled else ddp
-    optimizer = torch.optim.AdamW(ddp.parameters(), lr=1e-4, fused=True)
+    return ddp, torch.optim.AdamW(ddp.parameters(), lr=1e-4, fused=True)
+
+
+def turns(args):
+    if args.steps:
+        yield args.compile, args.steps
+        return
+    while True:
+        line = [sys.stdin.readline() if dist.get_rank() == 0 else None]
+        dist.broadcast_object_list(line)
+        if not line[0]:
+            return
+        mode, steps = line[0].split()
+        yield mode == "compiled", int(steps)
+
+
+def train(model, ddp, optimizer, steps, args):
+    shape, precision, device = args.shape, args.precision, args.device
     passes, seconds = shape["micro_batches"], []
     for _ in range(steps):
         start = time.perf_counter()
@@ -88,7 +106,7 @@ def train(shape, steps, precision, compiled, device):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--shape", type=json.loads, required=True)
-    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--steps", type=int)
     parser.add_argument("--precision", required=True)
     parser.add_argument("--rendezvous", required=True)
     parser.add_argument("--compile", action="store_true")
@@ -101,9 +119,11 @@ def main():
         torch.cuda.set_device(rank)
     backend = "nccl" if args.device == "cuda" else "gloo"
     dist.init_process_group(backend, f"file://{args.rendezvous}", rank=rank, world_size=size)
-    seconds = train(args.shape, args.steps, args.precision, args.compile, args.device)
-    if rank == 0:
-        print(json.dumps(seconds))
+    ddp, optimizer = prepare(args.shape, args.device)
+    for compiled, steps in turns(args):
+        seconds = train(torch.compile(ddp) if compiled else ddp, ddp, optimizer, steps, args)
+        if rank == 0:
+            print(json.dumps(seconds), flush=True)
     dist.destroy_process_group()
 
 
