@@ -22,6 +22,7 @@ include(cmake/CpuKernels.cmake)
 # One static library a layer; each links only the layer below it.
 function(dp_add_layer name)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  list(FILTER sources EXCLUDE REGEX "/(main|libdptrain)\\.c$") # Each is a target of its own.
   add_library(dp_${name} STATIC ${sources})
   target_link_libraries(dp_${name} PUBLIC dp_flags)
 endfunction()
@@ -47,12 +48,10 @@ target_link_libraries(dp_comm PUBLIC dp_kernels PRIVATE MPI::MPI_C)
 
 dp_add_layer(trainer trainer/*.c trainer/*/*.c trainer/*/*/*.c)
 target_link_libraries(dp_trainer PUBLIC dp_comm dp::jansson
-                      PRIVATE dp::xxhash dp::crypto dp::curl dp::pcre2-8 dp::utf8proc dp::z)
+                      PRIVATE dp::xxhash dp::crypto dp::csv dp::curl dp::pcre2-8 dp::utf8proc dp::z
+                              ${CMAKE_DL_LIBS})
 
 dp_add_layer(launcher launcher/*.c launcher/*/*.c)
-get_target_property(launcher_sources dp_launcher SOURCES)
-list(FILTER launcher_sources EXCLUDE REGEX "/main\\.c$")
-set_target_properties(dp_launcher PROPERTIES SOURCES "${launcher_sources}")
 target_link_libraries(dp_launcher PUBLIC dp_trainer PRIVATE dp::curl dp::yaml)
 
 add_executable(dptrain launcher/main.c)
@@ -60,6 +59,7 @@ target_compile_definitions(dptrain PRIVATE DP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dptrain PRIVATE dp_launcher)
 
 include(cmake/Cuda.cmake)
+include(cmake/PluginKit.cmake)
 include(cmake/Install.cmake)
 include(cmake/Package.cmake)
 

@@ -4,7 +4,7 @@ set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_PACKAGE_CONTACT "dptrain's authors <dptrain@example.invalid>" CACHE STRING
     "The package's Maintainer field")
 set(CPACK_PACKAGE_DESCRIPTION
-    "Trains language models with one process a GPU, summing gradients over NCCL.
+    "Trains neural networks with one process a GPU, summing gradients over NCCL.
 A run can be stopped anywhere, and resumed on another number of GPUs.
 On GPUs it also needs NVIDIA's driver, cuBLAS and NCCL.")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

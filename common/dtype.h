@@ -5,10 +5,10 @@
 
 #include "common/base.h"
 
-typedef enum { DP_F32, DP_BF16, DP_F16, DP_F64, DP_I64 } dp_dtype;
+typedef enum { DP_F32, DP_BF16, DP_F16, DP_F64, DP_I64, DP_U8 } dp_dtype;
 
 DP_INLINE int64_t dp_dtype_size(dp_dtype type) {
-    return type == DP_BF16 || type == DP_F16 ? 2 : type == DP_F32 ? 4 : 8;
+    return type == DP_U8 ? 1 : type == DP_BF16 || type == DP_F16 ? 2 : type == DP_F32 ? 4 : 8;
 }
 
 /* The address of element `index`. Like strchr, it leaves constness to the caller. */

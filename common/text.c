@@ -92,6 +92,11 @@ char *dp_next_line(char **cursor) {
     return line;
 }
 
+void dp_text_add_choices(dp_text *text, const char *const *choices) {
+    for (int i = 0; choices[i]; i++)
+        dp_text_add(text, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+}
+
 void dp_strings_add(dp_strings *list, char *item) {
     DP_APPEND(list->items, list->count, item);
 }

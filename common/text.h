@@ -26,6 +26,8 @@ typedef struct {
 
 void dp_text_add_bytes(dp_text *text, const void *bytes, size_t length);
 void dp_text_add(dp_text *text, const char *format, ...) DP_PRINTF(2);
+/* "a, b or c", from words that end with NULL. */
+void dp_text_add_choices(dp_text *text, const char *const *choices);
 
 /* Starts zeroed; owns its items. */
 typedef struct {

@@ -64,6 +64,23 @@ typedef struct {
     void *in, *out;
 } dp_swiglu_args;
 
+typedef enum { DP_CURVE_NONE, DP_CURVE_RELU, DP_CURVE_GELU, DP_CURVE_TANH, DP_CURVE_SILU } dp_curve;
+
+/* A tensor with a type of its own. Bytes can only be read, and count in 255ths. */
+typedef struct {
+    void *data;
+    dp_dtype dtype;
+} dp_typed;
+
+/* out = dropout(curve(in)) + addend. With `at` it is the backward pass instead:
+ * out = dropout(in x curve'(at)) + addend. The addend is optional; it, or `in`, may be `out`. */
+typedef struct {
+    int64_t samples, length, width;
+    dp_curve curve;
+    dp_dropout dropout;
+    dp_typed in, out, addend, at;
+} dp_pointwise_args;
+
 /* out[s, t] = dropout(token_table[tokens[s, t]] + position_table[t]) */
 typedef struct {
     int64_t samples, length, width;
@@ -84,8 +101,7 @@ typedef struct {
     const dp_batch_header *batch;
     dp_dropout dropout;
     const float *d_out;
-    float *d_token_table;
-    float *d_position_table; /* Optional. */
+    float *d_token_table, *d_position_table; /* Each is optional. */
 } dp_embedding_backward_args;
 
 /* sum = stream + dropout(branch); out = layer_norm(sum). The residual stream stays FP32.
@@ -188,6 +204,23 @@ typedef struct {
     float *losses; /* Any alignment. */
 } dp_cross_entropy_args;
 
+/* The loss of a network with few outputs, and a mark that is reported beside it. With `classes`,
+ * they are the cross-entropy against targets that are smoothed as in PyTorch, and 1 if the first of
+ * the highest scores is the right one. Otherwise they are the mean squared error against `values`,
+ * and the same with each error multiplied by its unit. */
+typedef struct {
+    dp_dtype dtype;
+    int64_t rows, width;
+    const void *scores;
+    const int32_t *classes;
+    const float *values, *units;
+    float smoothing;
+    float *losses, *marks; /* Any alignment. */
+    void *d_scores;        /* Optional. It is weighted as the logits' gradient is. */
+    const dp_batch_header *batch;
+    const float *loss_scale;
+} dp_row_loss_args;
+
 /* Sets flags[s] to 1 if any of sample s's `count` values is not finite. Nothing clears them. */
 typedef struct {
     dp_dtype dtype;
@@ -273,6 +306,7 @@ typedef struct {
     void (*bias_backward)(dp_device *, const dp_bias_backward_args *);
     void (*swiglu)(dp_device *, const dp_swiglu_args *);
     void (*swiglu_backward)(dp_device *, const dp_swiglu_args *);
+    void (*pointwise)(dp_device *, const dp_pointwise_args *);
     void (*embedding)(dp_device *, const dp_embedding_args *);
     void (*embedding_backward)(dp_device *, const dp_embedding_backward_args *);
     void (*add_norm)(dp_device *, const dp_add_norm_args *);
@@ -283,6 +317,7 @@ typedef struct {
     void (*attention_backward)(dp_device *, const dp_attention_args *);
     void (*cached_attention)(dp_device *, const dp_cached_attention_args *);
     void (*cross_entropy)(dp_device *, const dp_cross_entropy_args *);
+    void (*row_loss)(dp_device *, const dp_row_loss_args *);
     void (*sum)(dp_device *, const dp_sum_args *);
     void (*fill)(dp_device *, const dp_fill_args *);
     void (*inspect)(dp_device *, const dp_inspect_args *);

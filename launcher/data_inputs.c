@@ -9,8 +9,17 @@ bool dp_config_names_token_files(const dp_config *c) {
     return patterns->count > 0 && dp_file_kind_by_name(patterns->items[0]) == DP_HOLDS_TOKENS;
 }
 
-dp_status dp_inputs_open_data(dp_inputs *inputs, dp_group *group, dp_config *c, dp_error *err) {
+static dp_status open_dataset(dp_inputs *inputs, dp_group *group, const dp_config *c,
+                              dp_error *err) {
     dp_error no_chats;
+    dp_row_options rows = {
+        .label_column = c->data.label_column,
+        .task = (dp_task)c->data.task,
+        .ignored = c->data.ignore_columns,
+        .fills_missing = c->data.missing == DP_MISSING_MEAN,
+        .skips_bad_rows = c->data.bad_rows == DP_BAD_ROWS_SKIP,
+        .mark = (dp_decimal_mark)c->data.decimal_mark,
+    };
     dp_data_options options = {
         .train = c->data.train,
         .validation = c->data.validation,
@@ -22,8 +31,58 @@ dp_status dp_inputs_open_data(dp_inputs *inputs, dp_group *group, dp_config *c, 
             dp_encoding_of(inputs->tokenizer, (dp_chat_format)c->data.chat_format, &no_chats),
         .cache_dir = strcmp(c->data.cache_dir, "auto") == 0 ? NULL : c->data.cache_dir,
         .only_look = inputs->only_look,
+        .rows = dp_config_has_rows(c) ? &rows : NULL,
+        .train_labels = c->data.train_labels,
+        .validation_labels = c->data.validation_labels,
     };
-    DP_TRY(dp_dataset_open(&inputs->dataset, group, &options, err));
-    c->data.sequence_length = inputs->dataset.train.length;
+    return dp_dataset_open(&inputs->dataset, group, &options, err);
+}
+
+/* It may be a surprise that an earlier run has a say. */
+static dp_status mention_training(const dp_inputs *inputs, const dp_config *c, dp_status status,
+                                  dp_error *err) {
+    if (status != DP_BAD_INPUT || !inputs->is_trained)
+        return status;
+    if (c->model.from)
+        return dp_fail(err, status, "%s. The model is that of %s", err->message, c->model.from);
+    return dp_fail(err, status,
+                   "%s. The model is that of this run's checkpoint; for a new one, set run.dir",
+                   err->message);
+}
+
+static dp_status settle_sizes(const dp_schema *schema, dp_config *c, dp_error *err) {
+    c->data.task = (int)schema->task;
+    c->model.settled.task = schema->task;
+    c->model.settled.inputs = schema->inputs;
+    c->model.settled.outputs = schema->outputs;
+    if (schema->task == DP_TASK_REGRESS && c->train.label_smoothing > 0)
+        return dp_config_refuse(c, "train.label_smoothing", err,
+                                "it is for classes, and data.task is regress");
     return DP_OK;
+}
+
+/* Each node has its own copy of the library, and one may be stale. */
+static dp_status identify_plugin(dp_group *group, dp_model_options *model, dp_error *err) {
+    DP_TRY(dp_group_agree(group, dp_model_identify(model, err), err));
+    uint64_t first = model->fingerprint;
+    DP_TRY(dp_group_broadcast(group, 0, &first, sizeof first, err));
+    dp_status status = DP_OK;
+    if (first != model->fingerprint)
+        status = dp_fail(err, DP_BAD_INPUT,
+                         "model.library builds another network here than on rank 0; every node "
+                         "needs the same library");
+    return dp_group_agree(group, status, err);
+}
+
+dp_status dp_inputs_open_data(dp_inputs *inputs, dp_group *group, dp_config *c, dp_error *err) {
+    if (dp_config_has_rows(c)) {
+        DP_TRY(mention_training(inputs, c, open_dataset(inputs, group, c, err), err));
+        DP_TRY(dp_group_agree(group, settle_sizes(&inputs->dataset.schema, c, err), err));
+    } else {
+        DP_TRY(open_dataset(inputs, group, c, err));
+        c->data.sequence_length = inputs->dataset.train.length;
+    }
+    if (c->model.family != DP_FAMILY_PLUGIN)
+        return DP_OK;
+    return mention_training(inputs, c, identify_plugin(group, &c->model.settled, err), err);
 }

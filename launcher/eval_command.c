@@ -14,8 +14,9 @@
 static const char usage[] =
     "Usage: [mpirun -np N] dptrain eval CONFIG [--checkpoint FOLDER] [key=value ...]\n"
     "\n"
-    "Prints the loss and the perplexity on the config's validation data, as one JSON line. The\n"
-    "weights are those of the run's newest checkpoint, or else those that it would start from.\n"
+    "Prints the loss on the config's validation data, with the perplexity, the accuracy or the\n"
+    "RMSE, as one JSON line. The weights are those of the run's newest checkpoint, or else those\n"
+    "that it would start from.\n"
     "\n"
     "  --checkpoint FOLDER  this checkpoint instead, or the newest of this run folder\n"
     "  -h, --help           show this text\n";
@@ -116,10 +117,13 @@ static dp_status configure(evaluation *e, int count, char *const *arguments, dp_
 
 static dp_status print_result(const evaluation *e, const dp_step_result *r, dp_error *err) {
     const char *model = e->checkpoint ? e->checkpoint : e->job.config.model.from;
-    json_t *line = json_pack("{s:o, s:I, s:o, s:o, s:I, s:I}", "model", dp_json_text(model), "step",
-                             (json_int_t)e->step, "loss", dp_json_number(r->loss), "perplexity",
-                             dp_json_number(exp(r->loss)), "samples", (json_int_t)r->samples,
-                             "tokens", (json_int_t)r->tokens);
+    json_t *line = json_pack("{s:o, s:I, s:o}", "model", dp_json_text(model), "step",
+                             (json_int_t)e->step, "loss", dp_json_number(r->loss));
+    json_object_set_new(line, r->score_name ? r->score_name : "perplexity",
+                        dp_json_number(r->score_name ? r->score : exp(r->loss)));
+    json_object_set_new(line, "samples", json_integer(r->samples));
+    if (!r->score_name)
+        json_object_set_new(line, "tokens", json_integer(r->tokens));
     dp_print_json(line);
     return dp_output_flush(err);
 }

@@ -7,12 +7,13 @@
 #include "trainer/checkpoint/export.h"
 
 static const char usage[] =
-    "Usage: dptrain export MODEL FOLDER [--dtype fp32|bf16|fp16]\n"
+    "Usage: dptrain export MODEL FOLDER [--dtype fp32|bf16|fp16] [--library FILE]\n"
     "\n"
     "Writes a model into a new or empty FOLDER that Transformers loads: its weights, config,\n"
     "tokenizer, chat template and generation config.\n"
     "\n" DP_STORED_MODEL_HELP "\n"
-    "  --dtype TYPE  of the weights (fp32); the other two take half the space\n";
+    "  --dtype TYPE    of the weights (fp32); the other two take half the space\n"
+    "  --library FILE  the plugin that the model was trained with, if any\n";
 
 typedef struct {
     const char *name, *torch_name;
@@ -45,8 +46,7 @@ static dp_status write_copy(dp_stored_model *model, const char *folder, const we
     dp_graph graph = {0};
     dp_weights weights = {0};
     DP_TRY(note_type(&model->pretrained.files, type, err));
-    dp_model_build(&graph, &model->options);
-    dp_status status = dp_graph_finish(&graph, err);
+    dp_status status = dp_model_build(&graph, &model->options, err);
     if (status == DP_OK)
         status = dp_pretrained_weights(&model->pretrained, &graph, ticker, &weights, err);
     if (status == DP_OK)
@@ -60,14 +60,14 @@ static dp_status write_copy(dp_stored_model *model, const char *folder, const we
 }
 
 static dp_status export(dp_group *group, const dp_strings *words, const char *type_name,
-                        dp_error *err) {
+                        const char *library, dp_error *err) {
     const weight_type *type = NULL;
     DP_TRY(dp_flags_refuse_rest(words, "export", err));
     DP_TRY(find_type(type_name, &type, err));
     if (words->count != 2 || !words->items[1][0])
         return dp_fail(err, DP_BAD_INPUT, "usage: dptrain export MODEL FOLDER [--dtype TYPE]");
     dp_stored_model model = {0};
-    dp_status status = dp_stored_model_open(&model, group, words->items[0], err);
+    dp_status status = dp_stored_model_open(&model, group, words->items[0], library, err);
     if (status == DP_OK)
         status = write_copy(&model, words->items[1], type, dp_group_ticker(group), err);
     dp_pretrained_close(&model.pretrained);
@@ -75,12 +75,12 @@ static dp_status export(dp_group *group, const dp_strings *words, const char *ty
 }
 
 static dp_status run(dp_group *group, int count, char *const *arguments, dp_error *err) {
-    const char *type_name = "fp32";
+    const char *type_name = "fp32", *library = NULL;
     dp_strings words = {0};
-    const dp_flag flags[] = {{"--dtype", .text = &type_name}, {0}};
+    const dp_flag flags[] = {{"--dtype", .text = &type_name}, {"--library", .text = &library}, {0}};
     dp_status status = dp_flags_parse(flags, count, arguments, &words, err);
     if (status == DP_OK)
-        status = export(group, &words, type_name, err);
+        status = export(group, &words, type_name, library, err);
     dp_strings_free(&words);
     if (status == DP_STOPPED || status == DP_PREEMPTED)
         dp_error_set(err, "stopped; nothing was written");

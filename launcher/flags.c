@@ -1,8 +1,12 @@
 #include "launcher/flags.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/units.h"
+
+const char *const dp_device_names[] = {"auto", "cuda", "cpu", NULL};
 
 static dp_status set_number(const dp_flag *flag, const char *value, dp_error *err) {
     int64_t *number = flag->size ? flag->size : flag->number;
@@ -15,6 +19,18 @@ static dp_status set_number(const dp_flag *flag, const char *value, dp_error *er
                    label(flag->most).text, value);
 }
 
+static dp_status set_choice(const dp_flag *flag, const char *value, dp_error *err) {
+    for (*flag->choice = 0; flag->choices[*flag->choice]; ++*flag->choice) {
+        if (strcasecmp(value, flag->choices[*flag->choice]) == 0)
+            return DP_OK;
+    }
+    dp_text choices = {0};
+    dp_text_add_choices(&choices, flag->choices);
+    dp_error_set(err, "%s takes %s, not '%.200s'", flag->name, choices.data, value);
+    free(choices.data);
+    return DP_BAD_INPUT;
+}
+
 static dp_status set(const dp_flag *flag, const char *value, dp_error *err) {
     if (!value || !value[0])
         return dp_fail(err, DP_BAD_INPUT, "%s needs a value", flag->name);
@@ -22,6 +38,8 @@ static dp_status set(const dp_flag *flag, const char *value, dp_error *err) {
         *flag->text = value;
     else if (flag->texts)
         dp_strings_add(flag->texts, dp_copy(value));
+    else if (flag->choice)
+        return set_choice(flag, value, err);
     else if (!flag->seconds)
         return set_number(flag, value, err);
     else if (!dp_parse_duration(value, flag->seconds) || *flag->seconds <= 0)

@@ -12,8 +12,12 @@ typedef struct {
     double *seconds;
     const char **text; /* The argument's own. */
     dp_strings *texts; /* It may be repeated. */
+    int *choice;       /* The place of one of `choices`, which end with NULL. */
+    const char *const *choices;
     int64_t least, most;
 } dp_flag;
+
+extern const char *const dp_device_names[]; /* In the order of dp_device_choice. */
 
 /* Takes "NAME VALUE" and "NAME=VALUE" anywhere before "--", and adds all other words to `rest`.
  * `flags` ends with a zeroed one. */

@@ -7,9 +7,11 @@
 
 #include "common/log.h"
 #include "common/units.h"
+#include "launcher/config/keys.h"
 #include "launcher/config/load.h"
 #include "launcher/model_keys.h"
 #include "trainer/checkpoint/kept_files.h"
+#include "trainer/models/plugin.h"
 #include "trainer/tokenizer/chat.h"
 
 static const int64_t longest_default_sequence = 2048;
@@ -50,6 +52,18 @@ static bool adopt_name(char **typed, const char *stored) {
     return true;
 }
 
+/* Otherwise the difference is reported when the checkpoint is judged. */
+static bool reads_data_alike(const dp_config *c, const dp_config *stored) {
+    const dp_key *ignored = dp_key_find("data.ignore_columns");
+    char *mine = dp_key_render(ignored, c, false), *theirs = dp_key_render(ignored, stored, false);
+    bool is_alike = strcmp(mine, theirs) == 0 &&
+                    dp_config_has_rows(c) == dp_config_has_rows(stored) &&
+                    (c->data.task == DP_TASK_TEXT || c->data.task == stored->data.task);
+    free(mine);
+    free(theirs);
+    return is_alike && is_same_name(c->data.tokenizer, stored->data.tokenizer);
+}
+
 /* Leaves `files` empty unless a checkpoint has those of the same model and tokenizer. */
 static dp_status find_kept_files(const dp_inputs *in, dp_group *group, dp_config *c,
                                  dp_model_files *files, dp_error *err) {
@@ -61,7 +75,8 @@ static dp_status find_kept_files(const dp_inputs *in, dp_group *group, dp_config
     bool are_ours = state.config &&
                     dp_config_parse_partial(&stored, "its config", state.config, err) == DP_OK &&
                     adopt_name(&c->model.from, stored.model.from) &&
-                    is_same_name(c->data.tokenizer, stored.data.tokenizer);
+                    (c->model.from || c->model.family == stored.model.family) &&
+                    reads_data_alike(c, &stored);
     if (!are_ours)
         dp_model_files_free(files);
     dp_config_free(&stored);
@@ -128,6 +143,15 @@ static dp_status read_pretrained(dp_inputs *in, dp_group *group, const dp_config
         status = dp_model_files_options(&in->pretrained.files, options, err);
     DP_TRY(blame(status, "model.from", c->model.from, err));
     options->dropout = c->model.dropout;
+    DP_TRY(dp_config_check_kind(c, options->family, err));
+    if ((options->task != DP_TASK_TEXT) != dp_config_has_rows(c))
+        return dp_config_refuse(
+            c, "model.from", err, "it is a model of %s",
+            dp_config_has_rows(c) ? "text, and the data has labels"
+                                  : "tables or arrays; set data.label_column or data.train_labels");
+    if (c->data.task != DP_TASK_TEXT && c->data.task != (int)options->task)
+        return dp_config_refuse(c, "data.task", err, "%s was trained to %s", c->model.from,
+                                dp_task_name(options->task));
     DP_TRY(dp_model_keys_compare(c, options, err));
     if (c->data.sequence_length > options->context)
         return dp_config_refuse(c, "data.sequence_length", err,
@@ -154,15 +178,62 @@ static dp_status settle_vocabulary(const dp_inputs *in, const dp_config *c,
                             dp_count_label(options->vocab_size).text, dp_count_label(needed).text);
 }
 
+/* What the keys do not say of a model that has been trained. */
+static dp_status take_from_kept_files(const dp_inputs *in, dp_model_options *options,
+                                      dp_error *err) {
+    dp_model_options kept;
+    DP_TRY(dp_model_files_options(&in->pretrained.files, &kept, err));
+    options->task = kept.task;
+    options->inputs = kept.inputs;
+    options->outputs = kept.outputs;
+    options->fingerprint = kept.fingerprint;
+    return DP_OK;
+}
+
 static dp_status settle_on_first_rank(dp_inputs *in, dp_group *group, dp_config *c,
                                       dp_model_options *options, dp_error *err) {
-    if (c->model.from || names_a_tokenizer(c))
+    bool is_own = !c->model.from && !dp_is_transformer((dp_family)c->model.family);
+    if (c->model.from || names_a_tokenizer(c) || is_own)
         DP_TRY(find_kept_files(in, group, c, &in->pretrained.files, err));
     bool is_kept = in->pretrained.files.texts[DP_FILE_CONFIG] != NULL;
     if (c->model.from)
         DP_TRY(read_pretrained(in, group, c, is_kept, options, err));
-    DP_TRY(open_tokenizer(in, group, c, is_kept, err));
-    return settle_vocabulary(in, c, options, err);
+    if (!dp_config_has_rows(c)) {
+        DP_TRY(open_tokenizer(in, group, c, is_kept, err));
+        DP_TRY(settle_vocabulary(in, c, options, err));
+    } else if (!c->model.from) {
+        *options = dp_model_keys_read(c, 0);
+    }
+    if (is_own && !dp_model_set_plugin_options(options, c->model.options))
+        return dp_config_refuse(c, "model.options", err,
+                                "they are longer than the limit of %d bytes",
+                                DP_PLUGIN_OPTIONS_BYTES);
+    return is_own && is_kept ? take_from_kept_files(in, options, err) : DP_OK;
+}
+
+static dp_status load_plugin(dp_config *c, dp_error *err) {
+    if (c->model.family != DP_FAMILY_PLUGIN)
+        return DP_OK;
+    if (!c->model.library)
+        return dp_config_refuse(c, "model.library", err, "missing; %s was made by a plugin",
+                                c->model.from);
+    dp_error problem;
+    if (dp_plugin_load(c->model.library, &c->model.settled, &problem) != DP_OK)
+        return dp_config_refuse(c, "model.library", err, "%s", problem.message);
+    return DP_OK;
+}
+
+/* A trained model goes on with the columns, figures and classes that it has learnt with. */
+static dp_status share_schema(dp_inputs *in, dp_group *group, const dp_config *c, dp_error *err) {
+    dp_model_files files = {0};
+    if (c->model.settled.inputs == 0)
+        return DP_OK;
+    dp_model_files_set(&files, DP_FILE_CONFIG, in->pretrained.files.texts[DP_FILE_CONFIG]);
+    dp_status status = dp_model_files_broadcast(&files, group, err);
+    if (status == DP_OK)
+        status = dp_model_files_schema(&files, &c->model.settled, &in->dataset.schema, err);
+    dp_model_files_free(&files);
+    return dp_group_agree(group, status, err);
 }
 
 static dp_status share_tokenizer(dp_inputs *in, dp_group *group, dp_error *err) {
@@ -181,7 +252,15 @@ dp_status dp_inputs_settle_model(dp_inputs *in, dp_group *group, dp_config *c, d
     dp_status status = group->rank == 0 ? settle_on_first_rank(in, group, c, &options, err) : DP_OK;
     DP_TRY(dp_group_agree(group, status, err));
     DP_TRY(dp_group_broadcast(group, 0, &options, sizeof options, err));
+    options.frozen = c->model.freeze;
+    options.label_smoothing = c->train.label_smoothing;
+    in->is_trained = options.inputs > 0 || options.fingerprint != 0;
+    if (options.task != DP_TASK_TEXT)
+        c->data.task = (int)options.task;
     dp_model_keys_write(c, &options);
+    DP_TRY(dp_group_agree(group, load_plugin(c, err), err));
+    if (dp_config_has_rows(c))
+        return share_schema(in, group, c, err);
     in->sequence_is_auto = c->data.sequence_length == DP_UNSET;
     if (in->sequence_is_auto)
         c->data.sequence_length = dp_min(options.context, longest_default_sequence);
@@ -190,12 +269,15 @@ dp_status dp_inputs_settle_model(dp_inputs *in, dp_group *group, dp_config *c, d
 
 /* A checkpoint's config alone gives back the files of such a model. */
 static bool needs_no_files(const dp_inputs *in, const dp_config *c) {
-    return !c->model.from && !names_a_tokenizer(c) && in->tokenizer &&
-           !dp_chat_has_template(in->tokenizer);
+    return dp_is_transformer(c->model.settled.family) && !c->model.from && !names_a_tokenizer(c) &&
+           in->tokenizer && !dp_chat_has_template(in->tokenizer);
 }
 
 void dp_inputs_offer_model(dp_inputs *in, const dp_config *c, dp_train_options *options) {
-    dp_model_files_describe(&in->pretrained.files, &c->model.settled, in->tokenizer);
+    if (dp_config_has_rows(c))
+        dp_model_files_describe_rows(&in->pretrained.files, &c->model.settled, &in->dataset.schema);
+    else
+        dp_model_files_describe(&in->pretrained.files, &c->model.settled, in->tokenizer);
     options->model_files = &in->pretrained.files;
     options->pretrained = c->model.from && !c->model.random_weights ? &in->pretrained : NULL;
     if (!needs_no_files(in, c))

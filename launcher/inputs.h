@@ -12,7 +12,9 @@ typedef struct {
     /* These three are settled with the model. */
     dp_tokenizer *tokenizer; /* NULL for none. */
     bool sequence_is_auto;
-    dp_pretrained pretrained; /* On rank 0 only. It is empty without model.from. */
+    dp_pretrained pretrained; /* On rank 0 only. */
+    /* The model's files came from a checkpoint, or from model.from. */
+    bool is_trained;
     dp_dataset dataset;
 } dp_inputs;
 
@@ -20,7 +22,8 @@ typedef struct {
  * without reading any data or weights. */
 dp_status dp_inputs_settle_model(dp_inputs *inputs, dp_group *group, dp_config *config,
                                  dp_error *err);
-/* Collective, after that. Opens the data, which may shorten an "auto" sequence. */
+/* Collective, after that. Opens the data, which may shorten an "auto" sequence. Tables and arrays
+ * settle the model's sizes. */
 dp_status dp_inputs_open_data(dp_inputs *inputs, dp_group *group, dp_config *config, dp_error *err);
 /* Whether data.train names token files, which need no tokenizer. It goes by the names alone. */
 bool dp_config_names_token_files(const dp_config *config);

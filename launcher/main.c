@@ -29,6 +29,7 @@ static const char usage[] =
     "  tokenize         turn text into token shards ahead of time\n"
     "  eval             measure the validation loss\n"
     "  generate         continue a prompt with a trained model\n"
+    "  predict          apply a trained model to a table or an array\n"
     "  export           write a checkpoint as a Hugging Face folder\n"
     "  bench comm       time all-reduces\n"
     "  bench ops        time each operation against the device's ceilings\n"
@@ -43,10 +44,10 @@ static const char usage[] =
     "3 training diverged; 4 stopped by the user; 75 preempted, worth a restart.\n";
 
 static const dp_command *const commands[] = {
-    &dp_check_command,     &dp_doctor_command,      &dp_inspect_command,
-    &dp_tokenize_command,  &dp_eval_command,        &dp_generate_command,
-    &dp_export_command,    &dp_bench_comm_command,  &dp_bench_precision_command,
-    &dp_bench_ops_command, &dp_bench_train_command,
+    &dp_check_command,           &dp_doctor_command,    &dp_inspect_command,
+    &dp_tokenize_command,        &dp_eval_command,      &dp_generate_command,
+    &dp_predict_command,         &dp_export_command,    &dp_bench_comm_command,
+    &dp_bench_precision_command, &dp_bench_ops_command, &dp_bench_train_command,
 };
 
 /* What an option such as --help prints, or NULL if there is no such option. */

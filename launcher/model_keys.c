@@ -5,7 +5,22 @@
 
 #include "launcher/config/keys.h"
 
+static dp_model_options read_own(const dp_config *c, int64_t vocab_size) {
+    dp_model_options o = {.family = (dp_family)c->model.family,
+                          .context = dp_max(c->model.context, 0),
+                          .vocab_size = vocab_size,
+                          .dropout = c->model.dropout};
+    if (o.family == DP_FAMILY_MLP) {
+        o.hidden = c->model.hidden;
+        o.activation = (dp_mlp_activation)dp_max(c->model.activation, 0);
+        o.norm = (dp_mlp_norm)dp_max(c->model.norm, 0);
+    }
+    return o;
+}
+
 dp_model_options dp_model_keys_read(const dp_config *c, int64_t vocab_size) {
+    if (!dp_is_transformer((dp_family)c->model.family))
+        return read_own(c, vocab_size);
     return dp_model_complete((dp_model_options){
         .family = (dp_family)c->model.family,
         .layers = c->model.layers,
@@ -22,18 +37,32 @@ dp_model_options dp_model_keys_read(const dp_config *c, int64_t vocab_size) {
     });
 }
 
-static void write_all(dp_config *c, const dp_model_options *o) {
-    c->model.family = (int)o->family;
+static void write_transformer(dp_config *c, const dp_model_options *o) {
     c->model.layers = o->layers;
     c->model.heads = o->heads;
     c->model.width = o->width;
-    c->model.context = o->context;
-    c->model.vocab_size = o->vocab_size;
     c->model.ffn_width = o->ffn_width;
     c->model.kv_heads = o->kv_heads;
     c->model.head_size = o->head_size;
     c->model.rope_theta = o->family == DP_FAMILY_LLAMA ? o->rope_theta : DP_UNSET;
     c->model.tie_embeddings = !o->separate_head;
+}
+
+/* It does not release the options that the config had. */
+static void write_all(dp_config *c, const dp_model_options *o) {
+    c->model.family = (int)o->family;
+    c->model.options = json_loads(o->plugin_options, 0, NULL);
+    if (!dp_config_has_rows(c)) {
+        c->model.context = o->context;
+        c->model.vocab_size = o->vocab_size;
+    }
+    if (dp_is_transformer(o->family))
+        write_transformer(c, o);
+    if (o->family == DP_FAMILY_MLP) {
+        c->model.hidden = o->hidden;
+        c->model.activation = (int)o->activation;
+        c->model.norm = (int)o->norm;
+    }
 }
 
 dp_status dp_model_keys_compare(const dp_config *c, const dp_model_options *o, dp_error *err) {
@@ -49,10 +78,12 @@ dp_status dp_model_keys_compare(const dp_config *c, const dp_model_options *o, d
         free(typed);
         free(found);
     }
+    json_decref(actual.model.options);
     return status;
 }
 
 void dp_model_keys_write(dp_config *c, const dp_model_options *o) {
+    json_decref(c->model.options);
     write_all(c, o);
     c->model.settled = *o;
     if (o->family != DP_FAMILY_GPT2)

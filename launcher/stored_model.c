@@ -7,6 +7,7 @@
 #include "launcher/model_keys.h"
 #include "trainer/checkpoint/folder.h"
 #include "trainer/checkpoint/kept_files.h"
+#include "trainer/models/plugin.h"
 
 /* A checkpoint without files of its own has a model that its keys describe, and reads bytes. */
 static dp_status describe_from_config(const char *text, dp_model_files *files, dp_error *err) {
@@ -68,8 +69,18 @@ static dp_status open_without_checkpoints(dp_pretrained *p, const char *name, dp
     return status;
 }
 
+static dp_status load_plugin(dp_stored_model *m, const char *name, const char *library,
+                             dp_error *err) {
+    bool is_needed = m->options.family == DP_FAMILY_PLUGIN;
+    if (is_needed != (library != NULL))
+        return dp_fail(err, DP_BAD_INPUT, "%s was %s", name,
+                       is_needed ? "made by a plugin; name that with --library"
+                                 : "not made by a plugin, so --library has no use");
+    return is_needed ? dp_plugin_load(library, &m->options, err) : DP_OK;
+}
+
 dp_status dp_stored_model_open(dp_stored_model *m, dp_group *group, const char *name,
-                               dp_error *err) {
+                               const char *library, dp_error *err) {
     if (group->size > 1)
         return dp_fail(err, DP_BAD_INPUT, "this command takes one process; run it without mpirun");
     dp_step_list list;
@@ -83,5 +94,5 @@ dp_status dp_stored_model_open(dp_stored_model *m, dp_group *group, const char *
     status = dp_model_files_options(&m->pretrained.files, &m->options, err);
     if (status != DP_OK)
         dp_error_prefix(err, "%s", name);
-    return status;
+    return status == DP_OK ? load_plugin(m, name, library, err) : status;
 }

@@ -1,4 +1,4 @@
-/* The MODEL of generate and export. */
+/* The MODEL of generate, predict and export. */
 #pragma once
 
 #include "trainer/models/pretrained.h"
@@ -14,6 +14,7 @@ typedef struct {
 } dp_stored_model;
 
 /* For a job of one rank. It verifies a checkpoint's weights, but reads or fetches no others. The
- * caller closes model->pretrained, also on failure. */
+ * caller closes model->pretrained, also on failure. `library` is for a plugin's model: a folder
+ * must not be able to name code to run. */
 dp_status dp_stored_model_open(dp_stored_model *model, dp_group *group, const char *name,
-                               dp_error *err);
+                               const char *library, dp_error *err);

@@ -18,3 +18,7 @@ foreach(library disk_faults pretended_cores)
   target_compile_definitions(${library} PRIVATE _GNU_SOURCE)
   target_compile_options(${library} PRIVATE ${warnings})
 endforeach()
+
+add_library(test_plugin MODULE system/test_plugin.c)
+target_compile_options(test_plugin PRIVATE ${warnings} ${c_warnings})
+target_link_libraries(test_plugin PRIVATE dp_plugin_kit)

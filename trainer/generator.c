@@ -5,14 +5,13 @@
 #include "common/alloc.h"
 #include "common/units.h"
 #include "trainer/graph/op.h"
+#include "trainer/inference.h"
 
 enum { CHUNK = 64 }; /* Tokens of a prompt at a time. */
 
 struct dp_generator {
     dp_device *device;
-    dp_graph graph;
-    dp_layout layout;
-    dp_replica replica;
+    dp_inference model;
     int64_t positions, logit_bytes;
     dp_cache cache;
     void *batch, *staged_batch; /* On the device, and pinned. */
@@ -20,14 +19,14 @@ struct dp_generator {
 };
 
 static dp_status allocate_cache(dp_generator *g, dp_dtype dtype, dp_error *err) {
-    int64_t heads = 0;
-    g->cache.kept = DP_NEW_ARRAY(void *, g->graph.node_count);
-    for (int i = 0; i < g->graph.node_count; i++) {
-        const dp_node *node = &g->graph.nodes[i];
+    int64_t heads = 1;
+    g->cache.kept = DP_NEW_ARRAY(void *, g->model.graph.node_count);
+    for (int i = 0; i < g->model.graph.node_count; i++) {
+        const dp_node *node = &g->model.graph.nodes[i];
         if (!node->op->cached_width)
             continue;
         int64_t bytes =
-            g->positions * node->op->cached_width(&g->graph, node) * dp_dtype_size(dtype);
+            g->positions * node->op->cached_width(&g->model.graph, node) * dp_dtype_size(dtype);
         DP_TRY(dp_device_alloc(g->device, DP_MEMORY_DEVICE, bytes, "keys and values",
                                &g->cache.kept[i], err));
         heads = dp_max(heads, node->heads.queries);
@@ -38,7 +37,8 @@ static dp_status allocate_cache(dp_generator *g, dp_dtype dtype, dp_error *err) 
 }
 
 static dp_status allocate_mail(dp_generator *g, dp_error *err) {
-    const dp_param_info *head = dp_weight_info(&g->graph, &g->graph.nodes[g->graph.node_count - 1]);
+    const dp_param_info *head =
+        dp_weight_info(&g->model.graph, &g->model.graph.nodes[g->model.graph.node_count - 1]);
     g->logit_bytes = (head->rows + head->spare_rows) * (int64_t)sizeof(float);
     DP_TRY(dp_device_alloc(g->device, DP_MEMORY_DEVICE, g->logit_bytes, "logits", &g->cache.logits,
                            err));
@@ -56,21 +56,8 @@ dp_status dp_generator_create(dp_device *device, const dp_model_options *model, 
     dp_generator *g = *out = DP_NEW(dp_generator);
     g->device = device;
     g->positions = positions;
-    dp_model_build(&g->graph, model);
-    DP_TRY(dp_graph_finish(&g->graph, err));
-    g->layout = dp_layout_make(&g->graph, DP_GIB, 1);
-    dp_replica_spec spec = {
-        .graph = &g->graph,
-        .layout = &g->layout,
-        .shape = {device->info.target, dtype, 1, dp_min(CHUNK, positions), .forward_only = true},
-        .positions = positions,
-    };
-    int64_t needed = dp_replica_needs(&spec).total;
-    if (needed > device->info.free_bytes)
-        return dp_fail(err, DP_BAD_INPUT, "the model takes %s, and %s has %s free",
-                       dp_size_label(needed).text, device->info.name,
-                       dp_size_label(device->info.free_bytes).text);
-    DP_TRY(dp_replica_create(&g->replica, device, &spec, err));
+    DP_TRY(dp_inference_create(&g->model, device, model, dtype,
+                               (dp_batch_size){1, dp_min(CHUNK, positions)}, positions, err));
     DP_TRY(allocate_cache(g, dtype, err));
     return allocate_mail(g, err);
 }
@@ -80,7 +67,7 @@ void dp_generator_destroy(dp_generator *g) {
         return;
     dp_error ignored;
     dp_device_drain(g->device, &ignored);
-    for (int i = 0; g->cache.kept && i < g->graph.node_count; i++)
+    for (int i = 0; g->cache.kept && i < g->model.graph.node_count; i++)
         dp_device_free(g->device, DP_MEMORY_DEVICE, g->cache.kept[i]);
     free(g->cache.kept);
     dp_device_free(g->device, DP_MEMORY_DEVICE, g->cache.scores);
@@ -88,22 +75,20 @@ void dp_generator_destroy(dp_generator *g) {
     dp_device_free(g->device, DP_MEMORY_DEVICE, g->batch);
     dp_device_free(g->device, DP_MEMORY_PINNED, g->staged_batch);
     dp_device_free(g->device, DP_MEMORY_PINNED, g->logits);
-    dp_replica_destroy(&g->replica);
-    dp_layout_free(&g->layout);
-    dp_graph_free(&g->graph);
+    dp_inference_destroy(&g->model);
     free(g);
 }
 
 dp_replica *dp_generator_replica(dp_generator *g) {
-    return &g->replica;
+    return &g->model.replica;
 }
 
 static dp_status feed_chunk(dp_generator *g, const int32_t *tokens, int64_t count, dp_error *err) {
     memcpy(dp_batch_view(g->staged_batch, CHUNK).inputs, tokens, (size_t)count * sizeof *tokens);
     dp_device_copy(g->device, DP_STREAM_COMPUTE, DP_TO_DEVICE, g->batch, g->staged_batch,
                    dp_batch_bytes(CHUNK));
-    dp_pass pass =
-        dp_replica_pass(&g->replica, dp_batch_view(g->batch, CHUNK), (dp_batch_size){1, count});
+    dp_pass pass = dp_replica_pass(&g->model.replica, dp_batch_view(g->batch, CHUNK),
+                                   (dp_batch_size){1, count});
     pass.cache = &g->cache;
     dp_pass_forward(&pass);
     g->cache.past += count;

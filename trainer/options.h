@@ -48,3 +48,8 @@ static inline const char *dp_precision_name(const dp_train_options *options) {
         return options->tf32 ? "tf32" : "fp32";
     return options->dtype == DP_BF16 ? "bf16" : "fp16";
 }
+
+/* What speeds are counted in. */
+static inline const char *dp_input_unit(const dp_train_options *options) {
+    return options->model.task == DP_TASK_TEXT ? "tokens" : "samples";
+}

@@ -18,8 +18,7 @@ static int64_t largest_share(const dp_plan_request *r) {
 dp_status dp_plan_make(dp_plan *plan, const dp_plan_request *r, dp_error *err) {
     const dp_train_options *options = r->options;
     bool trains = r->purpose != DP_FOR_EVALUATION, saves = r->purpose == DP_FOR_TRAINING;
-    dp_model_build(&plan->graph, &options->model);
-    DP_TRY(dp_graph_finish(&plan->graph, err));
+    DP_TRY(dp_model_build(&plan->graph, &options->model, err));
     plan->layout = dp_layout_make(&plan->graph, options->bucket_bytes, r->ranks);
     plan->spec = (dp_replica_spec){
         .graph = &plan->graph,
@@ -29,6 +28,7 @@ dp_status dp_plan_make(dp_plan *plan, const dp_plan_request *r, dp_error *err) {
         .moments = dp_optimizer_moments(&options->optimizer),
         .exact = options->exact,
         .shard = trains && options->optimizer.shard ? (dp_shard){r->rank, r->ranks} : (dp_shard){0},
+        .form = r->form,
         .feeders = saves && r->validates ? 2 : 1,
     };
     plan->fit = (dp_fit_request){
@@ -60,10 +60,13 @@ void dp_plan_hint(const dp_plan *plan, const dp_train_options *options) {
     const dp_pass_shape *shape = &plan->spec.shape;
     if (shape->target.kind != DP_DEVICE_CUDA || (shape->dtype == DP_F32 && !options->tf32))
         return;
+    for (int i = 0; i < options->model.hidden.count; i++)
+        hint_at("a size in model.hidden", options->model.hidden.at[i]);
     hint_at("model.width", options->model.width);
     if (options->model.width % 8 == 0)
         hint_at("model.ffn_width", options->model.ffn_width);
-    hint_at("data.sequence_length", shape->length);
+    if (options->model.task == DP_TASK_TEXT)
+        hint_at("data.sequence_length", shape->length);
 }
 
 void dp_plan_free(dp_plan *plan) {

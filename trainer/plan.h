@@ -19,6 +19,7 @@ typedef struct {
     int sharers;             /* Ranks that share the device's memory. */
     bool is_on_first_node;   /* Where the checkpoints' snapshot takes host memory. */
     int64_t samples, length; /* Of the data that it steps through. */
+    dp_row_form form;
     bool validates;
     int64_t earlier_micro_batch; /* What auto chose at an earlier start, or 0. */
 } dp_plan_request;

@@ -56,7 +56,7 @@ static void list_samples(dp_text *text, const probe *p, bool only_seen) {
 }
 
 static void name_node(dp_text *text, const dp_graph *graph, const dp_node *node) {
-    dp_text_add(text, "operation %d, %s", node->index, node->op->name);
+    dp_text_add(text, "operation %d, %s", node->number, node->op->name);
     if (node->params[0] != DP_NONE)
         dp_text_add(text, " (%s)", dp_weight_info(graph, node)->name);
     else if (node->block > 0)
@@ -82,7 +82,7 @@ static bool look_at_value(probe *p, int value, const void *data) {
         return false;
     const dp_value_info *info = &p->pass.graph->values[value];
     const dp_pass_shape *shape = &p->pass.shape;
-    return look_at(p, data, info->always_fp32 ? DP_F32 : shape->dtype, shape->samples,
+    return look_at(p, data, dp_pass_type(&p->pass, value), shape->samples,
                    shape->length * info->width);
 }
 
@@ -97,13 +97,15 @@ static void probe_forward(probe *p, const dp_node *node) {
 static void probe_backward(probe *p, const dp_node *node) {
     dp_pass_backward(&p->pass, node->index);
     for (int slot = 0; slot < DP_NODE_INPUTS; slot++) {
-        if (look_at_value(p, node->inputs[slot], dp_pass_gradient(&p->pass, node->inputs[slot])))
+        int input = node->inputs[slot];
+        if (input != DP_NONE && dp_needs_gradient(p->pass.graph, input) &&
+            look_at_value(p, input, dp_pass_gradient(&p->pass, input)))
             report(p, "the backward pass of", node, NULL);
     }
     for (int slot = 0; slot < DP_NODE_PARAMS; slot++) {
         const float *gradient = dp_pass_weight_gradient(&p->pass, node, slot).data;
         const dp_param_info *param = gradient ? &p->pass.graph->params[node->params[slot]] : NULL;
-        if (param && look_at(p, gradient, DP_F32, 1, dp_param_size(param)))
+        if (param && !param->is_frozen && look_at(p, gradient, DP_F32, 1, dp_param_size(param)))
             report(p, "the gradient of", node, param);
     }
 }

@@ -28,10 +28,13 @@ static block_list blocks_of(const dp_replica_spec *spec, dp_replica *r, dp_memor
     int64_t trains = !spec->shape.forward_only,
             moment = trains * flat / dp_max(spec->shard.count, 1);
     int64_t angles = positions_of(spec) * spec->graph->rotated_size * (int64_t)sizeof(float);
+    int64_t weights = dp_weight_count(spec->layout) * (int64_t)sizeof(float);
+    int64_t scratch = DP_NODE_PARAMS * spec->layout->scratch * (int64_t)sizeof(float);
     return (block_list){{
-        {&r->weights, flat, &n->weights, "the weights"},
-        {&r->half_weights, spec->shape.dtype == DP_F32 ? 0 : flat / 2, &n->weights, "the weights"},
-        {&r->gradients, trains * flat, &n->gradients, "the gradients"},
+        {&r->weights, weights, &n->weights, "the weights"},
+        {&r->half_weights, spec->shape.dtype == DP_F32 ? 0 : weights / 2, &n->weights,
+         "the weights"},
+        {&r->gradients, trains * (flat + scratch), &n->gradients, "the gradients"},
         {&r->fixed_sums, spec->exact ? trains * 2 * flat : 0, &n->exact_sums, "exact sums"},
         {&r->moments[0], moment, &n->optimizer, "the optimizer"},
         {&r->moments[1], spec->moments > 1 ? moment : 0, &n->optimizer, "the optimizer"},
@@ -46,7 +49,7 @@ static block_list blocks_of(const dp_replica_spec *spec, dp_replica *r, dp_memor
 
 dp_memory_needs dp_replica_needs(const dp_replica_spec *spec) {
     dp_replica absent = {.plan = dp_arena_plan_make(spec->graph, &spec->shape)};
-    int64_t batch = dp_batch_bytes(spec->shape.samples * spec->shape.length);
+    int64_t batch = dp_row_batch_bytes(spec->shape.samples * spec->shape.length, &spec->form);
     int64_t besides =
         dp_matmul_workspace(&spec->shape.target) + batch * spec->feeders * DP_FEEDER_SLOTS;
     dp_memory_needs needs = {.workspace = besides, .total = besides};
@@ -91,8 +94,9 @@ static dp_status upload_decay_flags(dp_replica *r, dp_error *err) {
     uint8_t *flags = DP_NEW_ARRAY(uint8_t, count);
     for (int i = 0; i < r->graph->param_count; i++) {
         const dp_param_info *param = &r->graph->params[i];
-        memset(flags + r->layout->offsets[i] / DP_PARAM_BLOCK, param->rows > 0,
-               (size_t)dp_ceil_div(dp_param_size(param), DP_PARAM_BLOCK));
+        if (!param->is_frozen)
+            memset(flags + r->layout->offsets[i] / DP_PARAM_BLOCK, param->rows > 0,
+                   (size_t)dp_ceil_div(dp_param_size(param), DP_PARAM_BLOCK));
     }
     dp_status status = upload(r, r->decayed, flags, count, err);
     free(flags);
@@ -155,11 +159,19 @@ void dp_replica_initialise(dp_replica *r, uint64_t seed) {
     dp_replica_refresh(r);
 }
 
-void dp_replica_refresh(const dp_replica *r) {
+static void convert_weights(const dp_replica *r, int64_t count) {
     dp_device *device = r->device;
     if (r->half_weights)
-        device->kernels.convert(
-            device, &(dp_map_args){r->shape.dtype, r->layout->count, r->weights, r->half_weights});
+        device->kernels.convert(device,
+                                &(dp_map_args){r->shape.dtype, count, r->weights, r->half_weights});
+}
+
+void dp_replica_refresh(const dp_replica *r) {
+    convert_weights(r, dp_weight_count(r->layout));
+}
+
+void dp_replica_refresh_trained(const dp_replica *r) {
+    convert_weights(r, r->layout->count);
 }
 
 dp_pass dp_replica_pass(const dp_replica *r, dp_batch batch, dp_batch_size size) {
@@ -176,6 +188,7 @@ dp_pass dp_replica_pass(const dp_replica *r, dp_batch batch, dp_batch_size size)
         .angles = r->angles,
         .loss_scale = &r->totals->scaler.scale,
         .loss_sum = &r->totals->summed.loss,
+        .mark_sum = &r->totals->summed.mark,
         .exact = r->exact,
         .shape = r->shape,
         .batch = batch,

@@ -14,7 +14,7 @@ typedef struct {
  * scaler. */
 typedef struct {
     struct {
-        double loss;
+        double loss, mark;
         double overflow; /* Of the fixed-point gradients. */
         dp_votes votes;
     } summed; /* Over all ranks, as an array of doubles. */
@@ -37,6 +37,7 @@ typedef struct {
     int moments;
     bool exact; /* Gradients are summed in fixed point. */
     dp_shard shard;
+    dp_row_form form;
     int feeders;       /* Of micro-batches: one for training and one for validation. */
     int64_t positions; /* If a sample can be continued past the shape's length. */
 } dp_replica_spec;
@@ -78,8 +79,9 @@ dp_status dp_replica_create(dp_replica *replica, dp_device *device, const dp_rep
 void dp_replica_destroy(dp_replica *replica);
 /* Draws each tensor from the seed and its own name, so no rank needs to send any. */
 void dp_replica_initialise(dp_replica *replica, uint64_t seed);
-/* Brings the compute copy up to date after the FP32 weights were set. */
+/* Brings the compute copy up to date after the FP32 weights were set: all, or the trained ones. */
 void dp_replica_refresh(const dp_replica *replica);
+void dp_replica_refresh_trained(const dp_replica *replica);
 /* Blocks until it is on the device. A new replica's scale is 1. */
 dp_status dp_replica_set_scaler(dp_replica *replica, dp_scaler scaler, dp_error *err);
 /* For the caller to complete. */

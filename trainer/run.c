@@ -37,6 +37,7 @@ static dp_status plan_locally(dp_run *run, int sharers, dp_error *err) {
         .is_on_first_node = run->group->node == 0,
         .samples = split->samples,
         .length = split->length,
+        .form = split->form,
         .validates = data->validation.samples > 0,
         .earlier_micro_batch = earlier_micro_batch(run),
     };

@@ -14,6 +14,12 @@ static const dp_checkpoint_options *settings(const dp_saver *s) {
     return &s->options->checkpoint;
 }
 
+/* Between rare saves on a CPU, the snapshot's memory is worth more than the time to fault it in. */
+static bool spares_memory(const dp_saver *s, double seconds_unsaved) {
+    return s->replica->device->info.host_memory &&
+           fmax(settings(s)->every_seconds, seconds_unsaved) >= rare_seconds;
+}
+
 dp_status dp_saver_allocate(dp_saver *s, dp_error *err) {
     DP_TRY(dp_device_alloc(s->replica->device, DP_MEMORY_PINNED, sizeof *s->checksum, "checkpoints",
                            &s->checksum, err));
@@ -39,9 +45,10 @@ dp_status dp_saver_start(dp_saver *s, dp_error *err) {
                        "run.dir on a mounted volume, or set checkpoint.mirror",
                        s->options->run_dir);
     s->snapshot_at = dp_now();
-    dp_writer_options options = {s->options->run_dir,     &s->snapshot,           settings(s)->keep,
-                                 settings(s)->keep_every, s->metrics->descriptor, s->start->mirror,
-                                 settings(s)->on_saved,   s->options->model_files};
+    dp_writer_options options = {
+        s->options->run_dir,    &s->snapshot,     settings(s)->keep,     settings(s)->keep_every,
+        s->metrics->descriptor, s->start->mirror, settings(s)->on_saved, s->options->model_files,
+        !spares_memory(s, 0)};
     return dp_writer_start(&options, &s->writer, err);
 }
 
@@ -92,9 +99,7 @@ dp_status dp_saver_watch(dp_saver *s, dp_error *err) {
     double now = dp_now(), every = settings(s)->every_seconds;
     warn_if_grace_is_short(s, view.timing);
     warn_if_stalled(s, view.timing);
-    /* Between rare saves the memory is worth more than the time to fault it in again. */
-    if (s->replica->device->info.host_memory && view.timing.busy_seconds < 0 &&
-        fmax(every, now - s->snapshot_at) >= rare_seconds)
+    if (view.timing.busy_seconds < 0 && spares_memory(s, now - s->snapshot_at))
         dp_snapshot_discard(&s->snapshot);
     bool failed = view.failed_at > 0 || s->metrics_failed;
     bool due = (every > 0 && now - s->snapshot_at >= every) ||

@@ -190,6 +190,7 @@ static dp_status enqueue(dp_stepper *s, dp_feeder *feeder, int64_t step, double 
                                              .samples = w.share.global_count,
                                              .tokens = count.targets,
                                              .inputs = count.inputs};
+    s->slots[slot].form = *dp_feeder_form(feeder);
     dp_event_record(device, s->slots[slot].begun, DP_STREAM_COMPUTE);
     dp_device_zero(device, replica->totals, offsetof(dp_totals, scaler));
     DP_TRY(run_micro_batches(&w, err));
@@ -213,6 +214,13 @@ int dp_stepper_in_flight(const dp_stepper *s) {
     return (int)(s->enqueued - s->collected);
 }
 
+static void set_score(dp_step_result *result, const dp_row_form *form, double marks) {
+    double mean = marks / (double)dp_max(result->samples, 1);
+    if (form->task != DP_TASK_TEXT)
+        result->score_name = form->task == DP_TASK_CLASSIFY ? "accuracy" : "rmse";
+    result->score = form->task == DP_TASK_REGRESS ? form->unit * sqrt(mean) : mean;
+}
+
 dp_status dp_stepper_collect(dp_stepper *s, dp_step_result *result, dp_error *err) {
     int64_t slot = s->collected++ % DP_STEPS_IN_FLIGHT;
     DP_TRY(dp_reducer_await(s->reducer, s->slots[slot].ended, err));
@@ -221,6 +229,7 @@ dp_status dp_stepper_collect(dp_stepper *s, dp_step_result *result, dp_error *er
     const dp_votes *votes = &totals->summed.votes;
     *result = s->slots[slot].result;
     result->loss = totals->summed.loss / (double)dp_max(result->tokens, 1);
+    set_score(result, &s->slots[slot].form, totals->summed.mark);
     result->gradient_norm = totals->verdict.norm;
     result->loss_scale = totals->verdict.loss_scale;
     result->skipped = !totals->verdict.applies;

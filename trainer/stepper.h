@@ -12,7 +12,9 @@ typedef struct {
     int64_t samples, tokens; /* Over all ranks. */
     int64_t inputs;          /* The tokens computed. `tokens` has only those in the loss. */
     double loss;             /* Before the update. */
-    double gradient_norm;    /* Before clipping. */
+    const char *score_name;  /* "accuracy", "rmse", or NULL for text. */
+    double score;
+    double gradient_norm; /* Before clipping. */
     double loss_scale;
     bool skipped;     /* The loss or the norm was not finite, so nothing was updated. */
     dp_scaler scaler; /* After the step. */
@@ -33,6 +35,7 @@ typedef struct {
     struct dp_step_mail *mail; /* Pinned; one for each slot. */
     struct {
         dp_step_result result;
+        dp_row_form form;
         dp_event *begun, *ended;
     } slots[DP_STEPS_IN_FLIGHT];
     int64_t enqueued, collected;

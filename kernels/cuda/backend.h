@@ -66,6 +66,7 @@ void dp_cuda_install_exact(dp_kernels *kernels);
 void dp_cuda_install_loss(dp_kernels *kernels);
 void dp_cuda_install_norm(dp_kernels *kernels);
 void dp_cuda_install_optimizer(dp_kernels *kernels);
+void dp_cuda_install_pointwise(dp_kernels *kernels);
 void dp_cuda_install_rotary(dp_kernels *kernels);
 void dp_cuda_install_swiglu(dp_kernels *kernels);
 

@@ -267,6 +267,7 @@ static dp_status start(dp_cuda_device *cuda, int ordinal, dp_error *err) {
     dp_cuda_install_loss(&device->kernels);
     dp_cuda_install_norm(&device->kernels);
     dp_cuda_install_optimizer(&device->kernels);
+    dp_cuda_install_pointwise(&device->kernels);
     dp_cuda_install_rotary(&device->kernels);
     dp_cuda_install_swiglu(&device->kernels);
     DP_TRY(describe(cuda, ordinal, err));

@@ -1,18 +1,7 @@
 /* Conversion, inspection, GELU, biases, and the second half of every sum down columns. */
+#include "kernels/cuda/gelu.cuh"
 #include "kernels/cuda/pack.cuh"
 #include "kernels/workspace.h"
-
-/* gelu(x) = x sigmoid(x (A + B x^2)), since (1 + tanh u) / 2 = sigmoid(2u). */
-static constexpr float GELU_A = 1.5957691216F, GELU_B = GELU_A * 0.044715F;
-
-static __device__ inline float gelu_gate(float x) {
-    return 1.0F / (1.0F + expf(-x * (GELU_A + GELU_B * x * x)));
-}
-
-static __device__ inline float gelu_slope(float x) {
-    float gate = gelu_gate(x);
-    return gate + x * gate * (1.0F - gate) * (GELU_A + 3 * GELU_B * x * x);
-}
 
 static __global__ void probe_kernel() {
 }

@@ -65,8 +65,9 @@ static void embedding(dp_device *device, const dp_embedding_args *args) {
 static void embedding_backward(dp_device *device, const dp_embedding_backward_args *args) {
     dim3 by_token = grid_for(device, args->samples * args->length * BLOCK);
     by_token.y = column_blocks(args->width);
-    dp_launch(device, "token_gradient", FOR_WIDTH(token_gradient_kernel, args->width), by_token,
-              BLOCK, *args);
+    if (args->d_token_table)
+        dp_launch(device, "token_gradient", FOR_WIDTH(token_gradient_kernel, args->width), by_token,
+                  BLOCK, *args);
     if (args->d_position_table)
         dp_launch(device, "position_gradient", FOR_WIDTH(position_gradient_kernel, args->width),
                   grid_for(device, args->length * args->width / pack_size(args->width)), BLOCK,

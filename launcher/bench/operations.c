@@ -1,7 +1,6 @@
 /* dptrain bench ops: each operation of a step, against what the device can do at best. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "common/units.h"
 #include "kernels/select.h"
@@ -29,7 +28,6 @@ static const char usage[] =
     "  --json            print one JSON object a line\n";
 
 static const char *const model_names[] = {"gpt2-124m", "qwen2.5-0.5b", "qwen3-0.6b", "tiny", NULL};
-static const char *const device_names[] = {"auto", "cuda", "cpu", NULL};
 
 static const dp_model_options models[] = {
     {.heads = 12, .width = 768, .vocab_size = 50257},
@@ -63,22 +61,11 @@ typedef struct {
     int row_count;
 } bench;
 
-static dp_status choose(const char *flag, const char *word, const char *const *names, int *index,
-                        dp_error *err) {
-    for (*index = 0; word && names[*index] && strcasecmp(word, names[*index]) != 0;)
-        ++*index;
-    return names[*index]
-               ? DP_OK
-               : dp_fail(err, DP_BAD_INPUT, "%s cannot be '%.100s'; see dptrain bench ops --help",
-                         flag, word);
-}
-
 static dp_status read_arguments(bench *b, int count, char *const *arguments, dp_error *err) {
-    const char *model = NULL, *device = NULL, *precision = NULL;
     const dp_flag flags[] = {
-        {"--model", .text = &model},
-        {"--device", .text = &device},
-        {"--precision", .text = &precision},
+        {"--model", .choice = &b->model, .choices = model_names},
+        {"--device", .choice = &b->device, .choices = dp_device_names},
+        {"--precision", .choice = &b->precision, .choices = dp_precision_names},
         {"--samples", .number = &b->samples, .least = 1, .most = 512},
         {"--length", .number = &b->length, .least = 1, .most = 32768},
         {"--layers", .number = &b->layers, .least = 1, .most = 128},
@@ -95,10 +82,7 @@ static dp_status read_arguments(bench *b, int count, char *const *arguments, dp_
                          "bench ops takes only options, not '%.200s'; bench train times a config",
                          rest.items[0]);
     dp_strings_free(&rest);
-    DP_TRY(status);
-    DP_TRY(choose("--model", model, model_names, &b->model, err));
-    DP_TRY(choose("--device", device, device_names, &b->device, err));
-    return choose("--precision", precision, dp_precision_names, &b->precision, err);
+    return status;
 }
 
 static dp_status open_device(bench *b, dp_group *group, dp_error *err) {

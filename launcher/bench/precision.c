@@ -85,8 +85,9 @@ static void print_row(const comparison *c, dp_precision precision) {
 
 static dp_status print_all(const comparison *c, dp_error *err) {
     if (!c->as_json)
-        printf("%-9s %11s %7s %11s %12s %10s %10s %8s\n", "precision", "tokens/s", "speed",
-               "memory", "micro-batch", "last loss", "from fp32", "skipped");
+        printf("%-9s %11s %7s %11s %12s %10s %10s %8s\n", "precision",
+               dp_config_has_rows(&c->job.config) ? "samples/s" : "tokens/s", "speed", "memory",
+               "micro-batch", "last loss", "from fp32", "skipped");
     for (dp_precision precision = DP_PRECISION_FP32; precision <= DP_PRECISION_FP16; precision++)
         (c->as_json ? print_json : print_row)(c, precision);
     return dp_output_flush(err);

@@ -20,7 +20,9 @@ static const char usage[] =
     "Usage: [mpirun -np N] dptrain bench train [OPTION ...] CONFIG [key=value ...]\n"
     "\n"
     "Trains the config's model from random weights on random tokens, and prints the median step's\n"
-    "speed and MFU. It needs none of the config's data, and writes no run folder.\n"
+    "speed and MFU. It needs none of the config's text, and writes no run folder. Tables and "
+    "arrays\n"
+    "are read, since the model's sizes come from them.\n"
     "\n"
     "  --steps N  how many (20)\n"
     "  --json     print one JSON object\n";
@@ -118,9 +120,8 @@ static dp_status print(const bench *b, dp_error *err) {
     printf("%d x %s; %s, micro-batch %s, %s a rank\n", ranks, device,
            dp_precision_name(&b->options), dp_count_label(b->trial.micro_batch).text,
            dp_size_label(b->trial.needs.total).text);
-    printf("%s tokens/s, %s a rank; %.3g model TFLOP/s a rank\n",
-           dp_count_label(llround(rate)).text, dp_count_label(llround(rate / ranks)).text,
-           flops / 1e12);
+    printf("%s %s/s, %s a rank; %.3g model TFLOP/s a rank\n", dp_count_label(llround(rate)).text,
+           dp_input_unit(&b->options), dp_count_label(llround(rate / ranks)).text, flops / 1e12);
     if (b->peak > 0)
         printf("MFU %.1f%%, of the %.3g TFLOP/s of %s\n", 100 * flops / b->peak, b->peak / 1e12,
                basis);
@@ -148,7 +149,9 @@ static dp_status time_steps(bench *b, int count, char *const *arguments, dp_erro
     DP_TRY(dp_group_agree(j->group, read_arguments(b, count, arguments, err), err));
     DP_TRY(dp_job_configure(j, b->words.count, b->words.items, err));
     DP_TRY(dp_inputs_settle_model(&j->inputs, j->group, &j->config, err));
-    DP_TRY(generate_data(j, err));
+    DP_TRY(dp_config_has_rows(&j->config)
+               ? dp_inputs_open_data(&j->inputs, j->group, &j->config, err)
+               : generate_data(j, err));
     DP_TRY(dp_job_open_device(j, err));
     DP_TRY(dp_job_fresh_options(j, j->group->size, &b->options, err));
     b->options.steps = b->steps;

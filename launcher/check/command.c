@@ -42,12 +42,14 @@ static dp_status read_arguments(checking *c, int count, char *const *arguments, 
     return dp_flags_parse_with_config(flags, "check", count, arguments, &c->words, err);
 }
 
-/* A config is often checked on another machine than the one that has its data. */
+/* A config is often checked on another machine than the one that has its data. Only rows must be
+ * here, since the model's sizes come from them. */
 static dp_status look_at_inputs(dp_job *j, dp_error *err) {
     j->inputs.only_look = true;
     DP_TRY(dp_inputs_settle_model(&j->inputs, j->group, &j->config, err));
-    if (dp_inputs_open_data(&j->inputs, j->group, &j->config, err) == DP_OK)
-        return DP_OK;
+    dp_status status = dp_inputs_open_data(&j->inputs, j->group, &j->config, err);
+    if (status == DP_OK || dp_config_has_rows(&j->config))
+        return status;
     if (j->group->broken)
         return DP_FAULT;
     if (j->group->rank == 0)
@@ -66,7 +68,8 @@ static dp_status make_plan(checking *c, dp_error *err) {
         .sharers = c->target.device.host_memory ? c->target.ranks : 1,
         .is_on_first_node = true,
         .samples = samples ? samples : c->options.global_batch,
-        .length = config->data.sequence_length,
+        .length = dp_max(config->data.sequence_length, 1),
+        .form = c->job.inputs.dataset.train.form,
         .validates = config->data.validation.count > 0 || config->data.validation_fraction > 0,
     };
     DP_TRY(dp_plan_make(&c->plan, &request, err));

@@ -19,7 +19,8 @@ typedef struct {
 
 static size_table sizes_of(const dp_plan *plan) {
     dp_memory_needs n = dp_replica_needs(&plan->spec);
-    int64_t stored = dp_graph_parameter_count(&plan->graph) * (1 + plan->spec.moments);
+    int64_t stored = dp_graph_parameter_count(&plan->graph) * (1 + plan->spec.moments) -
+                     dp_graph_frozen_count(&plan->graph) * plan->spec.moments;
     return (size_table){{
         {"weights", "  weights", n.weights},
         {"gradients", "  gradients", n.gradients},
@@ -47,8 +48,11 @@ static dp_share share_of(const dp_check_summary *s) {
 static void print_batch(const dp_check_summary *s) {
     const dp_pass_shape *shape = &s->plan->spec.shape;
     dp_share share = share_of(s);
-    printf("batch      %s samples of %s tokens: %s tokens a step\n", COUNT(share.global_count),
-           COUNT(shape->length), COUNT(share.global_count * shape->length));
+    if (s->options->model.task != DP_TASK_TEXT)
+        printf("batch      %s samples a step\n", COUNT(share.global_count));
+    else
+        printf("batch      %s samples of %s tokens: %s tokens a step\n", COUNT(share.global_count),
+               COUNT(shape->length), COUNT(share.global_count * shape->length));
     printf("split      %d rank%s, each with up to %s samples in %s micro-batch%s of %s\n",
            s->plan->fit.ranks, s->plan->fit.ranks == 1 ? "" : "s", COUNT(share.count),
            COUNT(share.micro_batches), share.micro_batches == 1 ? "" : "es", COUNT(shape->samples));
@@ -61,6 +65,8 @@ void dp_check_print(const dp_check_summary *s) {
     printf("device     %s: %s\n", dp_device_kind_name(device->target.kind), device->name);
     printf("model      %s, %s parameters, %s\n", dp_family_name(s->options->model.family),
            COUNT(dp_graph_parameter_count(&s->plan->graph)), dp_precision_name(s->options));
+    if (dp_graph_frozen_count(&s->plan->graph) > 0)
+        printf("frozen     %s of them\n", COUNT(dp_graph_frozen_count(&s->plan->graph)));
     print_batch(s);
     printf("\nmemory a rank\n");
     size_table sizes = sizes_of(s->plan);

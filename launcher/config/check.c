@@ -46,7 +46,8 @@ static dp_status require_one_of(const dp_config *config, const char *key, const 
 static dp_status check_required(const dp_config *config, dp_error *err) {
     for (int i = 0; i < dp_key_count; i++) {
         bool is_inherited = config->model.from && dp_starts_with(dp_keys[i].name, "model.");
-        if (!dp_keys[i].required || config->origins[i] || is_inherited)
+        if (!dp_keys[i].required || config->origins[i] || is_inherited ||
+            !dp_key_applies(&dp_keys[i], config))
             continue;
         char *expected = dp_key_expectation(&dp_keys[i]);
         dp_config_refuse(config, dp_keys[i].name, err, "missing; it takes %s", expected);
@@ -72,19 +73,11 @@ static dp_status check_llama_heads(const dp_config *c, dp_error *err) {
     return DP_OK;
 }
 
-static dp_status refuse_llama_keys(const dp_config *c, dp_error *err) {
-    static const char *const names[] = {"model.kv_heads", "model.head_size", "model.rope_theta"};
-    for (int i = 0; i < DP_COUNT(names); i++) {
-        if (!dp_key_is_default(dp_key_find(names[i]), c))
-            return dp_config_refuse(c, names[i], err, "only the llama family has it");
-    }
-    return DP_OK;
-}
-
 static dp_status check_model(const dp_config *c, dp_error *err) {
     if (c->model.from) /* Its config.json is checked instead. */
         return DP_OK;
-    if (c->model.head_size == DP_UNSET && c->model.width % c->model.heads != 0)
+    if (dp_is_transformer((dp_family)c->model.family) && c->model.head_size == DP_UNSET &&
+        c->model.width % c->model.heads != 0)
         return dp_config_refuse(c, "model.heads", err,
                                 "%" PRId64 " heads do not divide model.width, %" PRId64 " (%s)",
                                 c->model.heads, c->model.width, place_of(c, "model.width"));
@@ -93,8 +86,7 @@ static dp_status check_model(const dp_config *c, dp_error *err) {
                                 "%" PRId64 " is longer than model.context, %" PRId64 " (%s)",
                                 c->data.sequence_length, c->model.context,
                                 place_of(c, "model.context"));
-    return c->model.family == DP_FAMILY_LLAMA ? check_llama_heads(c, err)
-                                              : refuse_llama_keys(c, err);
+    return c->model.family == DP_FAMILY_LLAMA ? check_llama_heads(c, err) : DP_OK;
 }
 
 static dp_status check_training(const dp_config *c, dp_error *err) {
@@ -122,6 +114,8 @@ static dp_status check_training(const dp_config *c, dp_error *err) {
 }
 
 dp_status dp_config_check(dp_config *config, dp_error *err) {
+    if (!config->model.from && config->model.family != DP_UNSET)
+        DP_TRY(dp_config_check_kind(config, (dp_family)config->model.family, err));
     DP_TRY(check_required(config, err));
     DP_TRY(check_model(config, err));
     return check_training(config, err);

@@ -17,6 +17,8 @@ typedef enum {
 } dp_precision;
 
 typedef enum { DP_RECOMPUTE_NONE, DP_RECOMPUTE_BLOCK } dp_recompute;
+typedef enum { DP_MISSING_ERROR, DP_MISSING_MEAN } dp_missing;
+typedef enum { DP_BAD_ROWS_ERROR, DP_BAD_ROWS_SKIP } dp_bad_rows;
 typedef enum { DP_REDUCE_FP32, DP_REDUCE_EXACT } dp_reduce;
 
 /* What changing a key does to a run that has begun. Each includes the ones before it. */
@@ -39,7 +41,7 @@ typedef struct {
     bool is_percentage;
 } dp_steps;
 
-enum { DP_MOST_KEYS = 96 };
+enum { DP_MOST_KEYS = 128 };
 
 /* Starts zeroed. Choices are ints that index the key's words. */
 typedef struct {
@@ -54,6 +56,11 @@ typedef struct {
         int family, tie_embeddings;
         int64_t layers, heads, width, context, vocab_size, ffn_width, kv_heads, head_size;
         double rope_theta, dropout;
+        dp_sizes hidden; /* Its count may be DP_UNSET. */
+        int activation, norm;
+        char *library;
+        json_t *options; /* Texts and lists of texts, by name. */
+        dp_strings freeze;
         dp_model_options settled; /* No key: it also holds what only a config.json can say. */
     } model;
     struct {
@@ -63,10 +70,13 @@ typedef struct {
         int64_t sequence_length;
         int chat_format;
         bool shuffle;
+        dp_strings train_labels, validation_labels, ignore_columns;
+        char *label_column;
+        int task, missing, bad_rows, decimal_mark;
     } data;
     struct {
         int64_t steps, global_batch, micro_batch, accumulation_steps, eval_every, eval_samples;
-        double epochs;
+        double epochs, label_smoothing;
         int precision, recompute, cuda_graphs;
         double loss_scale, loss_scale_growth, loss_scale_backoff, min_loss_scale;
         int64_t loss_scale_window, max_skipped;
@@ -109,6 +119,11 @@ dp_status dp_config_load(dp_config *config, const char *path, int override_count
 /* Likewise from text that dp_config_render wrote. */
 dp_status dp_config_parse(dp_config *config, const char *name, const char *text, dp_error *err);
 void dp_config_free(dp_config *config);
+
+/* Whether the data is tables or arrays, and not text. */
+static inline bool dp_config_has_rows(const dp_config *config) {
+    return config->data.label_column || config->data.train_labels.count > 0;
+}
 
 /* Every key as YAML. With `absolute`, it means the same from any folder. The caller frees it. */
 char *dp_config_render(const dp_config *config, bool absolute);

@@ -45,24 +45,14 @@ static dp_status apply_key(dp_config *config, dp_sources *sources, int index, dp
     return dp_key_set(key, config, value, err);
 }
 
-static int item_count(const dp_yaml *value) {
-    return value->kind == DP_YAML_LIST ? value->child_count : 1;
-}
-
-/* NULL unless it is a scalar. */
-static const char *item_text(const dp_yaml *value, int index) {
-    const dp_yaml *item = value->kind == DP_YAML_LIST ? value->children[index] : value;
-    return item->kind == DP_YAML_SCALAR ? item->text : NULL;
-}
-
 /* The files' settings join the config, which then no longer needs the files. */
 static dp_status apply_nccl_files(dp_config *config, const dp_setting *setting, dp_error *err) {
     dp_status status = DP_OK;
-    for (int i = 0; status == DP_OK && i < item_count(setting->value); i++) {
+    for (int i = 0; status == DP_OK && i < dp_yaml_item_count(setting->value); i++) {
         char *expanded = NULL;
-        if (!item_text(setting->value, i))
+        if (!dp_yaml_item_text(setting->value, i))
             return dp_fail(err, DP_BAD_INPUT, "expected a path or a list of paths");
-        DP_TRY(dp_path_expand(item_text(setting->value, i), &expanded, err));
+        DP_TRY(dp_path_expand(dp_yaml_item_text(setting->value, i), &expanded, err));
         char *path = dp_path_beside(setting->file ? setting->file : "", expanded);
         status = dp_nccl_settings_read(&config->nccl, path, err);
         free(path);
@@ -73,10 +63,10 @@ static dp_status apply_nccl_files(dp_config *config, const dp_setting *setting, 
 
 static dp_status join_items(const dp_yaml *value, dp_text *joined, dp_error *err) {
     dp_text_add(joined, "%s", "");
-    for (int i = 0; i < item_count(value); i++) {
-        if (!item_text(value, i))
+    for (int i = 0; i < dp_yaml_item_count(value); i++) {
+        if (!dp_yaml_item_text(value, i))
             return dp_fail(err, DP_BAD_INPUT, "expected a value or a list of values");
-        dp_text_add(joined, "%s%s", i ? "," : "", item_text(value, i));
+        dp_text_add(joined, "%s%s", i ? "," : "", dp_yaml_item_text(value, i));
     }
     return DP_OK;
 }
@@ -97,17 +87,37 @@ static dp_status apply_variable(dp_config *config, const dp_setting *setting, bo
     return stored ? DP_OK : status;
 }
 
+/* A null for all of model.options removes those before it. */
+static dp_status apply_options(dp_config *config, const dp_sources *sources, dp_error *err) {
+    const dp_setting *reset = last_of(sources, "model.options");
+    char **origin = &config->origins[dp_key_find("model.options") - dp_keys];
+    for (int i = reset ? (int)(reset - sources->settings) : 0; i < sources->count; i++) {
+        const dp_setting *setting = &sources->settings[i];
+        if (!dp_starts_with(setting->key, DP_OPTION_PREFIX))
+            continue;
+        free(*origin);
+        *origin = dp_copy(setting->origin);
+        DP_TRY(blame(
+            setting,
+            dp_option_set(config, setting->key + strlen(DP_OPTION_PREFIX), setting->value, err),
+            err));
+    }
+    return DP_OK;
+}
+
 static dp_status apply(dp_config *config, dp_sources *sources, bool stored, dp_error *err) {
     const dp_setting *files = winner(sources, "nccl.file");
     for (int i = 0; i < dp_key_count; i++) {
         if (strcmp(dp_keys[i].name, "nccl.file") != 0)
             DP_TRY(apply_key(config, sources, i, err));
     }
+    DP_TRY(apply_options(config, sources, err));
     if (files)
         DP_TRY(blame(files, apply_nccl_files(config, files, err), err));
     for (int i = 0; i < sources->count; i++) {
         const dp_setting *setting = &sources->settings[i];
-        if (!dp_key_find(setting->key) && last_of(sources, setting->key) == setting)
+        if (!dp_key_find(setting->key) && !dp_starts_with(setting->key, DP_OPTION_PREFIX) &&
+            last_of(sources, setting->key) == setting)
             DP_TRY(blame(setting, apply_variable(config, setting, stored, err), err));
     }
     if (!config->run.dir) {

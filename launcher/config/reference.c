@@ -19,11 +19,6 @@ static void add_range(dp_text *text, const dp_key *key) {
                     key->below_max ? "below " : "", bound(key, key->max).text);
 }
 
-static void add_choices(dp_text *text, const char *const *choices) {
-    for (int i = 0; choices[i]; i++)
-        dp_text_add(text, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
-}
-
 char *dp_key_expectation(const dp_key *key) {
     static const struct {
         const char *words;
@@ -40,12 +35,16 @@ char *dp_key_expectation(const dp_key *key) {
         [DP_KEY_INTERVAL] = {"a whole number of steps, or a duration such as 10m", false},
         [DP_KEY_PATH] = {"a path", false},
         [DP_KEY_PATHS] = {"a path, a glob or a list of them", false},
+        [DP_KEY_TEXT] = {"a name", false},
+        [DP_KEY_TEXTS] = {"a name or a list of them", false},
+        [DP_KEY_SIZES] = {"a list, such as [256, 128], of whole numbers", true},
+        [DP_KEY_OPTIONS] = {"a map of names to values", false},
     };
     dp_text text = {0};
     if (key->word)
         dp_text_add(&text, "%s or ", key->word);
     if (key->choices)
-        add_choices(&text, key->choices);
+        dp_text_add_choices(&text, key->choices);
     bool is_address = key->may_be_remote && key->type == DP_KEY_PATH;
     dp_text_add(&text, "%s%s%s", key->choices && key->type == DP_KEY_PATH ? ", or " : "",
                 is_address ? "an address" : types[key->type].words,

@@ -55,6 +55,50 @@ static void add_paths(dp_text *out, const dp_key *key, const dp_strings *paths, 
     dp_text_add(out, "%s", paths->count > 1 ? "]" : "");
 }
 
+static void add_texts(dp_text *out, const dp_strings *texts) {
+    for (int i = 0; i < texts->count; i++) {
+        dp_text_add(out, "%s", i ? ", " : "[");
+        add_quoted(out, texts->items[i], false);
+    }
+    dp_text_add(out, "%s", texts->count ? "]" : "null");
+}
+
+static void add_sizes(dp_text *out, const dp_sizes *sizes) {
+    dp_text_add(out, "%s", sizes->count == DP_UNSET ? "null" : "[");
+    for (int i = 0; i < sizes->count; i++)
+        dp_text_add(out, "%s%" PRId64, i ? ", " : "", sizes->at[i]);
+    dp_text_add(out, "%s", sizes->count == DP_UNSET ? "" : "]");
+}
+
+static void add_option(dp_text *out, const json_t *value) {
+    if (json_is_string(value)) {
+        add_quoted(out, json_string_value(value), false);
+        return;
+    }
+    dp_text_add(out, "[");
+    for (size_t i = 0; i < json_array_size(value); i++) {
+        dp_text_add(out, "%s", i ? ", " : "");
+        add_option(out, json_array_get(value, i));
+    }
+    dp_text_add(out, "]");
+}
+
+/* Sorted, so that equal options give equal text. */
+static void add_options(dp_text *out, json_t *options) {
+    dp_strings names = {0};
+    for (void *at = json_object_iter(options); at; at = json_object_iter_next(options, at))
+        dp_strings_add(&names, dp_copy(json_object_iter_key(at)));
+    dp_strings_sort_unique(&names);
+    for (int i = 0; i < names.count; i++) {
+        dp_text_add(out, "%s", i ? ", " : "{");
+        add_quoted(out, names.items[i], false);
+        dp_text_add(out, ": ");
+        add_option(out, json_object_get(options, names.items[i]));
+    }
+    dp_text_add(out, "%s", names.count ? "}" : "null");
+    dp_strings_free(&names);
+}
+
 static char *render_integer(const dp_key *key, int64_t value) {
     if (value == DP_UNSET)
         return dp_copy(key->word ? key->word : "null");
@@ -91,6 +135,14 @@ char *dp_key_render(const dp_key *key, const dp_config *config, bool absolute) {
         return dp_format("[%s, %s]", dp_number_label(numbers[0]).text,
                          dp_number_label(numbers[1]).text);
     case DP_KEY_PATHS: add_paths(&out, key, field, absolute); break;
+    case DP_KEY_TEXTS: add_texts(&out, field); break;
+    case DP_KEY_SIZES: add_sizes(&out, field); break;
+    case DP_KEY_OPTIONS: add_options(&out, *(json_t *const *)field); break;
+    case DP_KEY_TEXT:
+        if (!*path)
+            return dp_copy("null");
+        add_quoted(&out, *path, false);
+        break;
     case DP_KEY_PATH:
         if (!*path)
             return dp_copy("null");

@@ -58,7 +58,8 @@ static char *full_key(const char *section, const char *name) {
 }
 
 static dp_status check_setting(const scope *s, const char *key, dp_error *err) {
-    if (!dp_key_find(key) && !dp_starts_with(key, "nccl.") && !dp_starts_with(key, "env."))
+    if (!dp_key_find(key) && !dp_starts_with(key, "nccl.") && !dp_starts_with(key, "env.") &&
+        !dp_starts_with(key, DP_OPTION_PREFIX))
         return refuse_unknown(key, err);
     if (!dp_key_find(key) && dp_edit_distance(key, "nccl.NCCL_FILE") <= 1)
         return dp_fail(err, DP_BAD_INPUT, "unknown key '%.100s'; did you mean 'nccl.file'?", key);
@@ -98,6 +99,16 @@ static dp_status refuse_non_map(const scope *s, int line, const char *what, cons
 
 static dp_status add_entry(scope s, const char *name, int line, const dp_yaml *value,
                            dp_error *err) {
+    char *key = full_key(s.section, name);
+    bool holds_options = value->kind == DP_YAML_MAP && (strcmp(key, "model.options") == 0 ||
+                                                        dp_starts_with(key, DP_OPTION_PREFIX));
+    dp_status status =
+        holds_options
+            ? add_map((scope){s.sources, s.file, s.first_setting, key, s.merged}, value, err)
+            : DP_OK;
+    free(key);
+    if (holds_options)
+        return status;
     if (s.section || !(dp_is_section(name) || strcmp(name, "env") == 0))
         return add_setting(&s, name, line, value, err);
     if (value->kind == DP_YAML_NULL)
@@ -222,7 +233,8 @@ dp_status dp_sources_add_text(dp_sources *sources, const char *name, const char 
  * all, unless it is clearly meant as YAML. */
 static bool is_bare_text(const char *name, const char *text) {
     const dp_key *key = dp_key_find(name);
-    bool is_text = key ? key->type == DP_KEY_PATH || key->type == DP_KEY_PATHS
+    bool is_text = key ? key->type == DP_KEY_PATH || key->type == DP_KEY_PATHS ||
+                             key->type == DP_KEY_TEXT || key->type == DP_KEY_TEXTS
                        : dp_starts_with(name, "nccl.") || dp_starts_with(name, "env.");
     return is_text && text[0] && !strchr("[\"'", text[0]) && strcmp(text, "null") != 0;
 }

@@ -74,6 +74,7 @@ static bool parse_scalar(const dp_key *key, const char *text, void *field) {
     case DP_KEY_SIZE: return dp_parse_size(text, field) && in_range(key, (double)*(int64_t *)field);
     case DP_KEY_DURATION: return parse_duration(key, text, field);
     case DP_KEY_INTERVAL: return parse_interval(key, text, field);
+    case DP_KEY_TEXT: return *(*(char **)field = dp_copy(text)) != '\0';
     default: return false;
     }
 }
@@ -82,9 +83,10 @@ static dp_status refuse(const dp_key *key, const dp_yaml *value, dp_error *err) 
     char *expected = dp_key_expectation(key), *found = dp_yaml_describe(value);
     bool decimal_comma = value->text && strchr(value->text, ',') &&
                          value->text[strspn(value->text, "0123456789,.")] == '\0';
-    dp_error_set(
-        err, "expected %s, but found %s%s", expected, found,
-        decimal_comma && key->type != DP_KEY_PAIR ? "; numbers are written as 0.5 and 10_000" : "");
+    dp_error_set(err, "expected %s, but found %s%s", expected, found,
+                 decimal_comma && key->type != DP_KEY_PAIR && key->type != DP_KEY_SIZES
+                     ? "; numbers are written as 0.5 and 10_000"
+                     : "");
     free(expected);
     free(found);
     return DP_BAD_INPUT;
@@ -122,6 +124,46 @@ static dp_status set_paths(const dp_key *key, const dp_yaml *value, dp_strings *
     return DP_OK;
 }
 
+static dp_status set_texts(const dp_key *key, const dp_yaml *value, dp_strings *texts,
+                           dp_error *err) {
+    for (int i = 0; i < dp_yaml_item_count(value); i++) {
+        if (!dp_yaml_item_text(value, i))
+            return refuse(key, value, err);
+        dp_strings_add(texts, dp_copy(dp_yaml_item_text(value, i)));
+    }
+    return DP_OK;
+}
+
+static dp_status set_sizes(const dp_key *key, const dp_yaml *value, dp_sizes *sizes,
+                           dp_error *err) {
+    if (dp_yaml_item_count(value) > DP_MOST_SIZES)
+        return dp_fail(err, DP_BAD_INPUT, "the list is longer than the limit of %d", DP_MOST_SIZES);
+    for (sizes->count = 0; sizes->count < dp_yaml_item_count(value); sizes->count++) {
+        const char *text = dp_yaml_item_text(value, sizes->count);
+        if (!text || !parse_integer(key, text, &sizes->at[sizes->count]))
+            return refuse(key, value->kind == DP_YAML_LIST ? value->children[sizes->count] : value,
+                          err);
+    }
+    return DP_OK;
+}
+
+dp_status dp_option_set(dp_config *config, const char *name, const dp_yaml *value, dp_error *err) {
+    json_t **options = &config->model.options;
+    *options = *options ? *options : json_object();
+    json_object_del(*options, name);
+    if (value->kind == DP_YAML_NULL)
+        return DP_OK;
+    json_t *list = json_array();
+    bool is_text = true;
+    for (int i = 0; i < dp_yaml_item_count(value); i++)
+        is_text &= json_array_append_new(list, json_string(dp_yaml_item_text(value, i))) == 0;
+    is_text = is_text &&
+              json_object_set(*options, name,
+                              value->kind == DP_YAML_LIST ? list : json_array_get(list, 0)) == 0;
+    json_decref(list);
+    return is_text ? DP_OK : dp_fail(err, DP_BAD_INPUT, "expected a value or a list of values");
+}
+
 dp_status dp_key_set(const dp_key *key, dp_config *config, const dp_yaml *value, dp_error *err) {
     void *field = dp_key_field(key, config);
     dp_key_clear(key, config);
@@ -131,6 +173,10 @@ dp_status dp_key_set(const dp_key *key, dp_config *config, const dp_yaml *value,
         return expand_path(key, value, field, err);
     if (key->type == DP_KEY_PATHS)
         return set_paths(key, value, field, err);
+    if (key->type == DP_KEY_TEXTS)
+        return set_texts(key, value, field, err);
+    if (key->type == DP_KEY_SIZES)
+        return set_sizes(key, value, field, err);
     if (value->kind != DP_YAML_SCALAR)
         return refuse(key, value, err);
     char *text = dp_copy(value->text);
@@ -147,9 +193,14 @@ void dp_key_clear(const dp_key *key, dp_config *config) {
         *(double *)field = DP_UNSET;
     } else if (key->type == DP_KEY_CHOICE) {
         *(int *)field = DP_UNSET;
-    } else if (key->type == DP_KEY_PATHS) {
+    } else if (key->type == DP_KEY_PATHS || key->type == DP_KEY_TEXTS) {
         dp_strings_free(field);
-    } else if (key->type == DP_KEY_PATH) {
+    } else if (key->type == DP_KEY_SIZES) {
+        *(dp_sizes *)field = (dp_sizes){DP_UNSET};
+    } else if (key->type == DP_KEY_OPTIONS) {
+        json_decref(*(json_t **)field);
+        *(json_t **)field = NULL;
+    } else if (key->type == DP_KEY_PATH || key->type == DP_KEY_TEXT) {
         free(*(char **)field);
         *(char **)field = NULL;
     }

@@ -36,3 +36,14 @@ const dp_yaml *dp_yaml_scalar(dp_yaml_pool *pool, const char *text);
 void dp_yaml_pool_free(dp_yaml_pool *pool);
 /* "'abc'", "a list" and so on, for messages. The caller frees it. */
 char *dp_yaml_describe(const dp_yaml *node);
+
+/* For where one value may stand for a list of one. */
+static inline int dp_yaml_item_count(const dp_yaml *value) {
+    return value->kind == DP_YAML_LIST ? value->child_count : 1;
+}
+
+/* NULL unless it is a scalar. */
+static inline const char *dp_yaml_item_text(const dp_yaml *value, int index) {
+    const dp_yaml *item = value->kind == DP_YAML_LIST ? value->children[index] : value;
+    return item->kind == DP_YAML_SCALAR ? item->text : NULL;
+}

@@ -20,7 +20,8 @@ static bool examine_files(dp_exam *exam, dp_group *group, const char *key,
             status = dp_file_list_add_matches(&list, patterns->items[i], &err);
     }
     if (status == DP_OK)
-        status = dp_file_list_finish(&list, dp_group_ticker(group), &err);
+        status = (dp_config_has_rows(exam->config) ? dp_file_list_measure : dp_file_list_finish)(
+            &list, dp_group_ticker(group), &err);
     if (status != DP_OK)
         dp_exam_add(exam, "data", DP_ERROR, "every node needs the same files at the same paths",
                     "%s: %s", key, err.message);
@@ -36,6 +37,9 @@ void dp_examine_data(dp_exam *exam, dp_group *group) {
     bool needs_rclone = group->rank == 0 && config->checkpoint.mirror;
     needs_rclone |= examine_files(exam, group, "data.train", &config->data.train);
     needs_rclone |= examine_files(exam, group, "data.validation", &config->data.validation);
+    needs_rclone |= examine_files(exam, group, "data.train_labels", &config->data.train_labels);
+    needs_rclone |=
+        examine_files(exam, group, "data.validation_labels", &config->data.validation_labels);
     char *version = needs_rclone ? dp_ask_version(group, "rclone") : NULL;
     if (version)
         dp_exam_add(exam, "rclone", DP_FINE, NULL, "%.200s", version);

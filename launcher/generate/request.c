@@ -10,10 +10,12 @@
 
 static const int64_t default_max_tokens = 200, largest_prompt = 64 * DP_MIB;
 static const double hottest = 100;
+static const char *const precisions[] = {
+    [DP_F32] = "fp32", [DP_BF16] = "bf16", [DP_F16] = "fp16", NULL};
 
 /* The options that the table leaves as text. */
 typedef struct {
-    const char *prompt, *prompt_file, *temperature, *top_p, *device, *precision;
+    const char *prompt, *prompt_file, *temperature, *top_p;
     bool greedy;
 } words;
 
@@ -23,28 +25,6 @@ static dp_status read_number(const char *flag, const char *text, double most, do
         return DP_OK;
     return dp_fail(err, DP_BAD_INPUT, "%s takes a number from 0 to %g, not '%.200s'", flag, most,
                    text);
-}
-
-static dp_status read_choice(const char *flag, const char *text, const char *const choices[3],
-                             int *out, dp_error *err) {
-    for (*out = 0; *out < 3; ++*out) {
-        if (!text || strcmp(text, choices[*out]) == 0)
-            return DP_OK;
-    }
-    return dp_fail(err, DP_BAD_INPUT, "%s takes %s, %s or %s, not '%.200s'", flag, choices[0],
-                   choices[1], choices[2], text);
-}
-
-static dp_status read_device(dp_generate_request *r, const words *w, dp_error *err) {
-    static const char *const devices[] = {"auto", "cuda", "cpu"};
-    static const char *const precisions[] = {
-        [DP_F32] = "fp32", [DP_BF16] = "bf16", [DP_F16] = "fp16"};
-    int device = 0, precision = 0;
-    DP_TRY(read_choice("--device", w->device, devices, &device, err));
-    DP_TRY(read_choice("--precision", w->precision, precisions, &precision, err));
-    r->device = (dp_device_choice)device;
-    r->dtype = (dp_dtype)precision;
-    return DP_OK;
 }
 
 static dp_status read_sampling(dp_sampling *s, const words *w, dp_error *err) {
@@ -83,6 +63,7 @@ dp_status dp_generate_request_parse(dp_generate_request *r, int count, char *con
     *r = (dp_generate_request){.max_tokens = default_max_tokens, .sampling = {-1, -1, -1}};
     words w = {0};
     int64_t seed = 1;
+    int device = 0, precision = 0;
     const dp_flag flags[] = {
         {"--prompt", .text = &w.prompt},
         {"--prompt-file", .text = &w.prompt_file},
@@ -94,8 +75,9 @@ dp_status dp_generate_request_parse(dp_generate_request *r, int count, char *con
         {"--top-k", .number = &r->sampling.top_k, .most = 1000000000},
         {"--top-p", .text = &w.top_p},
         {"--seed", .number = &seed, .most = INT64_MAX},
-        {"--device", .text = &w.device},
-        {"--precision", .text = &w.precision},
+        {"--device", .choice = &device, .choices = dp_device_names},
+        {"--precision", .choice = &precision, .choices = precisions},
+        {"--library", .text = &r->library},
         {"--json", .is_given = &r->json},
         {0},
     };
@@ -105,9 +87,10 @@ dp_status dp_generate_request_parse(dp_generate_request *r, int count, char *con
         status = read_model(r, &rest, err);
     dp_strings_free(&rest);
     DP_TRY(status);
+    r->device = (dp_device_choice)device;
+    r->dtype = (dp_dtype)precision;
     r->sampling.seed = (uint64_t)seed;
     DP_TRY(read_sampling(&r->sampling, &w, err));
-    DP_TRY(read_device(r, &w, err));
     return read_prompt(r, &w, err);
 }
 

@@ -1,7 +1,7 @@
 # tests/fuzz/run configures this folder alone, with clang. The main build only compiles the
 # targets, so that they stay in step with the code.
 cmake_minimum_required(VERSION 3.22)
-set(targets json_lines model_config safetensors split_pattern text token_file tokenizer_files)
+set(targets json_lines model_config rows safetensors split_pattern text token_file tokenizer_files)
 
 if(TARGET dp_trainer)
   list(TRANSFORM targets APPEND .c)
@@ -29,13 +29,13 @@ endfunction()
 add_sources(common *)
 add_sources(kernels device workspace)
 add_sources(trainer/tokenizer *)
-add_sources(trainer/data chunker corpus file_kind file_list json_line mapping npy reader records
-            sampler split token_file)
+add_sources(trainer/data batch chunker corpus file_kind file_list json_line mapping npy reader records
+            rows/* sampler split token_file)
 add_sources(trainer/checkpoint safetensors*)
 add_sources(trainer/graph * ops/*)
 add_sources(trainer/hub cache)
-add_sources(trainer/models *config* family gpt2 impostor llama model weight_files)
-target_link_libraries(parsers PUBLIC jansson m pcre2-8 utf8proc xxhash z)
+add_sources(trainer/models *config* family impostor mlp model weight_files)
+target_link_libraries(parsers PUBLIC csv jansson m pcre2-8 utf8proc xxhash z)
 
 foreach(target ${targets})
   add_executable(${target} ${target}.c)

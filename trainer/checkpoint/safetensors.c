@@ -37,6 +37,8 @@ static char *make_header(const dp_tensor_file *file, dp_dtype dtype) {
     for (int set = 0; set < file->set_count; set++) {
         for (int i = 0; i < file->graph->tensor_count; i++) {
             const dp_tensor_info *tensor = &file->graph->tensors[i];
+            if (!dp_file_has_tensor(file, tensor))
+                continue;
             json_int_t end = start + dp_tensor_size(tensor) * dp_dtype_size(dtype);
             char *name = dp_format("%s%s", tensor->name, file->sets[set].suffix);
             json_object_set_new(
@@ -92,8 +94,9 @@ static dp_status emit_sets(output *out, const dp_tensor_file *file, dp_error *er
     for (int set = 0; set < file->set_count; set++) {
         for (int i = 0; i < file->graph->tensor_count; i++) {
             const dp_tensor_info *tensor = &file->graph->tensors[i];
-            DP_TRY(emit(out, file->sets[set].flat + dp_tensor_offset(file->layout, tensor),
-                        dp_tensor_size(tensor) * dp_dtype_size(DP_F32), err));
+            if (dp_file_has_tensor(file, tensor))
+                DP_TRY(emit(out, file->sets[set].flat + dp_tensor_offset(file->layout, tensor),
+                            dp_tensor_size(tensor) * dp_dtype_size(DP_F32), err));
         }
     }
     return DP_OK;

@@ -18,7 +18,12 @@ typedef struct {
     const dp_layout *layout;
     dp_tensor_set sets[2];
     int set_count;
+    bool omits_frozen;
 } dp_tensor_file;
+
+static inline bool dp_file_has_tensor(const dp_tensor_file *file, const dp_tensor_info *tensor) {
+    return !file->omits_frozen || !dp_tensor_is_frozen(file->graph, tensor);
+}
 
 /* Writes from host memory and flushes to the disk. Equal tensors give equal bytes. */
 dp_status dp_safetensors_write(const char *path, const dp_tensor_file *file, dp_ticker ticker,
@@ -47,6 +52,8 @@ typedef struct {
 /* Checks the header against the file's size. The caller closes it, also on failure. */
 dp_status dp_safetensors_open(dp_safetensors *file, const char *path, dp_error *err);
 void dp_safetensors_close(dp_safetensors *file);
+bool dp_safetensors_has(const dp_safetensors *file, const dp_tensor_info *tensor,
+                        const char *suffix);
 /* Reads elements first..first + count of the tensor with that name and `suffix`. It must have that
  * shape and be F32, F16 or BF16, which a count of 0 just checks. */
 dp_status dp_safetensors_read(const dp_safetensors *file, const dp_tensor_info *tensor,

@@ -163,6 +163,14 @@ static dp_status read_widened(const dp_safetensors *file, int64_t offset, dp_dty
     return DP_OK;
 }
 
+bool dp_safetensors_has(const dp_safetensors *file, const dp_tensor_info *tensor,
+                        const char *suffix) {
+    char *name = dp_format("%s%s", tensor->name, suffix);
+    bool has = json_object_get(file->header, name) != NULL;
+    free(name);
+    return has;
+}
+
 dp_status dp_safetensors_read(const dp_safetensors *file, const dp_tensor_info *tensor,
                               const char *suffix, int64_t first, int64_t count, float *out,
                               dp_error *err) {

@@ -25,26 +25,32 @@ static dp_tensor_file device_tensors(const dp_replica *r, int file) {
         tensors.sets[0] = (dp_tensor_set){".first_moment", whole_moment(r, 0)};
         tensors.sets[1] = (dp_tensor_set){".second_moment", whole_moment(r, 1)};
         tensors.set_count = moment_count(r);
+        tensors.omits_frozen = true;
     }
     return tensors;
 }
 
-static int64_t bytes_for(const dp_layout *layout, int buffers) {
-    return buffers * layout->used * (int64_t)sizeof(float);
+static int64_t set_size(const dp_layout *layout, int file) {
+    return file == DP_MODEL_FILE ? layout->stored : layout->used;
+}
+
+static int64_t bytes_for(const dp_layout *layout, int moments) {
+    return (layout->stored + moments * layout->used) * (int64_t)sizeof(float);
 }
 
 int64_t dp_snapshot_bytes(const dp_replica_spec *spec) {
-    return bytes_for(spec->layout, 1 + spec->moments);
+    return bytes_for(spec->layout, spec->moments);
 }
 
 dp_status dp_snapshot_create(dp_snapshot *s, const dp_replica *replica, dp_error *err) {
-    s->bytes = bytes_for(replica->layout, 1 + moment_count(replica));
+    s->bytes = bytes_for(replica->layout, moment_count(replica));
     DP_TRY(dp_device_alloc(replica->device, DP_MEMORY_PINNED, s->bytes, "checkpoints", &s->block,
                            err));
     float *next = s->block;
     for (int file = 0; file < DP_TENSOR_FILES; file++) {
         s->files[file] = device_tensors(replica, file);
-        for (int set = 0; set < s->files[file].set_count; set++, next += replica->layout->used)
+        for (int set = 0; set < s->files[file].set_count;
+             set++, next += set_size(replica->layout, file))
             s->files[file].sets[set].flat = next;
     }
     return DP_OK;
@@ -87,7 +93,7 @@ static void copy_out(const dp_snapshot *s, int file, int set, const dp_replica *
                      const float *from) {
     if (s->block)
         dp_device_copy(r->device, DP_STREAM_COMPUTE, DP_TO_HOST, s->files[file].sets[set].flat,
-                       from, bytes_for(r->layout, 1));
+                       from, set_size(r->layout, file) * (int64_t)sizeof(float));
 }
 
 dp_status dp_snapshot_take(dp_snapshot *s, const dp_replica *r, dp_reducer *reducer,
@@ -103,7 +109,7 @@ dp_status dp_snapshot_take(dp_snapshot *s, const dp_replica *r, dp_reducer *redu
 }
 
 static dp_status checksum_weights(const dp_replica *r, uint64_t *out, dp_error *err) {
-    dp_checksum_args args = {r->layout->used, r->weights, &r->totals->checksum, r->workspace};
+    dp_checksum_args args = {r->layout->stored, r->weights, &r->totals->checksum, r->workspace};
     r->device->kernels.checksum(r->device, &args);
     dp_device_copy(r->device, DP_STREAM_COMPUTE, DP_TO_HOST, out, args.checksum, sizeof *out);
     return dp_device_drain(r->device, err);
@@ -133,7 +139,7 @@ dp_status dp_peers_checksum(dp_group *group, const dp_replica *replica, uint64_t
 
 dp_status dp_snapshot_compare(const dp_snapshot *s, uint64_t peers_checksum, dp_error *err) {
     const dp_tensor_file *model = &s->files[DP_MODEL_FILE];
-    const int64_t run = 1024, count = model->layout->used;
+    const int64_t run = 1024, count = model->layout->stored;
     uint64_t checksum = 0;
     for (int64_t at = 0; at < count; at += run)
         checksum +=
@@ -149,6 +155,15 @@ typedef struct {
     dp_status status; /* This rank's, until the next agreement. */
 } restoring;
 
+/* What was frozen then has no moments in the file, and starts without any. */
+static dp_status read_piece(restoring *r, const dp_tensor_info *info, const char *suffix,
+                            int64_t first, int64_t count, dp_error *err) {
+    if (!*suffix || dp_safetensors_has(&r->file, info, suffix))
+        return dp_safetensors_read(&r->file, info, suffix, first, count, r->bounce, err);
+    memset(r->bounce, 0, (size_t)count * sizeof(float));
+    return DP_OK;
+}
+
 static dp_status restore_tensor(restoring *r, const dp_tensor_info *info, dp_tensor_set to,
                                 dp_error *err) {
     dp_device *device = r->replica->device;
@@ -156,7 +171,7 @@ static dp_status restore_tensor(restoring *r, const dp_tensor_info *info, dp_ten
         int64_t count = dp_min(BOUNCE_FLOATS, dp_tensor_size(info) - done);
         int bytes = (int)count * (int)sizeof(float);
         if (r->status == DP_OK && r->group->rank == 0)
-            r->status = dp_safetensors_read(&r->file, info, to.suffix, done, count, r->bounce, err);
+            r->status = read_piece(r, info, to.suffix, done, count, err);
         DP_TRY(dp_group_agree(r->group, r->status == DP_OK ? dp_stop_check(err) : r->status, err));
         DP_TRY(dp_group_broadcast(r->group, 0, r->bounce, bytes, err));
         dp_device_copy(device, DP_STREAM_COMPUTE, DP_TO_DEVICE,
@@ -176,8 +191,10 @@ static dp_status restore_file(restoring *r, const char *checkpoint, int file, dp
         free(path);
     }
     for (int set = 0; set < to.set_count; set++) {
-        for (int i = 0; i < to.graph->tensor_count; i++)
-            DP_TRY(restore_tensor(r, &to.graph->tensors[i], to.sets[set], err));
+        for (int i = 0; i < to.graph->tensor_count; i++) {
+            if (dp_file_has_tensor(&to, &to.graph->tensors[i]))
+                DP_TRY(restore_tensor(r, &to.graph->tensors[i], to.sets[set], err));
+        }
         if (file == DP_OPTIMIZER_FILE && dp_is_sharded(r->replica))
             copy_slices(r->replica, set, false);
     }
@@ -187,7 +204,7 @@ static dp_status restore_file(restoring *r, const char *checkpoint, int file, dp
 dp_status dp_replicas_restore(dp_group *group, dp_replica *replica, const char *checkpoint,
                               dp_error *err) {
     restoring r = {.group = group, .replica = replica};
-    int64_t bounce_bytes = dp_min(BOUNCE_FLOATS, replica->layout->used) * (int64_t)sizeof(float);
+    int64_t bounce_bytes = dp_min(BOUNCE_FLOATS, replica->layout->stored) * (int64_t)sizeof(float);
     r.status = dp_device_alloc(replica->device, DP_MEMORY_PINNED, bounce_bytes, "resuming",
                                &r.bounce, err);
     dp_status status = DP_OK;

@@ -107,8 +107,9 @@ static void run_job(dp_writer *w) {
 /* Otherwise the first snapshot's pause would be mostly page faults. */
 static void touch_snapshot(dp_writer *w) {
     enum { PAGE = 4096 };
+    int64_t size = w->options.touches_snapshot ? w->options.snapshot->bytes : 0;
     volatile char *bytes = (volatile char *)w->options.snapshot->block;
-    for (int64_t at = 0; at < w->options.snapshot->bytes && !w->stopping; at += PAGE, w->ticks++)
+    for (int64_t at = 0; at < size && !w->stopping; at += PAGE, w->ticks++)
         bytes[at] = 0;
     w->busy = false;
 }

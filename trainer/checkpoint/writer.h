@@ -17,6 +17,7 @@ typedef struct {
     dp_mirror *mirror;                 /* Optional. */
     void (*on_saved)(int64_t step);    /* Optional; called on the thread. */
     const dp_model_files *model_files; /* Written if the state has their mark. */
+    bool touches_snapshot;             /* At the start, so that the first one is quick. */
 } dp_writer_options;
 
 typedef struct {

@@ -19,6 +19,24 @@ dp_batch dp_batch_view(void *block, int64_t rows) {
                       array_at(block, rows, 2), array_at(block, rows, 3)};
 }
 
+static int64_t feature_bytes(int64_t rows, const dp_row_form *form) {
+    return dp_round_up(rows * form->inputs * dp_dtype_size(form->type), DP_ALIGNMENT);
+}
+
+int64_t dp_row_batch_bytes(int64_t rows, const dp_row_form *form) {
+    return dp_batch_bytes(rows) + feature_bytes(rows, form) +
+           dp_round_up((rows + 1) * form->targets * (int64_t)sizeof(float), DP_ALIGNMENT);
+}
+
+dp_batch dp_row_batch_view(void *block, int64_t rows, const dp_row_form *form) {
+    dp_batch batch = dp_batch_view(block, rows);
+    char *rest = (char *)block + dp_batch_bytes(rows);
+    batch.features = (dp_typed){rest, form->type};
+    batch.values = (void *)(rest + feature_bytes(rows, form));
+    batch.units = batch.values + rows * form->targets;
+    return batch;
+}
+
 /* One stable pass of a radix sort: `from`'s rows, ordered by one byte of their tokens. */
 static void sort_by_byte(const int32_t *tokens, const int32_t *from, int32_t *to, int64_t rows,
                          int shift) {

@@ -112,15 +112,22 @@ void dp_corpus_release(dp_corpus *corpus) {
         free(corpus->files[i].name);
         free(corpus->files[i].path);
     }
+    if (corpus->rows)
+        dp_rows_free(corpus->rows);
+    free(corpus->rows);
     free(corpus->files);
     free(corpus->name);
     free(corpus);
 }
 
 const char *dp_corpus_unit(const dp_corpus *corpus) {
+    if (corpus && corpus->rows)
+        return "rows";
     return !corpus || corpus->is_text ? "bytes" : corpus->examples ? "examples" : "tokens";
 }
 
 int64_t dp_corpus_size(const dp_corpus *corpus) {
+    if (corpus && corpus->rows)
+        return corpus->rows->count;
     return !corpus ? 0 : corpus->examples ? corpus->examples : corpus->tokens;
 }

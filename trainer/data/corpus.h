@@ -1,9 +1,11 @@
 /* Files as one stream of tokens: in sorted order, joined, with nothing added or removed. They are
- * token files, which are mapped, or plain text, in which token = byte. */
+ * token files, which are mapped, or plain text, in which token = byte. A corpus of tables or
+ * arrays has rows instead. */
 #pragma once
 
 #include "trainer/data/file_list.h"
 #include "trainer/data/mapping.h"
+#include "trainer/data/rows/rows.h"
 #include "trainer/data/token_file.h"
 
 typedef struct {
@@ -17,6 +19,7 @@ typedef struct {
     char *name; /* For messages. */
     dp_corpus_file *files;
     int file_count;
+    dp_rows *rows;
     bool is_text;
     int64_t tokens;
     int64_t examples, longest, left_out; /* As in dp_token_layout, over all files. */
@@ -33,7 +36,7 @@ dp_corpus *dp_corpus_hold(dp_corpus *corpus);
 /* Accepts NULL. */
 void dp_corpus_release(dp_corpus *corpus);
 
-/* What its length is counted in: "bytes", "tokens" or "examples". */
+/* What its length is counted in: "bytes", "tokens", "examples" or "rows". */
 const char *dp_corpus_unit(const dp_corpus *corpus);
 /* That length; 0 for NULL. */
 int64_t dp_corpus_size(const dp_corpus *corpus);

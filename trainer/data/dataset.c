@@ -5,6 +5,7 @@
 #include "common/log.h"
 #include "common/units.h"
 #include "trainer/data/preparation.h"
+#include "trainer/data/rows/splits.h"
 
 #define COUNT(value) dp_count_label(value).text
 
@@ -12,7 +13,7 @@ enum { TRAIN, VALIDATION };
 
 static const char *const keys[] = {"data.train", "data.validation"};
 
-static dp_status blame(const char *key, dp_status status, dp_error *err) {
+dp_status dp_blame_key(const char *key, dp_status status, dp_error *err) {
     if (status == DP_BAD_INPUT || status == DP_FAULT)
         dp_error_prefix(err, "%s", key);
     return status;
@@ -25,7 +26,7 @@ static dp_status open_corpora(dp_dataset *d, dp_group *group, const dp_data_opti
         if (patterns[i]->count == 0)
             continue;
         dp_status status = dp_corpus_prepare(patterns[i], options, group, &d->corpora[i], err);
-        DP_TRY(blame(keys[i], status, err));
+        DP_TRY(dp_blame_key(keys[i], status, err));
         d->is_pending |= !d->corpora[i];
     }
     return DP_OK;
@@ -86,11 +87,12 @@ static dp_status make_splits(dp_dataset *d, const dp_data_options *options, dp_e
     for (int i = 0; i < DP_COUNT(splits); i++) {
         *splits[i] = (dp_split){d->corpora[i], 0, dp_corpus_size(d->corpora[i]), length};
         if (d->corpora[i])
-            DP_TRY(blame(keys[i], cut_split(splits[i], "", err), err));
+            DP_TRY(dp_blame_key(keys[i], cut_split(splits[i], "", err), err));
     }
     if (options->validation_fraction == 0 || !d->train.corpus)
         return DP_OK;
-    return blame("data.validation_fraction", hold_out(d, options->validation_fraction, err), err);
+    return dp_blame_key("data.validation_fraction", hold_out(d, options->validation_fraction, err),
+                        err);
 }
 
 static dp_status report_cuts(const dp_split *split, const char *kind, dp_error *err) {
@@ -138,8 +140,8 @@ static dp_status report(const dp_dataset *d, const dp_data_options *options, dp_
     return report_cuts(&d->validation, "validation", err);
 }
 
-dp_status dp_dataset_open(dp_dataset *dataset, dp_group *group, const dp_data_options *options,
-                          dp_error *err) {
+static dp_status open_text(dp_dataset *dataset, dp_group *group, const dp_data_options *options,
+                           dp_error *err) {
     /* A node's first rank fills the cache, and then the others find it full. */
     for (int turn = 0; turn < 2; turn++) {
         bool is_mine = turn == (group->node_rank > 0);
@@ -150,10 +152,18 @@ dp_status dp_dataset_open(dp_dataset *dataset, dp_group *group, const dp_data_op
     DP_TRY(dp_group_least(group, &is_ready, err));
     dataset->is_pending = !is_ready;
     dataset->train.length = options->sequence_length;
+    return DP_OK;
+}
+
+dp_status dp_dataset_open(dp_dataset *dataset, dp_group *group, const dp_data_options *options,
+                          dp_error *err) {
+    DP_TRY((options->rows ? dp_row_splits_open : open_text)(dataset, group, options, err));
     if (dataset->is_pending)
         return DP_OK;
     for (int i = 0; i < DP_COUNT(dataset->corpora); i++)
         DP_TRY(compare_with_first_rank(group, dataset->corpora[i], keys[i], err));
+    if (options->rows)
+        return DP_OK;
     dp_status status = make_splits(dataset, options, err);
     if (status == DP_OK && group->rank == 0)
         status = report(dataset, options, err);
@@ -163,6 +173,7 @@ dp_status dp_dataset_open(dp_dataset *dataset, dp_group *group, const dp_data_op
 void dp_dataset_close(dp_dataset *dataset) {
     for (int i = 0; i < DP_COUNT(dataset->corpora); i++)
         dp_corpus_release(dataset->corpora[i]);
+    dp_schema_free(&dataset->schema);
     *dataset = (dp_dataset){0};
 }
 
@@ -170,6 +181,8 @@ char *dp_dataset_describe(const dp_dataset *d) {
     if (d->is_pending)
         return dp_copy("not here yet, or not tokenized yet");
     const dp_corpus *corpus = d->train.corpus;
+    if (corpus->rows)
+        return dp_row_splits_describe(d);
     return dp_format("%s training and %s validation %s %s %s", COUNT(d->train.samples),
                      COUNT(d->validation.samples),
                      corpus->examples ? "examples of up to" : "samples of", COUNT(d->train.length),

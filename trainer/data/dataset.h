@@ -3,24 +3,29 @@
 
 #include "comm/group.h"
 #include "trainer/data/records.h"
+#include "trainer/data/rows/options.h"
+#include "trainer/data/rows/schema.h"
 #include "trainer/data/split.h"
 
 typedef struct {
     dp_strings train, validation; /* Paths, globs and addresses. One of the two may be empty. */
-    double validation_fraction;   /* Holds out the end of `train` instead. */
+    double validation_fraction;   /* Holds out part of `train` instead. */
     int64_t sequence_length;
     bool may_shorten; /* The sequence, to the longest example. */
     int64_t vocabulary;
-    dp_encoding encoding;  /* Without a tokenizer, only token files will do. */
-    const char *cache_dir; /* NULL for the user's cache. */
-    bool only_look;        /* Stage and tokenize nothing, and let files be missing. */
+    dp_encoding encoding;       /* Without a tokenizer, only token files will do. */
+    const char *cache_dir;      /* NULL for the user's cache. */
+    bool only_look;             /* Stage and tokenize nothing, and let files be missing. */
+    const dp_row_options *rows; /* NULL for text. */
+    dp_strings train_labels, validation_labels; /* For arrays. */
 } dp_data_options;
 
 /* Starts zeroed. */
 typedef struct {
     dp_corpus *corpora[2];
     dp_split train, validation;
-    bool is_pending; /* It has no samples, because only_look kept it from being prepared. */
+    dp_schema schema; /* Of rows. The caller may set a trained model's, before opening. */
+    bool is_pending;  /* It has no samples, because only_look kept it from being prepared. */
 } dp_dataset;
 
 /* Collective; fails unless all ranks see the same data. One rank a node stages and tokenizes it.
@@ -30,3 +35,5 @@ dp_status dp_dataset_open(dp_dataset *dataset, dp_group *group, const dp_data_op
 void dp_dataset_close(dp_dataset *dataset);
 /* "499 training and 0 validation samples of 8 bytes". The caller frees it. */
 char *dp_dataset_describe(const dp_dataset *dataset);
+/* Puts the key before the message, if the status is a fault or bad input. */
+dp_status dp_blame_key(const char *key, dp_status status, dp_error *err);

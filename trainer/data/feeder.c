@@ -32,7 +32,7 @@ dp_status dp_feeder_create(dp_device *device, dp_reducer *reducer, const dp_load
     feeder->copied = dp_event_create(device, false);
     for (int slot = 0; slot < DP_FEEDER_SLOTS; slot++)
         feeder->consumed[slot] = dp_event_create(device, false);
-    int64_t bytes = dp_batch_bytes(feeder->rows);
+    int64_t bytes = dp_row_batch_bytes(feeder->rows, &feeder->split->form);
     DP_TRY(dp_device_alloc(device, DP_MEMORY_PINNED, DP_LOADER_SLOTS * bytes, "micro-batches",
                            &feeder->ring, err));
     DP_TRY(dp_device_alloc(device, DP_MEMORY_DEVICE, DP_FEEDER_SLOTS * bytes, "micro-batches",
@@ -56,6 +56,10 @@ void dp_feeder_destroy(dp_feeder *feeder) {
 
 const dp_sampler *dp_feeder_sampler(const dp_feeder *feeder) {
     return &feeder->sampler;
+}
+
+const dp_row_form *dp_feeder_form(const dp_feeder *feeder) {
+    return &feeder->split->form;
 }
 
 static dp_status take_loaded(dp_feeder *feeder, const void **block, dp_batch_size *size,
@@ -87,13 +91,14 @@ dp_status dp_feeder_next(dp_feeder *feeder, dp_batch *batch, dp_batch_size *size
     DP_TRY(take_loaded(feeder, &on_host, size, err));
     if (size->samples == 0)
         return DP_OK;
-    int64_t slot = feeder->fed % DP_FEEDER_SLOTS, bytes = dp_batch_bytes(feeder->rows);
+    int64_t slot = feeder->fed % DP_FEEDER_SLOTS,
+            bytes = dp_row_batch_bytes(feeder->rows, &feeder->split->form);
     void *on_device = feeder->blocks + slot * bytes;
     dp_stream_wait(device, DP_STREAM_COPY, feeder->consumed[slot]);
     dp_device_copy(device, DP_STREAM_COPY, DP_TO_DEVICE, on_device, on_host, bytes);
     dp_event_record(device, feeder->copied, DP_STREAM_COPY);
     dp_stream_wait(device, DP_STREAM_COMPUTE, feeder->copied);
-    *batch = dp_batch_view(on_device, feeder->rows);
+    *batch = dp_row_batch_view(on_device, feeder->rows, &feeder->split->form);
     return dp_device_check(device, err);
 }
 

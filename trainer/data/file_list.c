@@ -129,15 +129,23 @@ static dp_status recognise(dp_data_file *file, dp_error *err) {
     return DP_OK;
 }
 
-dp_status dp_file_list_finish(dp_file_list *list, dp_ticker ticker, dp_error *err) {
+dp_status dp_file_list_measure(dp_file_list *list, dp_ticker ticker, dp_error *err) {
     sort_unique(list);
     list->bytes = 0;
     for (int i = 0; i < list->count; i++) {
+        DP_TRY(dp_tick(ticker, err));
+        DP_TRY(measure(&list->files[i], err));
+        list->bytes += list->files[i].bytes;
+    }
+    return DP_OK;
+}
+
+dp_status dp_file_list_finish(dp_file_list *list, dp_ticker ticker, dp_error *err) {
+    DP_TRY(dp_file_list_measure(list, ticker, err));
+    for (int i = 0; i < list->count; i++) {
         dp_data_file *file = &list->files[i], *first = &list->files[0];
         DP_TRY(dp_tick(ticker, err));
-        DP_TRY(measure(file, err));
         DP_TRY(recognise(file, err));
-        list->bytes += file->bytes;
         bool has_tokens = file->kind == DP_HOLDS_TOKENS;
         if (has_tokens != (first->kind == DP_HOLDS_TOKENS))
             return dp_fail(err, DP_BAD_INPUT, "%s holds tokens and %s does not; list only one kind",

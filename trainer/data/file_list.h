@@ -27,7 +27,9 @@ typedef struct {
 void dp_file_list_add(dp_file_list *list, char *name, char *path);
 /* `pattern` is a file's path or else a glob. */
 dp_status dp_file_list_add_matches(dp_file_list *list, const char *pattern, dp_error *err);
-/* Sorts by name, drops repeats, and looks at each file. Token files do not mix with others. */
+/* Sorts by name, drops repeats, and finds each file's size and stamp. */
+dp_status dp_file_list_measure(dp_file_list *list, dp_ticker ticker, dp_error *err);
+/* Likewise, and finds what kind of text each holds. Token files do not mix with others. */
 dp_status dp_file_list_finish(dp_file_list *list, dp_ticker ticker, dp_error *err);
 void dp_file_list_free(dp_file_list *list);
 

@@ -26,7 +26,8 @@ struct dp_loader {
 };
 
 static void *slot_block(const dp_loader *loader, int64_t number) {
-    return loader->ring + number % DP_LOADER_SLOTS * dp_batch_bytes(loader->slot_rows);
+    return loader->ring +
+           number % DP_LOADER_SLOTS * dp_row_batch_bytes(loader->slot_rows, &loader->split.form);
 }
 
 /* A micro-batch of this rank's. */
@@ -55,8 +56,13 @@ static dp_status ask_for_next(dp_loader *loader, place at) {
         at = (place){.share = dp_sampler_share(&loader->options.sampler, at.step + 1)};
     int64_t samples = 0;
     DP_TRY(find_samples(loader, &at, &samples));
-    for (int64_t i = 0; i < samples; i++)
-        dp_reader_read_ahead(&loader->reader, loader->spans[i]);
+    const dp_rows *rows = loader->split.corpus->rows;
+    for (int64_t i = 0; i < samples; i++) {
+        if (rows)
+            dp_rows_read_ahead(rows, loader->spans[i].first);
+        else
+            dp_reader_read_ahead(&loader->reader, loader->spans[i]);
+    }
     return DP_OK;
 }
 
@@ -67,23 +73,33 @@ static int64_t padded_length(const dp_loader *loader, int64_t samples) {
     return dp_length_class(longest, loader->split.length);
 }
 
+static dp_status read_samples(dp_loader *loader, const dp_batch *batch, int64_t samples,
+                              int64_t length) {
+    const dp_rows *rows = loader->split.corpus->rows;
+    for (int64_t i = 0; i < samples; i++)
+        DP_TRY(rows ? dp_rows_fill(rows, loader->spans[i].first, batch, i, &loader->error)
+                    : dp_split_read_row(&loader->split, &loader->reader, loader->spans[i], length,
+                                        batch->inputs + i * length, batch->targets + i * length,
+                                        &loader->error));
+    if (!rows)
+        dp_batch_index(batch, samples * length);
+    return DP_OK;
+}
+
 static dp_status fill_slot(dp_loader *loader, const place *at) {
     const dp_sampler *sampler = &loader->options.sampler;
     int64_t samples = 0;
     DP_TRY(find_samples(loader, at, &samples));
     int64_t length = padded_length(loader, samples);
-    dp_batch batch = dp_batch_view(slot_block(loader, loader->filled), loader->slot_rows);
+    dp_batch batch = dp_row_batch_view(slot_block(loader, loader->filled), loader->slot_rows,
+                                       &loader->split.form);
     *batch.header = (dp_batch_header){
         .dropout_key = dp_random(dp_random(sampler->seed, DP_RANDOM_DROPOUT), (uint64_t)at->step),
         .first_sample = at->share.first + at->micro * sampler->micro_batch,
         .loss_weight = (float)(1 / (double)dp_max(at->tokens.targets, 1)),
         .sequence_length = loader->split.length,
     };
-    for (int64_t i = 0; i < samples; i++)
-        DP_TRY(dp_split_read_row(&loader->split, &loader->reader, loader->spans[i], length,
-                                 batch.inputs + i * length, batch.targets + i * length,
-                                 &loader->error));
-    dp_batch_index(&batch, samples * length);
+    DP_TRY(read_samples(loader, &batch, samples, length));
     loader->slot_sizes[loader->filled % DP_LOADER_SLOTS] = (dp_batch_size){samples, length};
     return DP_OK;
 }

@@ -2,7 +2,7 @@
 
 dp_status dp_split_find(const dp_split *split, dp_reader *reader, int64_t sample,
                         dp_token_span *span, dp_error *err) {
-    if (!split->corpus->examples) {
+    if (!split->corpus->examples) { /* A row's span starts at its number. */
         *span = (dp_token_span){split->first + sample * split->length, split->length + 1};
         return DP_OK;
     }

@@ -1,6 +1,6 @@
 /* A part of a corpus as samples. In a stream with sequence length T, sample i is tokens iT to
  * iT + T: T inputs and, shifted by one, T targets. An example is one sample, cut to T + 1 tokens,
- * and only its answers are targets. */
+ * and only its answers are targets. A row is one sample of length 1. */
 #pragma once
 
 #include "trainer/data/reader.h"
@@ -11,6 +11,7 @@ typedef struct {
     int64_t first, size; /* In the corpus's unit. */
     int64_t length;
     int64_t samples; /* 0 if there is no validation. */
+    dp_row_form form;
 } dp_split;
 
 /* The sample's inputs and its last target. */

@@ -73,23 +73,28 @@ static void give_back(planner *p, int value, int64_t offset) {
     merge_with_next(p, index - 1);
 }
 
-static bool is_saved(const int *slots, int count, unsigned saved, int value) {
+static bool is_among(const int *slots, int count, unsigned mask, int value) {
     for (int slot = 0; slot < count; slot++) {
-        if (slots[slot] == value && (saved >> slot & 1U))
+        if (slots[slot] == value && (mask >> slot & 1U))
             return true;
     }
     return false;
 }
 
 static bool is_needed_again(const planner *p, const dp_node *producer, int value) {
-    int reader = p->graph->values[value].consumer;
-    if (is_saved(producer->outputs, DP_NODE_OUTPUTS, producer->op->saved_outputs, value))
+    if (producer->runs_backward &&
+        is_among(producer->outputs, DP_NODE_OUTPUTS, producer->op->saved_outputs, value))
         return true;
-    if (reader == DP_NONE || p->graph->nodes[reader].block != producer->block)
-        return false;
-    const dp_node *consumer = &p->graph->nodes[reader];
-    return p->plan.reruns[reader] == DP_RERUN_FORWARD ||
-           is_saved(consumer->inputs, DP_NODE_INPUTS, consumer->op->saved_inputs, value);
+    for (int i = producer->index + 1; i <= p->graph->values[value].consumer; i++) {
+        const dp_node *reader = &p->graph->nodes[i];
+        unsigned read = p->plan.reruns[i] == DP_RERUN_FORWARD ? ~0U
+                        : reader->runs_backward               ? reader->op->saved_inputs
+                                                              : 0;
+        if (reader->block == producer->block &&
+            is_among(reader->inputs, DP_NODE_INPUTS, read, value))
+            return true;
+    }
+    return false;
 }
 
 /* The last block's backward follows its forward at once, so it would gain nothing. */
@@ -159,6 +164,8 @@ static void list_touches(planner *p) {
     for (int i = p->graph->node_count - 1; !p->shape->forward_only && i >= 0; i--) {
         for (int again = dp_first_rerun(p->graph, i); again <= i; again++)
             note_rerun(p, &nodes[again]);
+        if (!nodes[i].runs_backward)
+            continue;
         note_all(p, &nodes[i], GRADIENT, GRADIENT);
         note(p, nodes[i].inputs, DP_NODE_INPUTS, nodes[i].op->saved_inputs, READ);
         note(p, nodes[i].outputs, DP_NODE_OUTPUTS, nodes[i].op->saved_outputs, READ);

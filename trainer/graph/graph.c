@@ -1,10 +1,15 @@
+/* The bookkeeping behind the operations' builders. */
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "common/alloc.h"
-#include "common/text.h"
 #include "trainer/graph/op.h"
+
+/* Within these, no size in a plan can overflow. */
+enum { MOST_NODES = 1 << 14, WIDEST = 1 << 27 };
+static const int64_t largest_param = INT64_C(1) << 44;
 
 void dp_graph_free(dp_graph *graph) {
     for (int i = 0; i < graph->param_count; i++)
@@ -15,12 +20,57 @@ void dp_graph_free(dp_graph *graph) {
     free(graph->params);
     free(graph->values);
     free(graph->nodes);
+    dp_strings_free(&graph->asked);
     *graph = (dp_graph){0};
+}
+
+void dp_refuse(dp_graph *graph, const char *format, ...) {
+    if (graph->status != DP_OK)
+        return;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(graph->error.message, sizeof graph->error.message, format, args);
+    va_end(args);
+    graph->status = DP_BAD_INPUT;
+}
+
+int64_t dp_output_size(dp_graph *graph) {
+    return graph->brief.outputs;
+}
+
+int64_t dp_context(dp_graph *graph) {
+    return graph->brief.context;
+}
+
+static bool is_value(const dp_graph *graph, dp_value value) {
+    return value.id >= 0 && value.id < graph->value_count;
+}
+
+/* After a failure it is 1, which a model can still divide by. */
+int64_t dp_width(dp_graph *graph, dp_value value) {
+    if (is_value(graph, value))
+        return graph->values[value.id].width;
+    dp_refuse(graph, "dp_width was given something that is not a value of this graph");
+    return 1;
+}
+
+static char *full_name(dp_graph *graph, const char *scope, const char *name) {
+    if (!scope || !*scope || !name || !*name)
+        dp_refuse(graph, "a parameter needs a scope and a name");
+    return dp_format("%s.%s", scope ? scope : "", name ? name : "");
+}
+
+static bool accepts_shape(dp_graph *graph, const char *name, int64_t rows, int64_t columns) {
+    if (rows < 1 || columns < 1 || rows > WIDEST || columns > WIDEST ||
+        rows * columns > largest_param)
+        dp_refuse(graph, "%s cannot have the shape [%" PRId64 ", %" PRId64 "]", name, rows,
+                  columns);
+    return graph->status == DP_OK;
 }
 
 static dp_param add_param(dp_graph *graph, const char *scope, const char *name,
                           dp_param_info param) {
-    param.name = dp_format("%s.%s", scope, name);
+    param.name = full_name(graph, scope, name);
     param.first_user = param.last_user = DP_NONE;
     DP_APPEND(
         graph->tensors, graph->tensor_count,
@@ -31,8 +81,13 @@ static dp_param add_param(dp_graph *graph, const char *scope, const char *name,
 
 dp_param dp_matrix(dp_graph *graph, const char *scope, const char *name, int64_t rows,
                    int64_t columns, float deviation) {
-    return add_param(graph, scope, name,
-                     (dp_param_info){.rows = rows, .columns = columns, .deviation = deviation});
+    dp_param matrix =
+        add_param(graph, scope, name,
+                  (dp_param_info){.rows = rows, .columns = columns, .deviation = deviation});
+    const char *full = graph->params[matrix.id].name;
+    if (!(deviation >= 0 && deviation < 1e6))
+        dp_refuse(graph, "%s cannot start with a deviation of %g", full, deviation);
+    return accepts_shape(graph, full, rows, columns) ? matrix : DP_NO_PARAM;
 }
 
 dp_param dp_vector(dp_graph *graph, const char *scope, const char *name, int64_t size,
@@ -42,11 +97,16 @@ dp_param dp_vector(dp_graph *graph, const char *scope, const char *name, int64_t
 
 void dp_param_extend(dp_graph *graph, dp_param param, const char *scope, const char *name,
                      int64_t count) {
+    if (graph->status != DP_OK)
+        return;
     dp_param_info *info = &graph->params[param.id];
-    dp_tensor_info tensor = {dp_format("%s.%s", scope, name), info->rows ? count : 0,
+    dp_tensor_info tensor = {full_name(graph, scope, name), info->rows ? count : 0,
                              info->rows ? info->columns : count, param.id, dp_param_size(info)};
     DP_APPEND(graph->tensors, graph->tensor_count, tensor);
+    if (!accepts_shape(graph, tensor.name, count, info->rows ? info->columns : 1))
+        return;
     *(info->rows ? &info->rows : &info->columns) += count;
+    accepts_shape(graph, info->name, dp_max(info->rows, 1), info->columns);
 }
 
 void dp_begin_block(dp_graph *graph) {
@@ -68,27 +128,70 @@ int64_t dp_graph_parameter_count(const dp_graph *graph) {
     return count;
 }
 
-dp_node *dp_graph_add(dp_graph *graph, const dp_op *op, dp_value first, dp_value second) {
-    if (graph->status != DP_OK)
-        return NULL;
+int64_t dp_graph_frozen_count(const dp_graph *graph) {
+    int64_t count = 0;
+    for (int i = 0; i < graph->param_count; i++)
+        count += graph->params[i].is_frozen ? dp_param_size(&graph->params[i]) : 0;
+    return count;
+}
+
+dp_node *dp_graph_append(dp_graph *graph, const dp_op *op, dp_value first, dp_value second) {
     dp_node fresh = {.op = op,
                      .index = graph->node_count,
+                     .number = graph->node_count,
                      .block = graph->block_count,
                      .inputs = {first.id, second.id},
                      .outputs = {DP_NONE, DP_NONE, DP_NONE},
                      .params = {DP_NONE, DP_NONE}};
-    for (int slot = 0; slot < DP_NODE_INPUTS; slot++) {
-        if (fresh.inputs[slot] == DP_NONE)
-            continue;
-        dp_value_info *input = &graph->values[fresh.inputs[slot]];
-        if (input->consumer != DP_NONE) {
-            dp_node_refuse(graph, &fresh, "operation %d already reads its input", input->consumer);
-            return NULL;
-        }
-        input->consumer = fresh.index;
-    }
     DP_APPEND(graph->nodes, graph->node_count, fresh);
     return &graph->nodes[fresh.index];
+}
+
+dp_node *dp_graph_add(dp_graph *graph, const dp_op *op, dp_value first, dp_value second) {
+    if (graph->node_count == MOST_NODES)
+        dp_refuse(graph, "there are more operations than the limit of %d", MOST_NODES);
+    if (graph->status != DP_OK)
+        return NULL;
+    dp_node *node = dp_graph_append(graph, op, first, second);
+    for (int slot = 0; slot < DP_NODE_INPUTS; slot++) {
+        dp_value input = slot ? second : first;
+        if (is_value(graph, input))
+            graph->values[input.id].consumer = node->index;
+        else if (input.id != DP_NONE || slot < op->needed_inputs)
+            dp_node_refuse(graph, node, "its input is not a value of this graph");
+    }
+    return graph->status == DP_OK ? node : NULL;
+}
+
+bool dp_node_take_dropout(dp_graph *graph, dp_node *node, double dropout) {
+    node->dropout = dropout;
+    if (!(dropout >= 0 && dropout < 1))
+        dp_node_refuse(graph, node, "dropout is from 0 to below 1, not %g", dropout);
+    return graph->status == DP_OK;
+}
+
+bool dp_node_take_epsilon(dp_graph *graph, dp_node *node, float epsilon) {
+    node->epsilon = epsilon == 0 ? 1e-5F : epsilon;
+    if (!(epsilon >= 0))
+        dp_node_refuse(graph, node, "epsilon cannot be %g", epsilon);
+    return graph->status == DP_OK;
+}
+
+bool dp_node_needs_text(dp_graph *graph, const dp_node *node, bool is_needed, const char *instead) {
+    if ((graph->brief.task == DP_TASK_TEXT) != is_needed)
+        dp_node_refuse(
+            graph, node, "it is for %s; use %s",
+            is_needed ? "text, and the data is a table or an array"
+                      : "tables and arrays, and there is no data.label_column or data.train_labels",
+            instead);
+    return graph->status == DP_OK;
+}
+
+const dp_param_info *dp_node_take_table(dp_graph *graph, dp_node *node, int slot, dp_param table) {
+    if (table.id < 0 || table.id >= graph->param_count || graph->params[table.id].rows == 0)
+        dp_node_refuse(graph, node, "its table did not come from dp_matrix");
+    dp_node_use(graph, node, slot, table);
+    return graph->status == DP_OK ? &graph->params[table.id] : NULL;
 }
 
 dp_value dp_node_output(dp_graph *graph, dp_node *node, int slot, int64_t width, bool always_fp32) {
@@ -99,6 +202,8 @@ dp_value dp_node_output(dp_graph *graph, dp_node *node, int slot, int64_t width,
 }
 
 void dp_node_use(dp_graph *graph, dp_node *node, int slot, dp_param param) {
+    if (graph->status != DP_OK)
+        return;
     dp_param_info *info = &graph->params[param.id];
     node->params[slot] = param.id;
     if (info->first_user == DP_NONE)
@@ -112,33 +217,20 @@ dp_value dp_node_refuse(dp_graph *graph, const dp_node *node, const char *format
     va_start(args, format);
     vsnprintf(reason, sizeof reason, format, args);
     va_end(args);
-    graph->status = dp_fail(&graph->error, DP_BAD_INPUT, "operation %d (%s): %s", node->index,
-                            node->op->name, reason);
+    dp_refuse(graph, "operation %d (%s): %s", node->number, node->op->name, reason);
     return DP_NO_VALUE;
 }
 
-dp_status dp_graph_finish(const dp_graph *graph, dp_error *err) {
-    if (graph->status != DP_OK)
-        return dp_fail(err, graph->status, "%s", graph->error.message);
-    for (int i = 0; i < graph->node_count; i++) {
-        int result = graph->nodes[i].outputs[0];
-        bool is_loss = result == DP_NONE, is_last = i == graph->node_count - 1;
-        if (is_loss ? !is_last : graph->values[result].consumer == DP_NONE)
-            return dp_fail(err, DP_BAD_INPUT, "operation %d (%s) does not lead to the final loss",
-                           i, graph->nodes[i].op->name);
-    }
-    for (int i = 0; i < graph->param_count; i++) {
-        if (graph->params[i].first_user == DP_NONE)
-            return dp_fail(err, DP_BAD_INPUT, "nothing uses %s", graph->params[i].name);
-    }
-    return DP_OK;
-}
-
+/* Backward takes as long as forward for the input's gradient, and again for the weight's. */
 double dp_graph_training_flops(const dp_graph *graph, int64_t length) {
-    double forward = 0;
-    for (int i = 0; i < graph->node_count; i++) {
-        const dp_node *node = &graph->nodes[i];
-        forward += node->op->flops ? node->op->flops(graph, node, length) : 0;
+    double total = 0;
+    for (const dp_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (!node->op->flops)
+            continue;
+        bool to_input = dp_needs_gradient(graph, node->inputs[0]);
+        bool to_weight =
+            node->params[0] == DP_NONE ? to_input : !dp_weight_info(graph, node)->is_frozen;
+        total += (1 + to_input + to_weight) * node->op->flops(graph, node, length);
     }
-    return 3 * forward;
+    return total;
 }

@@ -5,7 +5,11 @@
 #include "trainer/graph/pass.h"
 
 struct dp_op {
-    const char *name;
+    const char *name; /* Part of stored models' fingerprints. */
+    int needed_inputs;
+    /* Bit i is set if input i is FP32, and clear if it has the compute type. */
+    unsigned fp32_inputs;
+    bool reads_any_type; /* Instead. */
     /* Bit i is set if backward reads input or output i, which keeps it alive until then. */
     unsigned saved_inputs, saved_outputs;
     /* Forward's floating-point operations for one token. Optional. */
@@ -13,7 +17,8 @@ struct dp_op {
     /* Scratch bytes for either direction. Optional. */
     int64_t (*workspace)(const dp_graph *, const dp_node *, const dp_pass_shape *);
     void (*forward)(const dp_pass *, const dp_node *);
-    /* Writes every input's gradient, and may overwrite its outputs and their gradients. */
+    /* Writes the gradients that its inputs need, and may overwrite its outputs and their gradients.
+     */
     void (*backward)(const dp_pass *, const dp_node *);
     /* Optional. Writes all outputs again, to the bit, from the saved ones alone. */
     void (*replay)(const dp_pass *, const dp_node *);
@@ -24,13 +29,34 @@ struct dp_op {
 /* Appends a node that reads these values. NULL if the graph has failed, now or earlier. The
  * pointer lasts until the next node is added. */
 dp_node *dp_graph_add(dp_graph *graph, const dp_op *op, dp_value first, dp_value second);
+/* Likewise, without any check, and without touching the values. */
+dp_node *dp_graph_append(dp_graph *graph, const dp_op *op, dp_value first, dp_value second);
+/* A copy of x for `reader`, whose backward may add to x's gradient instead of writing it. */
+dp_value dp_append_copy(dp_graph *graph, const dp_node *reader, dp_value x, bool fp32, bool adds);
 dp_value dp_node_output(dp_graph *graph, dp_node *node, int slot, int64_t width, bool always_fp32);
 void dp_node_use(dp_graph *graph, dp_node *node, int slot, dp_param param);
+/* A parameter named `scope`.`name`, filled with a constant. */
+dp_param dp_vector(dp_graph *graph, const char *scope, const char *name, int64_t size, float value);
 /* Appends rows to a matrix, or elements to a vector, which files keep under a name of their own. */
 void dp_param_extend(dp_graph *graph, dp_param param, const char *scope, const char *name,
                      int64_t count);
 /* Fails the graph, naming the node, and returns DP_NO_VALUE. */
 dp_value dp_node_refuse(dp_graph *graph, const dp_node *node, const char *format, ...) DP_PRINTF(3);
+
+/* These check what a model passed, and give false or NULL once the graph has failed. */
+bool dp_node_take_dropout(dp_graph *graph, dp_node *node, double dropout);
+bool dp_node_take_epsilon(dp_graph *graph, dp_node *node, float epsilon);
+bool dp_node_take_activation(dp_graph *graph, dp_node *node, dp_activation activation);
+bool dp_node_needs_text(dp_graph *graph, const dp_node *node, bool is_needed, const char *instead);
+const dp_param_info *dp_node_take_table(dp_graph *graph, dp_node *node, int slot, dp_param table);
+
+/* The pointwise kernel's arguments for one of the node's values, with its activation and dropout.
+ */
+dp_pointwise_args dp_node_pointwise(const dp_pass *pass, const dp_node *node, int value);
+
+static inline bool dp_needs_gradient(const dp_graph *graph, int value) {
+    return graph->nodes[graph->values[value].producer].runs_backward;
+}
 
 static inline const dp_value_info *dp_input_info(const dp_graph *graph, const dp_node *node,
                                                  int slot) {
@@ -49,5 +75,5 @@ dp_attention_shape dp_node_heads(const dp_graph *graph, const dp_node *node,
 /* The rotary kernel's angles for that many positions, graph->rotated_size floats each. */
 void dp_graph_fill_angles(const dp_graph *graph, int64_t positions, float *angles);
 
-/* The model's floating-point operations to train on one token: forward, and twice that backward. */
+/* The model's floating-point operations to train on one token or row. */
 double dp_graph_training_flops(const dp_graph *graph, int64_t length);

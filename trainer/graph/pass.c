@@ -21,7 +21,8 @@ void dp_pass_backward(const dp_pass *pass, int node) {
         else if (pass->plan->reruns[i] == DP_RERUN_REPLAY)
             nodes[i].op->replay(&backward, &nodes[i]);
     }
-    nodes[node].op->backward(&backward, &nodes[node]);
+    if (nodes[node].runs_backward)
+        nodes[node].op->backward(&backward, &nodes[node]);
 }
 
 int dp_pass_moves(const dp_pass *pass) {
@@ -49,6 +50,10 @@ void *dp_pass_value(const dp_pass *pass, int value) {
     return value == DP_NONE ? NULL : pass->arena + offsets[value];
 }
 
+dp_dtype dp_pass_type(const dp_pass *pass, int value) {
+    return pass->graph->values[value].always_fp32 ? DP_F32 : pass->shape.dtype;
+}
+
 void *dp_pass_gradient(const dp_pass *pass, int value) {
     if (value == DP_NONE || pass->graph->values[value].consumer == DP_NONE)
         return NULL;
@@ -74,12 +79,17 @@ const float *dp_pass_master_weight(const dp_pass *pass, const dp_node *node, int
 dp_gradient dp_pass_weight_gradient(const dp_pass *pass, const dp_node *node, int slot) {
     if (node->params[slot] == DP_NONE)
         return (dp_gradient){0};
-    bool first_writer = pass->graph->params[node->params[slot]].last_user == node->index;
+    const dp_param_info *param = &pass->graph->params[node->params[slot]];
+    const dp_layout *layout = pass->layout;
+    if (param->is_frozen)
+        return (dp_gradient){
+            param->rows ? NULL : pass->gradients + layout->count + slot * layout->scratch};
+    bool first_writer = param->last_user == node->index;
     return (dp_gradient){pass->gradients + offset_of(pass, node, slot),
                          pass->accumulate || !first_writer};
 }
 
 dp_dropout dp_pass_dropout(const dp_pass *pass, const dp_node *node) {
-    return dp_dropout_make(pass->training ? node->dropout : 0, (uint32_t)node->index,
+    return dp_dropout_make(pass->training ? node->dropout : 0, (uint32_t)node->number,
                            pass->batch.header);
 }

@@ -26,11 +26,12 @@ typedef struct {
     float *gradients;
     const float *angles; /* Of rotary positions. */
     const float *loss_scale;
-    double *loss_sum; /* The head adds each target's loss to it. */
+    double *loss_sum, *mark_sum; /* Each target's loss, and each row's mark, is added to these. */
 
     dp_pass_shape shape;
     dp_batch batch;
     const dp_cache *cache; /* Only when generating. */
+    float *scores;         /* Only when predicting: gets the rows' scores, instead of a loss. */
     bool in_backward;      /* Set by dp_pass_backward. */
     bool training;         /* Dropout is on, and the loss comes from backward. */
     bool exact;            /* The loss must not depend on the order of micro-batches. */
@@ -55,9 +56,12 @@ static inline int dp_mirror_move(const dp_graph *graph, int node_or_move) {
 int64_t dp_pass_rows(const dp_pass *pass);
 int64_t dp_pass_first_position(const dp_pass *pass);
 void *dp_pass_value(const dp_pass *pass, int value);
+dp_dtype dp_pass_type(const dp_pass *pass, int value);
 /* Also NULL for a value that nothing reads. */
 void *dp_pass_gradient(const dp_pass *pass, int value);
 const void *dp_pass_weight(const dp_pass *pass, const dp_node *node, int slot);
 const float *dp_pass_master_weight(const dp_pass *pass, const dp_node *node, int slot);
+/* A frozen matrix has none. A frozen vector's goes to scratch, since fused kernels must write it.
+ */
 dp_gradient dp_pass_weight_gradient(const dp_pass *pass, const dp_node *node, int slot);
 dp_dropout dp_pass_dropout(const dp_pass *pass, const dp_node *node);

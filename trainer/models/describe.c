@@ -117,3 +117,11 @@ void dp_model_files_describe(dp_model_files *files, const dp_model_options *opti
     dp_model_files_set_json(files, DP_FILE_GENERATION_CONFIG, generation);
     json_decref(earlier);
 }
+
+void dp_model_files_describe_rows(dp_model_files *files, const dp_model_options *options,
+                                  const dp_schema *schema) {
+    json_t *config = dp_model_describe(options);
+    dp_schema_describe(schema, config);
+    dp_model_files_free(files);
+    dp_model_files_set_json(files, DP_FILE_CONFIG, config);
+}

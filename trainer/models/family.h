@@ -5,6 +5,8 @@
 #include "trainer/models/model.h"
 
 #define DP_INITIAL_DEVIATION 0.02
+#define DP_MLP_TYPE "dptrain_mlp"
+#define DP_PLUGIN_TYPE "dptrain_plugin"
 
 typedef struct {
     char text[64];
@@ -20,8 +22,11 @@ dp_param dp_head_weight(dp_graph *graph, const dp_model_options *options, dp_par
 /* These take complete options. */
 void dp_gpt2_build(dp_graph *graph, const dp_model_options *options);
 void dp_llama_build(dp_graph *graph, const dp_model_options *options);
+void dp_mlp_build(dp_graph *graph, const dp_model_options *options);
+json_t *dp_own_describe(const dp_model_options *options);
 json_t *dp_gpt2_describe(const dp_model_options *options);
 json_t *dp_llama_describe(const dp_model_options *options);
 
 dp_model_options dp_gpt2_read_config(dp_config_reader *reader);
 dp_model_options dp_llama_read_config(dp_config_reader *reader, dp_variant variant);
+dp_model_options dp_own_read_config(dp_config_reader *reader, dp_family family);

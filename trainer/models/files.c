@@ -141,6 +141,16 @@ dp_status dp_model_files_options(const dp_model_files *files, dp_model_options *
     return status;
 }
 
+dp_status dp_model_files_schema(const dp_model_files *files, const dp_model_options *options,
+                                dp_schema *schema, dp_error *err) {
+    json_t *config = NULL;
+    *schema = (dp_schema){options->task, options->inputs, options->outputs};
+    DP_TRY(dp_model_files_parse(files, DP_FILE_CONFIG, &config, err));
+    dp_status status = dp_schema_read(schema, config, err);
+    json_decref(config);
+    return status;
+}
+
 dp_status dp_model_files_tokenizer(const dp_model_files *files, dp_tokenizer **out, dp_error *err) {
     *out = NULL;
     if (!files->texts[DP_FILE_TOKENIZER])

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "comm/group.h"
+#include "trainer/data/rows/schema.h"
 #include "trainer/models/model.h"
 #include "trainer/tokenizer/tokenizer.h"
 
@@ -40,6 +41,9 @@ dp_status dp_model_files_parse(const dp_model_files *files, dp_model_file file, 
 /* From config.json, which must be there. */
 dp_status dp_model_files_options(const dp_model_files *files, dp_model_options *options,
                                  dp_error *err);
+/* Of a model of tables or arrays, with those options. The caller frees it, also on failure. */
+dp_status dp_model_files_schema(const dp_model_files *files, const dp_model_options *options,
+                                dp_schema *schema, dp_error *err);
 /* Sets *out to NULL if there is no tokenizer.json. The caller frees it. */
 dp_status dp_model_files_tokenizer(const dp_model_files *files, dp_tokenizer **out, dp_error *err);
 
@@ -48,3 +52,6 @@ dp_status dp_model_files_tokenizer(const dp_model_files *files, dp_tokenizer **o
  * tokenizer's files. */
 void dp_model_files_describe(dp_model_files *files, const dp_model_options *options,
                              const dp_tokenizer *tokenizer);
+/* Likewise for a model of tables or arrays, which has only a config.json. */
+void dp_model_files_describe_rows(dp_model_files *files, const dp_model_options *options,
+                                  const dp_schema *schema);

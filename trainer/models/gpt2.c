@@ -8,9 +8,9 @@ static dp_scope scope(int layer, const char *part) {
  * last branch and returns its own. */
 static dp_value block(dp_graph *g, const dp_model_options *o, int layer, dp_value *stream,
                       dp_value branch) {
-    dp_linear_options plain = {(float)DP_INITIAL_DEVIATION},
-                      gelu = {plain.deviation, DP_ACTIVATION_GELU};
-    dp_linear_options scaled = {dp_residual_deviation(o)};
+    dp_linear_options plain = {(float)DP_INITIAL_DEVIATION, .by_input = true};
+    dp_linear_options gelu = {plain.deviation, DP_ACTIVATION_GELU, .by_input = true};
+    dp_linear_options scaled = {dp_residual_deviation(o), .by_input = true};
     dp_norm_options norm = {(float)o->norm_epsilon, o->dropout};
     dp_begin_block(g);
     dp_value x = dp_add_norm(g, scope(layer, "ln_1").text, stream, branch, norm);

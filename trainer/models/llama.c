@@ -6,7 +6,7 @@ static dp_scope scope(int layer, const char *part) {
 }
 
 static dp_linear_options projection(float deviation, bool has_bias) {
-    return (dp_linear_options){deviation, .no_bias = !has_bias, .by_output = true};
+    return (dp_linear_options){deviation, .no_bias = !has_bias};
 }
 
 static dp_rotation rotation_of(const dp_model_options *o) {

@@ -1,14 +1,34 @@
 #include "trainer/models/model.h"
 
+#include <inttypes.h>
 #include <string.h>
 
+#include "common/units.h"
 #include "trainer/models/family.h"
 
 const char *dp_family_name(dp_family family) {
-    return family == DP_FAMILY_GPT2 ? "gpt2" : "llama";
+    static const char *const names[] = {"gpt2", "llama", "mlp", "plugin"};
+    return names[family];
+}
+
+char *dp_model_summary(const dp_model_options *o) {
+    dp_text text = {0};
+    dp_text_add(&text, "%s", dp_family_name(o->family));
+    if (dp_is_transformer(o->family))
+        dp_text_add(&text, ", %s layer%s of width %s", dp_count_label(o->layers).text,
+                    o->layers == 1 ? "" : "s", dp_count_label(o->width).text);
+    if (o->family != DP_FAMILY_MLP)
+        return text.data;
+    dp_text_add(&text, " %" PRId64, o->inputs);
+    for (int i = 0; i < o->hidden.count; i++)
+        dp_text_add(&text, "-%" PRId64, o->hidden.at[i]);
+    dp_text_add(&text, "-%" PRId64, o->outputs);
+    return text.data;
 }
 
 dp_model_options dp_model_complete(dp_model_options o) {
+    if (!dp_is_transformer(o.family))
+        return o;
     bool is_llama = o.family == DP_FAMILY_LLAMA;
     if (o.ffn_width == 0)
         o.ffn_width = is_llama ? dp_round_up(dp_ceil_div(8 * o.width, 3), 64) : 4 * o.width;
@@ -23,12 +43,9 @@ dp_model_options dp_model_complete(dp_model_options o) {
     return o;
 }
 
-void dp_model_build(dp_graph *graph, const dp_model_options *options) {
-    dp_model_options o = dp_model_complete(*options);
-    (o.family == DP_FAMILY_GPT2 ? dp_gpt2_build : dp_llama_build)(graph, &o);
-}
-
 json_t *dp_model_describe(const dp_model_options *options) {
+    if (!dp_is_transformer(options->family))
+        return dp_own_describe(options);
     dp_model_options o = dp_model_complete(*options);
     json_t *config = o.family == DP_FAMILY_GPT2 ? dp_gpt2_describe(&o) : dp_llama_describe(&o);
     json_object_set_new(config, "vocab_size", json_integer(o.vocab_size));
@@ -64,6 +81,9 @@ static dp_model_options read_family(dp_config_reader *r) {
         return dp_llama_read_config(r, DP_VARIANT_QWEN2);
     if (strcmp(type, "qwen3") == 0)
         return dp_llama_read_config(r, DP_VARIANT_QWEN3);
+    if (strcmp(type, DP_MLP_TYPE) == 0 || strcmp(type, DP_PLUGIN_TYPE) == 0)
+        return dp_own_read_config(r, strcmp(type, DP_MLP_TYPE) == 0 ? DP_FAMILY_MLP
+                                                                    : DP_FAMILY_PLUGIN);
     dp_read_refuse(r, "model_type", "only gpt2, llama, qwen2 and qwen3 are implemented");
     return (dp_model_options){.heads = 1};
 }

@@ -50,7 +50,7 @@ dp_status dp_pretrained_import(dp_pretrained *p, dp_group *group, dp_replica *re
                                dp_error *err) {
     dp_weights weights = {0};
     importing m = {group, replica, dp_weights_source(&weights)};
-    int64_t bounce_bytes = dp_min(BOUNCE_FLOATS, replica->layout->used) * (int64_t)sizeof(float);
+    int64_t bounce_bytes = dp_min(BOUNCE_FLOATS, replica->layout->stored) * (int64_t)sizeof(float);
     m.status = dp_device_alloc(replica->device, DP_MEMORY_PINNED, bounce_bytes, "loading weights",
                                &m.bounce, err);
     if (m.status == DP_OK && group->rank == 0)

@@ -71,7 +71,7 @@ static dp_status update_and_gather(const dp_optimizer_options *o, dp_replica *r,
                                 DP_F32, err));
     }
     DP_TRY(dp_reducer_finish(reducer, err));
-    dp_replica_refresh(r);
+    dp_replica_refresh_trained(r);
     return DP_OK;
 }
 

@@ -46,14 +46,20 @@ static void print_data(const dp_run *run) {
     dp_log_info("steps      %s (%.2f epochs)", COUNT(run->options->steps), epochs);
 }
 
+static void print_model(const dp_run *run) {
+    char *summary = dp_model_summary(&run->options->model);
+    int64_t frozen = dp_graph_frozen_count(&run->plan.graph);
+    dp_log_info("model      %s, %s parameters%s%s%s, %s", summary,
+                COUNT(dp_graph_parameter_count(&run->plan.graph)), frozen ? " (" : "",
+                frozen ? COUNT(frozen) : "", frozen ? " frozen)" : "",
+                dp_precision_name(run->options));
+    free(summary);
+}
+
 void dp_banner_print(const dp_run *run) {
-    const dp_model_options *model = &run->options->model;
     char *folder = dp_path_absolute(run->options->run_dir);
     print_device(run);
-    dp_log_info("model      %s, %s layer%s of width %s, %s parameters, %s",
-                dp_family_name(model->family), COUNT(model->layers), plural(model->layers),
-                COUNT(model->width), COUNT(dp_graph_parameter_count(&run->plan.graph)),
-                dp_precision_name(run->options));
+    print_model(run);
     print_data(run);
     dp_log_info("memory     %s a rank%s%s",
                 dp_size_label(dp_replica_needs(&run->plan.spec).total).text,
@@ -77,8 +83,8 @@ void dp_banner_print_summary(const dp_run *run) {
     int64_t mean_length = total.inputs / dp_max(total.samples, 1);
     double flops = rate * dp_graph_training_flops(&run->plan.graph, mean_length);
     if (total.steps > 0)
-        dp_log_info("trained %s step%s in %s: %s tokens/s, %.3g model TFLOP/s", COUNT(total.steps),
+        dp_log_info("trained %s step%s in %s: %s %s/s, %.3g model TFLOP/s", COUNT(total.steps),
                     plural(total.steps), dp_duration_label(total.seconds).text,
-                    COUNT(llround(rate)), flops / 1e12);
+                    COUNT(llround(rate)), dp_input_unit(run->options), flops / 1e12);
     dp_log_info("the model is in %s/model", run->options->run_dir);
 }

@@ -71,24 +71,31 @@ static dp_label number(double value) {
     return isfinite(value) ? dp_number_label(value) : (dp_label){"null"};
 }
 
+static void end_line(dp_metrics *metrics, const dp_step_result *r) {
+    if (r->score_name)
+        dp_text_add(&metrics->waiting, ",\"%s\":%s", r->score_name, number(r->score).text);
+    dp_text_add(&metrics->waiting, "}\n");
+    try_to_flush(metrics);
+}
+
 void dp_metrics_step(dp_metrics *metrics, const dp_step_result *r) {
     if (!metrics->path)
         return;
     dp_text_add(&metrics->waiting,
                 "{\"event\":\"step\",\"step\":%" PRId64 ",\"loss\":%s,\"lr\":%s,\"grad_norm\":%s,"
                 "\"step_s\":%.6g,\"samples\":%" PRId64 ",\"tokens\":%" PRId64
-                ",\"loss_scale\":%s,\"skipped\":%s}\n",
+                ",\"loss_scale\":%s,\"skipped\":%s",
                 r->step, number(r->loss).text, number(r->lr).text, number(r->gradient_norm).text,
                 r->seconds, r->samples, r->tokens, number(r->loss_scale).text,
                 r->skipped ? "true" : "false");
-    try_to_flush(metrics);
+    end_line(metrics, r);
 }
 
 void dp_metrics_evaluation(dp_metrics *metrics, const dp_step_result *r) {
     if (!metrics->path)
         return;
     dp_text_add(&metrics->waiting,
-                "{\"event\":\"eval\",\"step\":%" PRId64 ",\"loss\":%s,\"samples\":%" PRId64 "}\n",
+                "{\"event\":\"eval\",\"step\":%" PRId64 ",\"loss\":%s,\"samples\":%" PRId64,
                 r->step, number(r->loss).text, r->samples);
-    try_to_flush(metrics);
+    end_line(metrics, r);
 }

@@ -1,5 +1,7 @@
 #include "trainer/report/progress.h"
 
+#include <stdio.h>
+
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/units.h"
@@ -26,16 +28,21 @@ void dp_progress_step(dp_progress *progress, const dp_step_result *result) {
         return;
     dp_progress_tally recent = progress->recent;
     double seconds = fmax(recent.seconds, 1e-9);
-    dp_log_status("step %s/%s  loss %.4f  lr %.2e  %s tokens/s  %s left",
+    dp_log_status("step %s/%s  loss %.4f  lr %.2e  %s %s/s  %s left",
                   dp_count_label(result->step).text, dp_count_label(progress->last_step).text,
                   recent.loss_sum / (double)recent.steps, result->lr,
                   dp_count_label(llround((double)recent.inputs / seconds)).text,
+                  result->score_name ? "samples" : "tokens",
                   dp_duration_label((double)steps_left * seconds / (double)recent.steps).text);
     progress->recent = (dp_progress_tally){0};
     progress->shown_at = now;
 }
 
 void dp_progress_evaluation(const dp_step_result *result) {
-    dp_log_info("step %s  validation loss %.4f over %s samples", dp_count_label(result->step).text,
-                result->loss, dp_count_label(result->samples).text);
+    char score[48] = "";
+    if (result->score_name)
+        snprintf(score, sizeof score, ", %s %.5g", result->score_name, result->score);
+    dp_log_info("step %s  validation loss %.4f%s over %s samples",
+                dp_count_label(result->step).text, result->loss, score,
+                dp_count_label(result->samples).text);
 }

@@ -62,8 +62,7 @@ static dp_status send_random_batch(bench *b, dp_error *err) {
 static dp_status prepare(bench *b, dp_error *err) {
     const dp_operations_request *request = b->request;
     const dp_device_info *device = &b->device->info;
-    dp_model_build(&b->graph, &request->model);
-    DP_TRY(dp_graph_finish(&b->graph, err));
+    DP_TRY(dp_model_build(&b->graph, &request->model, err));
     b->layout = dp_layout_make(&b->graph, DP_GIB, 1);
     dp_replica_spec spec = {&b->graph,
                             &b->layout,

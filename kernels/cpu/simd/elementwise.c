@@ -1,13 +1,10 @@
 /* Conversion, inspection, GELU, and the bias gradient that shares GELU's backward pass over memory.
  */
 #include "kernels/cpu/simd/simd.h"
+#include "kernels/gelu.h"
 #include "kernels/workspace.h"
 
 enum { CHUNK = 4096 }; /* Elements that a thread takes at a time. */
-
-/* gelu(x) = x sigmoid(x (A + B x^2)), since (1 + tanh u) / 2 = sigmoid(2u). */
-#define GELU_A 1.5957691216F
-#define GELU_B (GELU_A * 0.044715F)
 
 enum { RUN = 512 };
 
@@ -17,16 +14,12 @@ VEC_INLINE void gelu_gates(const void *in, dp_dtype type, int64_t start, int64_t
                            float *gates) {
     DP_EACH_VEC(i, n, count, {
         vec x = load_as(in, type, start + i, n);
-        store(gates + i, x * (-GELU_A - GELU_B * x * x), LANES);
+        store(gates + i, x * (-DP_GELU_A - DP_GELU_B * x * x), LANES);
     });
     for (int64_t i = 0; i < count; i += LANES)
         store(gates + i, vec_exp(load(gates + i, LANES)), LANES);
     for (int64_t i = 0; i < count; i += LANES)
         store(gates + i, 1.0F / (1.0F + load(gates + i, LANES)), LANES);
-}
-
-VEC_INLINE vec gelu_slope(vec x, vec gate) {
-    return gate + x * gate * (1.0F - gate) * (GELU_A + 3 * GELU_B * x * x);
 }
 
 static void convert(dp_device *device, const dp_map_args *args) {
@@ -73,8 +66,8 @@ VEC_INLINE void bias_backward_run(dp_bias_backward_args a, dp_dtype type, int64_
     DP_EACH_VEC(i, n, count, {
         vec gradient = load_as(a.d_out, type, start + i, n);
         if (a.gelu_input) {
-            gradient *=
-                gelu_slope(load_as(a.gelu_input, type, start + i, n), load(gates + i, LANES));
+            vec x = load_as(a.gelu_input, type, start + i, n), gate = load(gates + i, LANES);
+            gradient *= DP_GELU_SLOPE(x, gate);
             store_as(a.d_out, type, start + i, gradient, n);
         }
         store(sums + i, load(sums + i, n) + gradient, n);

@@ -26,8 +26,9 @@ static void add_row_gradient(dp_embedding_backward_args a, int64_t row, float *t
 
 /* One thread owns each table row and adds to it in a fixed order. */
 static void embedding_backward(dp_device *device, const dp_embedding_backward_args *args) {
+    int32_t runs = args->d_token_table ? args->batch->distinct_tokens : 0;
 #pragma omp parallel for schedule(dynamic, 4)
-    for (int32_t run = 0; run < args->batch->distinct_tokens; run++) {
+    for (int32_t run = 0; run < runs; run++) {
         for (int32_t at = args->starts[run]; at < args->starts[run + 1]; at++) {
             int32_t row = args->order[at];
             add_row_gradient(*args, row, args->d_token_table + args->tokens[row] * args->width);

@@ -12,6 +12,7 @@ static void install(dp_kernels *kernels) {
     DP_PER_ISA(dp_cpu_install_loss)(kernels);
     DP_PER_ISA(dp_cpu_install_norm)(kernels);
     DP_PER_ISA(dp_cpu_install_optimizer)(kernels);
+    DP_PER_ISA(dp_cpu_install_pointwise)(kernels);
     DP_PER_ISA(dp_cpu_install_rotary)(kernels);
     DP_PER_ISA(dp_cpu_install_swiglu)(kernels);
 }

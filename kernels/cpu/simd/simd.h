@@ -17,6 +17,7 @@ void DP_PER_ISA(dp_cpu_install_exact)(dp_kernels *kernels);
 void DP_PER_ISA(dp_cpu_install_loss)(dp_kernels *kernels);
 void DP_PER_ISA(dp_cpu_install_norm)(dp_kernels *kernels);
 void DP_PER_ISA(dp_cpu_install_optimizer)(dp_kernels *kernels);
+void DP_PER_ISA(dp_cpu_install_pointwise)(dp_kernels *kernels);
 void DP_PER_ISA(dp_cpu_install_rotary)(dp_kernels *kernels);
 void DP_PER_ISA(dp_cpu_install_swiglu)(dp_kernels *kernels);
 bool DP_PER_ISA(dp_cpu_weight_gradient)(dp_cpu_device *cpu, const dp_matmul_args *args);

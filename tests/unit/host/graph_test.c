@@ -10,81 +10,113 @@ typedef struct {
 } start;
 
 static start start_graph(void) {
-    start s = {0};
+    start s = {.graph.brief = {.outputs = 7, .context = 5}};
     s.tokens = dp_matrix(&s.graph, "tokens", "weight", 7, 12, 1);
     s.stream =
         dp_embedding(&s.graph, s.tokens, dp_matrix(&s.graph, "places", "weight", 5, 12, 1), 0);
-    s.normed = dp_add_norm(&s.graph, "norm", &s.stream, DP_NO_VALUE, (dp_norm_options){1e-5F});
+    s.normed = dp_add_norm(&s.graph, "norm", &s.stream, DP_NO_VALUE, (dp_norm_options){0});
     return s;
 }
 
 static dp_value project(start *s, dp_value x, int64_t width) {
-    return dp_linear(&s->graph, "linear", x, width, (dp_linear_options){1});
+    return dp_linear(&s->graph, "linear", x, width, (dp_linear_options){0});
 }
 
-/* Also frees the graph. */
+/* Also starts the graph afresh. */
 static void check_refusal(start *s, const char *reason) {
     dp_error err = {""};
     CHECK_INT(dp_graph_finish(&s->graph, &err), DP_BAD_INPUT);
     CHECK_CONTAINS(err.message, reason);
     dp_graph_free(&s->graph);
+    *s = start_graph();
 }
 
-static void widths_must_agree(void) {
+static void a_shape_mistake_names_the_operation_and_both_shapes(void) {
     start s = start_graph();
-    dp_add_norm(&s.graph, "other", &s.stream, project(&s, s.normed, 11), (dp_norm_options){1e-5F});
-    check_refusal(&s, "operation 3 (add_norm): the stream is 12 wide and the branch 11");
-    s = start_graph();
-    dp_head_loss(&s.graph, project(&s, s.normed, 11), s.tokens);
-    check_refusal(&s, "operation 3 (head_loss): its input is 11 wide and its weight 12");
-    s = start_graph();
-    dp_embedding(&s.graph, s.tokens, dp_matrix(&s.graph, "narrow", "weight", 5, 11, 1), 0);
-    check_refusal(&s, "its tables are 12 and 11 wide");
-    s = start_graph();
-    dp_attention(&s.graph, s.normed, (dp_heads){3, 3}, 0);
-    check_refusal(&s, "operation 2 (attention): its input, 12 wide, is not 3 + 2 x 3");
-    s = start_graph();
-    dp_attention(&s.graph, s.normed, (dp_heads){3, 2}, 0);
+    dp_graph *g = &s.graph;
+    dp_add_norm(g, "other", &s.stream, project(&s, s.normed, 11), (dp_norm_options){0});
+    check_refusal(&s, "operation 3 (add_norm): the stream is [rows, 12] and the branch [rows, 11]");
+    dp_add(g, s.stream, project(&s, s.normed, 11));
+    check_refusal(&s, "operation 3 (add): its inputs are [rows, 12] and [rows, 11]");
+    dp_head_loss(g, project(&s, s.normed, 11), s.tokens);
+    check_refusal(
+        &s, "(head_loss): tokens.weight is [7, 12], and the vocabulary and the input need [7, 11]");
+    dp_embedding(g, s.tokens, dp_matrix(g, "narrow", "weight", 5, 11, 1), 0);
+    check_refusal(&s, "its tables, [7, 12] and [5, 11], differ");
+    dp_embedding(g, dp_matrix(g, "short", "weight", 6, 12, 1), DP_NO_PARAM, 0);
+    check_refusal(&s, "short.weight is [6, 12], and the vocabulary needs [7, 12]");
+    dp_embedding(g, s.tokens, dp_matrix(g, "short", "weight", 4, 12, 1), 0);
+    check_refusal(&s, "short.weight is [4, 12], and the context needs [5, 12]");
+    dp_attention(g, s.normed, (dp_heads){3, 3}, 0);
+    check_refusal(&s, "operation 2 (attention): its input, [rows, 12], is not 3 + 2 x 3");
+    dp_attention(g, s.normed, (dp_heads){3, 2}, 0);
     check_refusal(&s, "2 key heads cannot serve 3 query heads");
-    s = start_graph();
-    dp_rotary(&s.graph, s.normed, (dp_heads){2, 1}, (dp_rotation){100}, NULL, 0);
+    dp_rotary(g, s.normed, (dp_heads){2, 1}, (dp_rotation){100}, NULL, 0);
     check_refusal(&s, "(rotary): it needs an even head size, not 3");
+    g->brief.task = DP_TASK_CLASSIFY;
+    dp_loss(g, s.normed);
+    check_refusal(&s, "(loss): its input is [rows, 12], and the data's classes are [rows, 7]");
+    dp_graph_free(g);
 }
 
-static void a_stream_goes_only_into_a_norm(void) {
+static void arguments_are_checked(void) {
     start s = start_graph();
-    project(&s, s.stream, 12);
-    check_refusal(&s, "(linear): a residual stream must go through a norm first");
-    s = start_graph();
-    dp_head_loss(&s.graph, s.stream, s.tokens);
-    check_refusal(&s, "(head_loss): a residual stream must go through a norm first");
-    s = start_graph();
-    dp_add_norm(&s.graph, "other", &s.normed, s.stream, (dp_norm_options){1e-5F});
-    check_refusal(&s, "in that order");
-}
-
-static void a_value_is_read_once(void) {
-    start s = start_graph();
-    project(&s, s.normed, 12);
-    project(&s, s.normed, 12);
-    check_refusal(&s, "operation 2 already reads its input");
+    dp_graph *g = &s.graph;
+    project(&s, (dp_value){99}, 3);
+    check_refusal(&s, "(linear): its input is not a value");
+    dp_add(g, s.normed, DP_NO_VALUE);
+    check_refusal(&s, "(add): its input is not a value");
+    dp_head_loss(g, s.normed, DP_NO_PARAM);
+    check_refusal(&s, "its table did not come from dp_matrix");
+    project(&s, s.normed, 0);
+    check_refusal(&s, "linear.weight cannot have the shape [0, 12]");
+    project(&s, s.normed, INT64_MAX);
+    check_refusal(&s, "linear.weight cannot have the shape");
+    dp_norm(g, NULL, s.normed, (dp_norm_options){0});
+    check_refusal(&s, "needs a scope");
+    dp_drop(g, s.normed, 1);
+    check_refusal(&s, "(drop): dropout is from 0 to below 1, not 1");
+    dp_activate(g, s.normed, (dp_activation)77);
+    check_refusal(&s, "there is no activation 77");
+    dp_features(g);
+    check_refusal(&s, "(features): it is for tables and arrays");
+    dp_head_loss(g, project(&s, project(&s, s.normed, 12), 12), s.tokens);
+    check_refusal(&s, "two parameters are named linear.weight");
+    dp_graph_free(g);
 }
 
 static void everything_must_lead_to_the_loss(void) {
     start s = start_graph();
     check_refusal(&s, "operation 1 (add_norm) does not lead to the final loss");
-    s = start_graph();
     dp_head_loss(&s.graph, s.normed, s.tokens);
     dp_vector(&s.graph, "spare", "bias", 3, 0);
     check_refusal(&s, "nothing uses spare.bias");
+    dp_graph_free(&s.graph);
 }
 
 static void the_first_error_is_kept(void) {
     start s = start_graph();
     dp_value x = project(&s, dp_attention(&s.graph, s.normed, (dp_heads){5, 5}, 0), 3);
-    dp_head_loss(&s.graph, dp_add_norm(&s.graph, "other", &s.stream, x, (dp_norm_options){1e-5F}),
+    dp_head_loss(&s.graph, dp_add_norm(&s.graph, "other", &s.stream, x, (dp_norm_options){0}),
                  s.tokens);
     check_refusal(&s, "operation 2 (attention)");
+    dp_graph_free(&s.graph);
+}
+
+static void frozen_parameters_lie_outside_the_buckets(void) {
+    char *patterns[] = {"transformer", "!*.h.2.mlp.c_proj"};
+    dp_model_options options = ODD_GPT2;
+    options.frozen = (dp_strings){patterns, DP_COUNT(patterns)};
+    dp_graph graph = gpt2_graph(options);
+    dp_layout layout = dp_layout_make(&graph, DP_KIB, 3);
+    CHECK_INT(dp_graph_parameter_count(&graph) - dp_graph_frozen_count(&graph), 84 * 21 + 21);
+    CHECK_INT(layout.used, dp_round_up(INT64_C(84) * 21, DP_PARAM_BLOCK) + DP_PARAM_BLOCK);
+    for (int i = 0; i < graph.param_count; i++)
+        CHECK(graph.params[i].is_frozen == (layout.offsets[i] >= layout.count));
+    for (int i = 0; i < graph.node_count; i++) /* That layer, the last norm and the head. */
+        CHECK(graph.nodes[i].runs_backward == (i >= graph.node_count - 3));
+    dp_layout_free(&layout);
+    dp_graph_free(&graph);
 }
 
 static void gpt2_has_its_published_size(void) {
@@ -95,6 +127,7 @@ static void gpt2_has_its_published_size(void) {
     dp_graph_free(&graph);
 }
 
-HOST_SUITE("graph", TEST(widths_must_agree), TEST(a_stream_goes_only_into_a_norm),
-           TEST(a_value_is_read_once), TEST(everything_must_lead_to_the_loss),
-           TEST(the_first_error_is_kept), TEST(gpt2_has_its_published_size));
+HOST_SUITE("graph", TEST(a_shape_mistake_names_the_operation_and_both_shapes),
+           TEST(arguments_are_checked), TEST(everything_must_lead_to_the_loss),
+           TEST(the_first_error_is_kept), TEST(frozen_parameters_lie_outside_the_buckets),
+           TEST(gpt2_has_its_published_size));

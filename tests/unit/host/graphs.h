@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tests/unit/harness.h"
+#include "trainer/graph/graph.h"
 #include "trainer/models/model.h"
 
 #define ODD_GPT2 ((dp_model_options){3, 3, 21, .context = 13, .vocab_size = 101})
@@ -12,7 +13,6 @@
 static inline dp_graph gpt2_graph(dp_model_options options) {
     dp_graph graph = {0};
     dp_error err;
-    dp_model_build(&graph, &options);
-    REQUIRE_OK(dp_graph_finish(&graph, &err), &err);
+    REQUIRE_OK(dp_model_build(&graph, &options, &err), &err);
     return graph;
 }

@@ -37,6 +37,8 @@ static int run(const char *backend, int threads, char **names) {
                                         &verdict_suite,
                                         &swiglu_suite,
                                         &rotary_suite,
+                                        &pointwise_suite,
+                                        &row_loss_suite,
                                         &model_suite,
                                         threads > 1 ? &repeat_suite
                                         : names[0]  ? &large_suite

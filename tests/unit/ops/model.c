@@ -36,8 +36,7 @@ void model_create(model *m, dp_model_options options, dp_dtype dtype, int sample
 void model_create_with(model *m, dp_model_options options, dp_pass_shape shape) {
     dp_error err;
     *m = (model){.samples = (int)shape.samples, .length = (int)shape.length};
-    dp_model_build(&m->graph, &options);
-    REQUIRE_OK(dp_graph_finish(&m->graph, &err), &err);
+    REQUIRE_OK(dp_model_build(&m->graph, &options, &err), &err);
     m->layout = dp_layout_make(&m->graph, DP_MIB, 1);
     dp_replica_spec spec = {&m->graph, &m->layout, shape, 1};
     REQUIRE_OK(dp_replica_create(&m->replica, device, &spec, &err), &err);

@@ -61,6 +61,8 @@ static void backward(const dp_pass *pass, const dp_node *node) {
 }
 
 static const dp_op add_norm = {.name = "add_norm",
+                               .needed_inputs = 1,
+                               .fp32_inputs = 1U << STREAM,
                                .saved_outputs = 1U << SUM | 1U << MOMENTS,
                                .workspace = workspace,
                                .forward = forward,
@@ -69,22 +71,24 @@ static const dp_op add_norm = {.name = "add_norm",
 
 dp_value dp_add_norm(dp_graph *graph, const char *scope, dp_value *stream, dp_value branch,
                      dp_norm_options options) {
-    dp_node *node = dp_graph_add(graph, &add_norm, *stream, branch);
-    if (!node)
+    dp_node *node = dp_graph_add(graph, &add_norm, stream ? *stream : DP_NO_VALUE, branch);
+    if (!node || !stream || !dp_node_take_dropout(graph, node, options.dropout) ||
+        !dp_node_take_epsilon(graph, node, options.epsilon))
         return DP_NO_VALUE;
     int64_t width = dp_input_info(graph, node, STREAM)->width;
     const dp_value_info *added = branch.id == DP_NONE ? NULL : dp_input_info(graph, node, BRANCH);
-    if (!dp_input_info(graph, node, STREAM)->always_fp32 || (added && added->always_fp32))
-        return dp_node_refuse(graph, node, "it adds a branch to a residual stream, in that order");
     if (added && added->width != width)
-        return dp_node_refuse(graph, node, "the stream is %" PRId64 " wide and the branch %" PRId64,
-                              width, added->width);
-    node->dropout = options.dropout;
-    node->epsilon = options.epsilon;
+        return dp_node_refuse(
+            graph, node, "the stream is [rows, %" PRId64 "] and the branch [rows, %" PRId64 "]",
+            width, added->width);
     dp_node_use(graph, node, GAIN, dp_vector(graph, scope, "weight", width, 1));
     if (!options.rms)
         dp_node_use(graph, node, BIAS, dp_vector(graph, scope, "bias", width, 0));
     *stream = dp_node_output(graph, node, SUM, width, true);
     dp_node_output(graph, node, MOMENTS, 2, true);
     return dp_node_output(graph, node, NORMED, width, false);
+}
+
+dp_value dp_norm(dp_graph *graph, const char *scope, dp_value x, dp_norm_options options) {
+    return dp_add_norm(graph, scope, &x, DP_NO_VALUE, options);
 }

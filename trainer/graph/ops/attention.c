@@ -59,6 +59,7 @@ static void backward(const dp_pass *pass, const dp_node *node) {
 }
 
 static const dp_op attention = {.name = "attention",
+                                .needed_inputs = 1,
                                 .saved_inputs = 1U,
                                 .saved_outputs = 1U << OUT | 1U << LOG_SUM_EXP,
                                 .flops = flops,
@@ -73,9 +74,9 @@ bool dp_node_take_heads(dp_graph *graph, dp_node *node, dp_heads heads) {
     if (heads.shared < 1 || heads.queries < 1 || heads.queries % heads.shared != 0)
         dp_node_refuse(graph, node, "%" PRId64 " key heads cannot serve %" PRId64 " query heads",
                        heads.shared, heads.queries);
-    else if (input->always_fp32 || input->width % (heads.queries + 2 * heads.shared) != 0)
+    else if (heads.queries > input->width || input->width % (heads.queries + 2 * heads.shared) != 0)
         dp_node_refuse(graph, node,
-                       "its input, %" PRId64 " wide, is not %" PRId64 " + 2 x %" PRId64
+                       "its input, [rows, %" PRId64 "], is not %" PRId64 " + 2 x %" PRId64
                        " projected heads",
                        input->width, heads.queries, heads.shared);
     return graph->status == DP_OK;
@@ -83,9 +84,9 @@ bool dp_node_take_heads(dp_graph *graph, dp_node *node, dp_heads heads) {
 
 dp_value dp_attention(dp_graph *graph, dp_value qkv, dp_heads heads, double dropout) {
     dp_node *node = dp_graph_add(graph, &attention, qkv, DP_NO_VALUE);
-    if (!node || !dp_node_take_heads(graph, node, heads))
+    if (!node || !dp_node_take_heads(graph, node, heads) ||
+        !dp_node_take_dropout(graph, node, dropout))
         return DP_NO_VALUE;
-    node->dropout = dropout;
     int64_t head_size = dp_node_heads(graph, node, &(dp_pass_shape){0}).head_size;
     dp_node_output(graph, node, LOG_SUM_EXP, heads.queries, true);
     return dp_node_output(graph, node, OUT, heads.queries * head_size, false);

@@ -49,18 +49,38 @@ static void backward(const dp_pass *pass, const dp_node *node) {
 
 static const dp_op embedding = {.name = "embedding", .forward = forward, .backward = backward};
 
+static bool take_table(dp_graph *graph, dp_node *node, int slot, dp_param param) {
+    const dp_param_info *table = dp_node_take_table(graph, node, slot, param);
+    int64_t needed = slot == TOKENS ? graph->brief.outputs : graph->brief.context;
+    if (table && table->rows < needed)
+        dp_node_refuse(graph, node,
+                       "%s is [%" PRId64 ", %" PRId64 "], and the %s needs [%" PRId64 ", %" PRId64
+                       "]",
+                       table->name, table->rows, table->columns,
+                       slot == TOKENS ? "vocabulary" : "context", needed, table->columns);
+    return graph->status == DP_OK;
+}
+
+static bool take_positions(dp_graph *graph, dp_node *node, dp_param positions) {
+    if (!take_table(graph, node, POSITIONS, positions))
+        return false;
+    const dp_param_info *first = dp_weight_info(graph, node),
+                        *second = &graph->params[positions.id];
+    if (first == second)
+        dp_node_refuse(graph, node, "tokens and positions need a table each");
+    if (first->columns != second->columns)
+        dp_node_refuse(graph, node,
+                       "its tables, [%" PRId64 ", %" PRId64 "] and [%" PRId64 ", %" PRId64
+                       "], differ in width",
+                       first->rows, first->columns, second->rows, second->columns);
+    return graph->status == DP_OK;
+}
+
 dp_value dp_embedding(dp_graph *graph, dp_param tokens, dp_param positions, double dropout) {
     dp_node *node = dp_graph_add(graph, &embedding, DP_NO_VALUE, DP_NO_VALUE);
-    if (!node)
+    if (!node || !dp_node_needs_text(graph, node, true, "dp_features") ||
+        !dp_node_take_dropout(graph, node, dropout) || !take_table(graph, node, TOKENS, tokens) ||
+        (positions.id != DP_NONE && !take_positions(graph, node, positions)))
         return DP_NO_VALUE;
-    int64_t width = graph->params[tokens.id].columns;
-    int64_t other = positions.id == DP_NONE ? width : graph->params[positions.id].columns;
-    if (width != other)
-        return dp_node_refuse(graph, node, "its tables are %" PRId64 " and %" PRId64 " wide", width,
-                              other);
-    node->dropout = dropout;
-    dp_node_use(graph, node, TOKENS, tokens);
-    if (positions.id != DP_NONE)
-        dp_node_use(graph, node, POSITIONS, positions);
-    return dp_node_output(graph, node, 0, width, true);
+    return dp_node_output(graph, node, 0, dp_weight_info(graph, node)->columns, true);
 }

@@ -57,8 +57,10 @@ static void chunk_gradients(const dp_pass *pass, const dp_node *node, const dp_m
         .c_dtype = DP_F32,
         .accumulate = d_weight.accumulate || first_row > 0,
     };
-    pass->device->kernels.matmul(pass->device, &for_input);
-    pass->device->kernels.matmul(pass->device, &for_weight);
+    if (dp_needs_gradient(pass->graph, node->inputs[0]))
+        pass->device->kernels.matmul(pass->device, &for_input);
+    if (d_weight.data)
+        pass->device->kernels.matmul(pass->device, &for_weight);
 }
 
 static void run_chunk(const dp_pass *pass, const dp_node *node, scratch space, int64_t first_row) {
@@ -128,6 +130,7 @@ static void forward(const dp_pass *pass, const dp_node *node) {
 }
 
 static const dp_op head_loss = {.name = "head_loss",
+                                .needed_inputs = 1,
                                 .saved_inputs = 1U,
                                 .flops = flops,
                                 .workspace = workspace,
@@ -136,16 +139,15 @@ static const dp_op head_loss = {.name = "head_loss",
 
 void dp_head_loss(dp_graph *graph, dp_value x, dp_param weight) {
     dp_node *node = dp_graph_add(graph, &head_loss, x, DP_NO_VALUE);
-    if (!node)
+    if (!node || !dp_node_needs_text(graph, node, true, "dp_loss") ||
+        !dp_node_take_table(graph, node, 0, weight))
         return;
-    const dp_value_info *input = dp_input_info(graph, node, 0);
-    int64_t width = graph->params[weight.id].columns;
-    if (input->always_fp32)
-        dp_node_refuse(graph, node, "a residual stream must go through a norm first");
-    else if (input->width != width)
-        dp_node_refuse(graph, node, "its input is %" PRId64 " wide and its weight %" PRId64,
-                       input->width, width);
     dp_param_info *table = &graph->params[weight.id];
+    int64_t width = dp_width(graph, x), tokens = graph->brief.outputs;
+    if (table->columns != width || table->rows != tokens)
+        dp_node_refuse(graph, node,
+                       "%s is [%" PRId64 ", %" PRId64
+                       "], and the vocabulary and the input need [%" PRId64 ", %" PRId64 "]",
+                       table->name, table->rows, table->columns, tokens, width);
     table->spare_rows = dp_round_up(table->rows, VOCABULARY_MULTIPLE) - table->rows;
-    dp_node_use(graph, node, 0, weight);
 }

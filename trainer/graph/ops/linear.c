@@ -27,7 +27,21 @@ static int64_t workspace(const dp_graph *graph, const dp_node *node, const dp_pa
 static dp_operand weight_operand(const dp_pass *pass, const dp_node *node, bool in_out) {
     return (dp_operand){dp_pass_weight(pass, node, WEIGHT),
                         dp_weight_info(pass->graph, node)->columns,
-                        node->linear.by_output == in_out};
+                        node->linear.by_input != in_out};
+}
+
+/* GELU's derivative comes with the bias's gradient, where there is one. */
+static bool fuses_gelu(const dp_node *node) {
+    return node->linear.activation == DP_ACTIVATION_GELU && !node->linear.no_bias;
+}
+
+/* For the activations that have no kernel of their own. */
+static void apply_curve(const dp_pass *pass, const dp_node *node, void *in, void *at, void *out) {
+    dp_pointwise_args args = dp_node_pointwise(pass, node, node->outputs[OUT]);
+    args.in = (dp_typed){in, pass->shape.dtype};
+    args.at = (dp_typed){at, pass->shape.dtype};
+    args.out = (dp_typed){out, pass->shape.dtype};
+    pass->device->kernels.pointwise(pass->device, &args);
 }
 
 static void forward(const dp_pass *pass, const dp_node *node) {
@@ -50,9 +64,11 @@ static void forward(const dp_pass *pass, const dp_node *node) {
     device->kernels.matmul(device, &product);
     if (node->linear.activation == DP_ACTIVATION_GELU)
         device->kernels.gelu(device, &(dp_map_args){dtype, product.m * product.n, before, out});
-    if (node->linear.activation == DP_ACTIVATION_SWIGLU)
+    else if (node->linear.activation == DP_ACTIVATION_SWIGLU)
         device->kernels.swiglu(device,
                                &(dp_swiglu_args){dtype, product.m, product.n / 2, before, out});
+    else if (before)
+        apply_curve(pass, node, before, NULL, out);
 }
 
 static void weight_gradient(const dp_pass *pass, const dp_node *node, const void *d_out) {
@@ -64,8 +80,8 @@ static void weight_gradient(const dp_pass *pass, const dp_node *node, const void
         .m = weight->rows,
         .n = weight->columns,
         .k = dp_pass_rows(pass),
-        .a = {node->linear.by_output ? d_out : x, weight->rows, true},
-        .b = {node->linear.by_output ? x : d_out, weight->columns, false},
+        .a = {node->linear.by_input ? x : d_out, weight->rows, true},
+        .b = {node->linear.by_input ? d_out : x, weight->columns, false},
         .c = d_weight.data,
         .c_stride = weight->columns,
         .c_dtype = DP_F32,
@@ -96,7 +112,7 @@ static void backward(const dp_pass *pass, const dp_node *node) {
         .rows = dp_pass_rows(pass),
         .width = out_width(pass->graph, node),
         .d_out = dp_pass_gradient(pass, node->outputs[OUT]),
-        .gelu_input = node->linear.activation == DP_ACTIVATION_GELU ? before : NULL,
+        .gelu_input = fuses_gelu(node) ? before : NULL,
         .d_bias = dp_pass_weight_gradient(pass, node, BIAS),
         .workspace = pass->workspace,
     };
@@ -104,14 +120,19 @@ static void backward(const dp_pass *pass, const dp_node *node) {
         dp_swiglu_args gates = {bias.dtype, bias.rows, bias.width / 2, before, bias.d_out};
         pass->device->kernels.swiglu_backward(pass->device, &gates);
         bias.d_out = before;
+    } else if (before && !bias.gelu_input) {
+        apply_curve(pass, node, bias.d_out, before, bias.d_out);
     }
-    if (bias.d_bias.data)
+    if (bias.gelu_input || (bias.d_bias.data && !pass->graph->params[node->params[BIAS]].is_frozen))
         pass->device->kernels.bias_backward(pass->device, &bias);
-    weight_gradient(pass, node, bias.d_out);
-    input_gradient(pass, node, bias.d_out);
+    if (!dp_weight_info(pass->graph, node)->is_frozen)
+        weight_gradient(pass, node, bias.d_out);
+    if (dp_needs_gradient(pass->graph, node->inputs[0]))
+        input_gradient(pass, node, bias.d_out);
 }
 
 static const dp_op linear = {.name = "linear",
+                             .needed_inputs = 1,
                              .saved_inputs = 1U,
                              .saved_outputs = 1U << BEFORE_ACTIVATION,
                              .flops = flops,
@@ -121,9 +142,10 @@ static const dp_op linear = {.name = "linear",
 
 static void add_params(dp_graph *graph, dp_node *node, const dp_projection *parts, int count) {
     int64_t in = in_width(graph, node), out = parts[0].width;
-    bool by_output = node->linear.by_output;
-    dp_param weight = dp_matrix(graph, parts[0].scope, "weight", by_output ? out : in,
-                                by_output ? in : out, node->linear.deviation);
+    bool by_input = node->linear.by_input;
+    float deviation = node->linear.deviation == 0 ? 1 / sqrtf((float)in) : node->linear.deviation;
+    dp_param weight = dp_matrix(graph, parts[0].scope, "weight", by_input ? in : out,
+                                by_input ? out : in, deviation);
     for (int i = 1; i < count; i++)
         dp_param_extend(graph, weight, parts[i].scope, "weight", parts[i].width);
     dp_node_use(graph, node, WEIGHT, weight);
@@ -138,16 +160,16 @@ static void add_params(dp_graph *graph, dp_node *node, const dp_projection *part
 dp_value dp_linears(dp_graph *graph, const dp_projection *parts, int count, dp_value x,
                     dp_linear_options options) {
     dp_node *node = dp_graph_add(graph, &linear, x, DP_NO_VALUE);
-    if (!node)
+    if (!node || !dp_node_take_activation(graph, node, options.activation))
         return DP_NO_VALUE;
-    if (dp_input_info(graph, node, 0)->always_fp32)
-        return dp_node_refuse(graph, node, "a residual stream must go through a norm first");
-    if (count > 1 && !options.by_output)
-        return dp_node_refuse(graph, node, "only weights that are stored by output can be stacked");
-    if (options.no_bias && options.activation == DP_ACTIVATION_GELU)
-        return dp_node_refuse(graph, node, "GELU needs a bias");
+    if (!parts || count < 1)
+        return dp_node_refuse(graph, node, "it has no parts");
+    if (count > 1 && options.by_input)
+        return dp_node_refuse(graph, node, "weights that are stored by input cannot be stacked");
     node->linear = options;
     add_params(graph, node, parts, count);
+    if (graph->status != DP_OK)
+        return DP_NO_VALUE;
     int64_t width = out_width(graph, node),
             per_output = options.activation == DP_ACTIVATION_SWIGLU ? 2 : 1;
     if (width % per_output != 0)

@@ -61,9 +61,13 @@ static void backward(const dp_pass *pass, const dp_node *node) {
     pass->device->kernels.rotary_backward(pass->device, &args);
 }
 
-static const dp_op rotary = {
-    .name = "rotary", .workspace = workspace, .forward = forward, .backward = backward};
+static const dp_op rotary = {.name = "rotary",
+                             .needed_inputs = 1,
+                             .workspace = workspace,
+                             .forward = forward,
+                             .backward = backward};
 static const dp_op norm_rotary = {.name = "norm_rotary",
+                                  .needed_inputs = 1,
                                   .saved_inputs = 1U,
                                   .saved_outputs = 1U << SCALES,
                                   .workspace = workspace,
@@ -86,8 +90,11 @@ static void add_gains(dp_graph *graph, dp_node *node, const char *scope) {
 dp_value dp_rotary(dp_graph *graph, dp_value qkv, dp_heads heads, dp_rotation rotation,
                    const char *norm_scope, float epsilon) {
     dp_node *node = dp_graph_add(graph, norm_scope ? &norm_rotary : &rotary, qkv, DP_NO_VALUE);
-    if (!node || !dp_node_take_heads(graph, node, heads))
+    if (!node || !dp_node_take_heads(graph, node, heads) ||
+        !dp_node_take_epsilon(graph, node, epsilon))
         return DP_NO_VALUE;
+    if (!(rotation.theta > 0))
+        return dp_node_refuse(graph, node, "theta cannot be %g", rotation.theta);
     int64_t size = dp_node_heads(graph, node, &(dp_pass_shape){0}).head_size;
     if (size % 2 != 0)
         return dp_node_refuse(graph, node, "it needs an even head size, not %" PRId64, size);
@@ -97,7 +104,6 @@ dp_value dp_rotary(dp_graph *graph, dp_value qkv, dp_heads heads, dp_rotation ro
                               "an earlier one has another head size or other frequencies");
     graph->rotation = rotation;
     graph->rotated_size = size;
-    node->epsilon = epsilon;
     if (norm_scope)
         add_gains(graph, node, norm_scope);
     return dp_node_output(graph, node, OUT, dp_input_info(graph, node, 0)->width, false);

@@ -1,0 +1,89 @@
+/* It is bound by memory, so one instance serves all types and curves: its branches are uniform. */
+#include "kernels/cuda/gelu.cuh"
+#include "kernels/cuda/pack.cuh"
+
+template <int N>
+struct alignas(N) stored_bytes {
+    uint8_t at[N];
+};
+
+template <int N>
+static __device__ inline pack<N> load_typed(const dp_typed &tensor, int64_t index) {
+    if (tensor.dtype == DP_F32)
+        return load<float, N>(tensor.data, index);
+    if (tensor.dtype == DP_BF16)
+        return load<bf16, N>(tensor.data, index);
+    if (tensor.dtype == DP_F16)
+        return load<f16, N>(tensor.data, index);
+    stored_bytes<N> bytes = *(const stored_bytes<N> *)((const uint8_t *)tensor.data + index);
+    pack<N> value;
+    DP_UNROLL
+    for (int i = 0; i < N; i++)
+        value.at[i] = (float)bytes.at[i] / 255.0F;
+    return value;
+}
+
+template <int N>
+static __device__ inline void store_typed(const dp_typed &tensor, int64_t index,
+                                          const pack<N> &value) {
+    if (tensor.dtype == DP_F32)
+        store<float, N>(tensor.data, index, value);
+    else if (tensor.dtype == DP_BF16)
+        store<bf16, N>(tensor.data, index, value);
+    else
+        store<f16, N>(tensor.data, index, value);
+}
+
+static __device__ inline float sigmoid(float x) {
+    return 1.0F / (1.0F + expf(-x));
+}
+
+static __device__ inline float value_of(dp_curve curve, float x) {
+    switch (curve) {
+    case DP_CURVE_RELU: return x < 0 ? 0 : x; /* Unlike fmaxf, this keeps a NaN. */
+    case DP_CURVE_GELU: return x * gelu_gate(x);
+    case DP_CURVE_TANH: return tanhf(x);
+    case DP_CURVE_SILU: return x * sigmoid(x);
+    default: return x;
+    }
+}
+
+static __device__ inline float slope_of(dp_curve curve, float x) {
+    if (curve == DP_CURVE_NONE || curve == DP_CURVE_RELU)
+        return curve == DP_CURVE_NONE || x > 0 ? 1.0F : 0.0F;
+    if (curve == DP_CURVE_GELU)
+        return gelu_slope(x);
+    float gate = sigmoid(curve == DP_CURVE_TANH ? 2 * x : x);
+    return curve == DP_CURVE_TANH ? 4 * gate * (1 - gate) : gate + x * gate * (1 - gate);
+}
+
+template <int N>
+static __global__ void pointwise_kernel(dp_pointwise_args a) {
+    DP_FOR_GRID (item, a.samples * a.length * a.width / N, 1) {
+        int64_t index = item * N;
+        pack<N> x = load_typed<N>(a.in, index);
+        pack<N> at = a.at.data ? load_typed<N>(a.at, index) : x;
+        DP_UNROLL
+        for (int i = 0; i < N; i++)
+            x.at[i] =
+                a.at.data ? x.at[i] * slope_of(a.curve, at.at[i]) : value_of(a.curve, x.at[i]);
+        if (a.dropout.threshold) {
+            int64_t row = index / a.width;
+            uint64_t key = dp_dropout_row_key(&a.dropout, row / a.length, row % a.length);
+            x = with_dropout(x, a.dropout, key, index - row * a.width);
+        }
+        if (a.addend.data)
+            add_to(x, load_typed<N>(a.addend, index));
+        store_typed(a.out, index, x);
+    }
+}
+
+static void pointwise(dp_device *device, const dp_pointwise_args *args) {
+    int64_t count = args->samples * args->length * args->width;
+    dp_launch(device, "pointwise", FOR_WIDTH(pointwise_kernel, args->width),
+              grid_for(device, count / pack_size(args->width)), BLOCK, *args);
+}
+
+void dp_cuda_install_pointwise(dp_kernels *kernels) {
+    kernels->pointwise = pointwise;
+}

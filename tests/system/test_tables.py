@@ -1,0 +1,165 @@
+"""Tables as people save them, and tables that cannot be used."""
+
+import csv
+import gzip
+
+import numpy as np
+import pytest
+from harness import assert_close
+from tables import CLASSES, NAMES, as_csv, configure, flowers, model_config
+
+ROWS = flowers()
+CLEAN = as_csv(ROWS)
+
+
+def written(style, marks=",."):
+    swap = str.maketrans(",.", marks)
+    return [[*(format(x, style).translate(swap) for x in row[:3]), row[3]] for row in ROWS]
+
+
+def with_cell(line, column, text):
+    rows = [list(row) for row in ROWS]
+    rows[line - 2][column] = text
+    return as_csv(rows)
+
+
+def with_line(line, text):
+    lines = CLEAN.splitlines()
+    return "\n".join([*lines[: line - 1], text, *lines[line - 1 :]])
+
+
+SAVED = {
+    "decimal commas": as_csv(written("", ".,"), delimiter=";"),
+    "thousands": as_csv(written(",.2f")),
+    "German thousands": as_csv(written(",.2f", ".,"), delimiter=";"),
+    "French thousands": as_csv(written(",.3f", "\u202f,"), delimiter="\t"),
+    "exponents": as_csv(written("+.6E"), delimiter="|"),
+    "quotes, a BOM, CRLF": "\ufeff" + as_csv(ROWS, quoting=csv.QUOTE_ALL, lineterminator="\r\n"),
+    "UTF-16": as_csv(ROWS, delimiter="\t", lineterminator="\r\n").encode("utf-16"),
+    "UTF-16BE without a BOM": CLEAN.encode("utf-16-be"),
+    "Windows-1252, CR": as_csv(ROWS, lineterminator="\r").encode("cp1252"),
+    "a title, blank rows": 'sep=,\n"Flowers; 2024",species\n\n' + with_line(9, " , ,,\n") + "\n\n",
+    "empty columns": CLEAN.replace("\n", ",,\n"),
+    "row numbers": as_csv([[i, *row] for i, row in enumerate(ROWS)], ["", *NAMES]),
+    "names": as_csv(ROWS, [" PETAL_Length", "Stem ", "weight  g", "\u00a0SPECIES"]),
+    "labels": as_csv([[*r[:3], f" {r[3].upper()}" if i % 2 else r[3]] for i, r in enumerate(ROWS)]),
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+@pytest.fixture(autouse=True)
+def table(work):
+    configure(work)
+
+
+@pytest.fixture(scope="module")
+def clean(shared_work):
+    configure(shared_work)
+    return shared_work.train()
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_table_as_it_was_saved_trains_as_the_clean_one(work, clean, way):
+    work.write("flowers.csv", SAVED[way])
+    assert work.train().model_bytes == clean.model_bytes
+
+
+def test_the_model_keeps_the_names_and_the_training_figures(clean):
+    config, numbers = model_config(clean), np.array([row[:3] for row in ROWS])
+    assert [column["name"] for column in config["columns"]] == NAMES[:3]
+    assert_close([column["mean"] for column in config["columns"]], numbers.mean(0), 1e-9)
+    assert_close([column["deviation"] for column in config["columns"]], numbers.std(0), 1e-9)
+    assert (config["label"], config["classes"], config["task"]) == ("species", CLASSES, "classify")
+
+
+def test_files_are_joined_by_column_name(work, clean):
+    work.write("part-1.csv", as_csv(ROWS[:25]))
+    work.write("part-2.csv", as_csv([row[::-1] for row in ROWS[25:]], NAMES[::-1], delimiter=";"))
+    assert work.train("data.train=part-*.csv").model_bytes == clean.model_bytes
+
+
+def test_held_out_rows_are_a_sample_and_stay_out_of_the_figures(work):
+    # Each row's own bit shows in the column's sum.
+    work.write(
+        "flowers.csv", as_csv([[2**i, "ab"[i // 20]] for i in range(40)], ["bit", "species"])
+    )
+    runs = [work.train("data.validation_fraction=0.25", f"run.seed={seed}") for seed in (1, 2)]
+    means = [model_config(run)["columns"][0]["mean"] for run in runs]
+    held = [i for i in range(40) if not round(means[0] * 30) >> i & 1]
+    assert len(held) == 10 and min(held) < 20 <= max(held) and means[0] == means[1]
+    assert runs[0].column("samples", "eval") == [10]
+
+
+BAD = {
+    "empty": (with_cell(7, 1, ""), "flowers.csv:7: column 'stem'", "empty", "data.missing=mean"),
+    "word": (with_cell(9, 0, "n/a"), ":9: column 'Petal length': 'n/a'", "data.ignore_columns"),
+    "nan": (with_cell(9, 0, "NaN"), ":9: column 'Petal length': 'NaN' is not a number"),
+    "other mark": (with_cell(4, 1, "1,5"), ":4: column 'stem'", "decimal mark is the point"),
+    "short": (with_line(5, "1,2"), "flowers.csv:5:", "lacks column 'weight_g'", "data.bad_rows"),
+    "long": (with_line(5, "1,2,3,a,b"), "flowers.csv:5:", "past column 'species'"),
+    "no label": (with_cell(30, 3, ""), ":30: column 'species' is empty", "data.bad_rows=skip"),
+    "open quote": (CLEAN + '1,2,3,"daisy\n1,2,3,daisy\n', ":62: the quote in column 4"),
+    "stray quotes": (CLEAN + '1,2,3,"daisy\n1,2,3,daisy"\n', ":62: column 'species': 'daisy...'"),
+    "doubt": ("a;species\n1.234;x\n2.500;y\n", ":2: column 'a'", "data.decimal_mark"),
+    "no such column": (CLEAN.replace("species", "specie"), "'specie' is the nearest"),
+    "twice": (CLEAN.replace("stem", "Weight G"), "two columns are named"),
+    "only a header": (as_csv([]), "no rows below its header"),
+    "one class": (as_csv(ROWS[:9]), "only one class"),
+    "either task": (as_csv([[i, i * i] for i in range(50)], ["a", "species"]), "set data.task"),
+    "workbook": (b"PK\3\4" + bytes(40), "save the sheet as CSV"),
+    "cut gzip": (gzip.compress(CLEAN.encode())[:-20], "damaged"),
+}
+
+
+@pytest.mark.parametrize("fault", BAD)
+def test_a_fault_is_named_with_its_place_and_its_setting(work, fault):
+    work.write("flowers.csv", BAD[fault][0])
+    work.attempt().assert_refused(*BAD[fault][1:])
+
+
+def test_an_unseen_class_is_reported_once_or_skipped(work):
+    work.write("more.csv", with_cell(12, 3, "tulip"))
+    refused = work.attempt("data.validation=more.csv", ranks=2)
+    refused.assert_refused("more.csv:12: column 'species': 'tulip'", "data.bad_rows=skip")
+    skipped = work.train("data.validation=more.csv", "data.bad_rows=skip")
+    assert skipped.column("samples", "eval") == [59] and "more.csv:12" in skipped.stderr
+
+
+def test_the_settings_that_the_errors_name_work(work, clean):
+    work.write("flowers.csv", as_csv([["a\nb", *row] for row in ROWS], ["Note", *NAMES]))
+    assert work.train("data.ignore_columns=note").model_bytes == clean.model_bytes
+    work.attempt("data.missing=mean").assert_refused("'Note' has no number", "ignore_columns")
+    work.write("flowers.csv", with_line(5, "1,2\n1,?,3,daisy\n1,2,3,"))
+    assert work.train("data.bad_rows=skip").model_bytes == clean.model_bytes
+    work.write("flowers.csv", with_cell(7, 1, ""))
+    filled = work.train("data.missing=mean")
+    others = [row[1] for i, row in enumerate(ROWS) if i != 5]
+    assert_close(model_config(filled)["columns"][1]["mean"], np.mean(others), 1e-9)
+    assert "flowers.csv:7" in filled.stderr
+    work.write("flowers.csv", BAD["doubt"][0])
+    assert model_config(work.train("data.decimal_mark=comma"))["columns"][0]["mean"] == 1867
+
+
+def test_fractions_as_labels_mean_regression(work):
+    regress = ("data.label_column=weight g", "data.ignore_columns=species")
+    assert model_config(work.train(*regress))["task"] == "regress"
+    work.attempt(*regress, "train.label_smoothing=0.1").assert_refused("it is for classes")
+
+
+@pytest.mark.parametrize(
+    ("override", "phrase"),
+    [
+        ("model.hidden=null", "model.hidden: missing"),
+        ("model.hidden=[8,0]", "but found '0'"),
+        ("model.layers=2", "the mlp family does not have it"),
+        ("model.library=x.so", "only the plugin family"),
+        ("model.family=gpt2", "gpt2 learns from text"),
+        ("data.label_column=null", "data.train_labels"),
+        ("data.train_labels=y.npy", "it is for arrays"),
+        ("data.sequence_length=4", "it is for text"),
+        ("data.ignore_columns=steam", "no column is named 'steam'"),
+        ("data.validation_fraction=0.001", "none of the 60 rows for validation"),
+    ],
+)
+def test_keys_that_do_not_fit_are_refused(work, override, phrase):
+    work.attempt(override).assert_refused(phrase)

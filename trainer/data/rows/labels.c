@@ -1,0 +1,239 @@
+#include "trainer/data/rows/labels.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "common/log.h"
+#include "common/units.h"
+
+enum { FEW_CLASSES = 20, MOST_CLASSES = 1 << 20 };
+
+void dp_labels_free(dp_labels *labels) {
+    for (int64_t i = 0; labels->words && i < labels->count; i++)
+        free(labels->words[i]);
+    free(labels->words);
+    free(labels->numbers);
+    free(labels->lines);
+    free(labels->files);
+    *labels = (dp_labels){0};
+}
+
+static double number_in(const char *word) {
+    double number = 0;
+    return dp_cell_number(word, DP_MARK_POINT, &number) ||
+                   dp_cell_number(word, DP_MARK_COMMA, &number)
+               ? number
+               : NAN;
+}
+
+/* 1 and 1.0 are one class, and so are Cat and cat. The caller frees it. */
+static char *class_key(const char *word, double number) {
+    number = word ? number_in(word) : number;
+    return word && isnan(number) ? dp_name_key(word) : dp_format("%.17g", number + 0.0);
+}
+
+static const char *word_at(const dp_labels *labels, int64_t row) {
+    return labels->words ? labels->words[row] : NULL;
+}
+
+/* A line break comes from a stray quote, which has swallowed rows. */
+static bool can_be_class(const dp_labels *labels, int64_t row) {
+    const char *word = word_at(labels, row);
+    return word ? word[0] && !strchr(word, '\n') : !isnan(labels->numbers[row]);
+}
+
+typedef struct {
+    char *key, *name;
+    double number;
+} class;
+
+typedef struct {
+    class *classes;
+    int count, words, fractions;
+    const char *merged[2]; /* Two spellings of one class. */
+} census;
+
+static void count_class(census *c, json_t *seen, const char *word, double number) {
+    char *key = class_key(word, number);
+    const json_t *known = json_object_get(seen, key);
+    if (known) {
+        const char *name = c->classes[json_integer_value(known)].name;
+        if (word && strcmp(word, name) != 0 && !c->merged[0]) {
+            c->merged[0] = name;
+            c->merged[1] = word;
+        }
+        free(key);
+        return;
+    }
+    number = word ? number_in(word) : number;
+    c->words += isnan(number) != 0;
+    c->fractions += !isnan(number) && number != floor(number);
+    json_object_set_new(seen, key, json_integer(c->count));
+    DP_APPEND(c->classes, c->count, (class){key, dp_copy(word ? word : key), number});
+}
+
+/* Numbers come first. */
+static int by_value(const void *first, const void *second) {
+    const class *a = first, *b = second;
+    if (isnan(a->number) || isnan(b->number))
+        return !isnan(a->number) ? -1 : !isnan(b->number) ? 1 : strcmp(a->key, b->key);
+    return (a->number > b->number) - (a->number < b->number);
+}
+
+static census take_census(const dp_labels *labels) {
+    census c = {0};
+    json_t *seen = json_object();
+    for (int64_t row = 0; row < labels->count && c.count <= MOST_CLASSES; row++) {
+        if (can_be_class(labels, row))
+            count_class(&c, seen, word_at(labels, row), labels->numbers[row]);
+    }
+    json_decref(seen);
+    if (c.count > 0)
+        qsort(c.classes, (size_t)c.count, sizeof *c.classes, by_value);
+    return c;
+}
+
+/* DP_TASK_TEXT if whole numbers could be either. */
+static dp_task guess_task(const census *c, int64_t rows) {
+    if (2 * c->words >= c->count)
+        return DP_TASK_CLASSIFY;
+    if (c->fractions > 0)
+        return DP_TASK_REGRESS;
+    double first = c->classes[0].number, last = c->classes[c->count - 1].number;
+    bool are_numbered = (first == 0 || first == 1) && last - first + 1 == c->count;
+    bool repeat = 2 * (int64_t)c->count <= rows;
+    return repeat && (c->count <= FEW_CLASSES || are_numbered) ? DP_TASK_CLASSIFY : DP_TASK_TEXT;
+}
+
+static dp_status settle_classes(const census *c, const dp_labels *labels, const dp_row_options *o,
+                                dp_schema *schema, dp_error *err) {
+    const char *file = labels->files[0].name;
+    if (schema->task == DP_TASK_TEXT)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "%s: its labels are %s different whole numbers, which could be classes or "
+                       "amounts; set data.task to classify or regress",
+                       file, dp_count_label(c->count).text);
+    if (c->count < 2 || c->count > MOST_CLASSES)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "%s: its labels have %s, and classification takes 2 to %s", file,
+                       c->count == 0   ? "no class"
+                       : c->count == 1 ? "only one class"
+                                       : "too many classes",
+                       dp_count_label(MOST_CLASSES).text);
+    for (int i = 0; i < c->count; i++)
+        dp_strings_add(&schema->classes, dp_copy(c->classes[i].name));
+    schema->outputs = c->count;
+    if (o->warns && c->merged[0])
+        dp_log_warning("%s: the labels '%.80s' and '%.80s' count as one class", file, c->merged[0],
+                       c->merged[1]);
+    if (o->warns && c->count > FEW_CLASSES && 2 * (int64_t)c->count > labels->count)
+        dp_log_warning("%s: %s rows have %s classes; are these the right labels?", file,
+                       dp_count_label(labels->count).text, dp_count_label(c->count).text);
+    return DP_OK;
+}
+
+dp_status dp_labels_learn(const dp_labels *labels, const dp_row_options *o, dp_schema *schema,
+                          dp_error *err) {
+    schema->task = o->task;
+    schema->outputs = labels->width;
+    if (labels->width > 1 && o->task != DP_TASK_REGRESS)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "%s has %s numbers a row; set data.task=regress, or for classes save one "
+                       "number a row, as argmax gives",
+                       labels->files[0].name, dp_count_label(labels->width).text);
+    if (o->task == DP_TASK_REGRESS)
+        return DP_OK;
+    census c = take_census(labels);
+    if (o->task == DP_TASK_TEXT)
+        schema->task = guess_task(&c, labels->count);
+    dp_status status =
+        schema->task == DP_TASK_REGRESS ? DP_OK : settle_classes(&c, labels, o, schema, err);
+    for (int i = 0; i < c.count; i++) {
+        free(c.classes[i].key);
+        free(c.classes[i].name);
+    }
+    free(c.classes);
+    return status;
+}
+
+/* These two say what is wrong with a label, or give NULL. */
+static const char *match_class(const dp_labels *labels, int64_t row, const json_t *places,
+                               int32_t *out) {
+    if (!can_be_class(labels, row))
+        return "cannot be a class";
+    char *key = class_key(word_at(labels, row), labels->numbers[row]);
+    const json_t *place = json_object_get(places, key);
+    free(key);
+    *out = (int32_t)json_integer_value(place);
+    return place ? NULL : "is not among the classes that the model is trained on";
+}
+
+static const char *match_numbers(const dp_labels *labels, int64_t row) {
+    for (int64_t i = 0; i < labels->width; i++) {
+        if (isnan(labels->numbers[row * labels->width + i]))
+            return "is not a number";
+    }
+    return NULL;
+}
+
+static void complain(const dp_labels *labels, int64_t row, const char *column, const char *problem,
+                     dp_error *err) {
+    const dp_label_file *file = &labels->files[labels->file_count - 1];
+    while (file->first_row > row)
+        file--;
+    const char *word = word_at(labels, row);
+    if (!word)
+        dp_error_set(err, "%s: row %" PRId64 ", counting from 0: the label %g %s", file->name,
+                     row - file->first_row, labels->numbers[row * labels->width], problem);
+    else if (!word[0])
+        dp_error_set(err, "%s:%" PRId64 ": column '%.80s' is empty", file->name, labels->lines[row],
+                     column);
+    else
+        dp_error_set(err, "%s:%" PRId64 ": column '%.80s': '%.*s%s' %s", file->name,
+                     labels->lines[row], column, (int)dp_min((int64_t)strcspn(word, "\n"), 80),
+                     word, strchr(word, '\n') ? "..." : "", problem);
+}
+
+static json_t *class_places(const dp_schema *schema) {
+    json_t *places = json_object();
+    for (int i = 0; i < schema->classes.count; i++) {
+        char *key = class_key(schema->classes.items[i], 0);
+        json_object_set_new(places, key, json_integer(i));
+        free(key);
+    }
+    return places;
+}
+
+dp_status dp_labels_match(const dp_labels *labels, const dp_row_options *o, const dp_schema *schema,
+                          int32_t *classes, int64_t *usable, int64_t *count, dp_error *err) {
+    int64_t width = schema->task == DP_TASK_REGRESS ? schema->outputs : 1;
+    if (labels->width != width)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "%s has %" PRId64 " numbers a row, and the model needs %" PRId64,
+                       labels->files[0].name, labels->width, width);
+    json_t *places = class_places(schema);
+    *count = 0;
+    for (int64_t row = 0; row < labels->count; row++) {
+        const char *problem = schema->task == DP_TASK_REGRESS
+                                  ? match_numbers(labels, row)
+                                  : match_class(labels, row, places, &classes[row]);
+        if (!problem)
+            usable[(*count)++] = row;
+        else if (*count == row)
+            complain(labels, row, o->label_column, problem, err);
+    }
+    json_decref(places);
+    if (*count == labels->count)
+        return DP_OK;
+    if (!o->skips_bad_rows || *count == 0)
+        return dp_fail(err, DP_BAD_INPUT, "%s; %s", err->message,
+                       *count ? "correct it, or set data.bad_rows=skip"
+                              : "no row has a label that will do");
+    if (o->warns)
+        dp_log_warning("rows skipped for their labels: %s. The first: %s",
+                       dp_count_label(labels->count - *count).text, err->message);
+    return DP_OK;
+}

@@ -1,0 +1,67 @@
+/* The loss of a table's or an array's rows. As with the head, training does all of it in backward.
+ */
+#include <inttypes.h>
+
+#include "trainer/graph/op.h"
+
+/* Each row's loss, and then its mark. */
+static int64_t workspace(const dp_graph *graph, const dp_node *node, const dp_pass_shape *shape) {
+    return 2 * shape->samples * (int64_t)sizeof(float);
+}
+
+static void run(const dp_pass *pass, const dp_node *node) {
+    dp_device *device = pass->device;
+    const dp_brief *brief = &pass->graph->brief;
+    dp_row_loss_args args = {
+        .dtype = pass->shape.dtype,
+        .rows = pass->shape.samples,
+        .width = brief->outputs,
+        .scores = dp_pass_value(pass, node->inputs[0]),
+        .classes = brief->task == DP_TASK_CLASSIFY ? pass->batch.targets : NULL,
+        .values = pass->batch.values,
+        .units = pass->batch.units,
+        .smoothing = pass->training ? brief->smoothing : 0,
+        .losses = pass->workspace,
+        .marks = (float *)pass->workspace + pass->shape.samples,
+        .d_scores = pass->training ? dp_pass_gradient(pass, node->inputs[0]) : NULL,
+        .batch = pass->batch.header,
+        .loss_scale = pass->loss_scale,
+    };
+    device->kernels.row_loss(device, &args);
+    device->kernels.sum(device,
+                        &(dp_sum_args){args.rows, args.losses, pass->loss_sum, pass->exact});
+    device->kernels.sum(device, &(dp_sum_args){args.rows, args.marks, pass->mark_sum, pass->exact});
+}
+
+static void give_scores(const dp_pass *pass, const dp_node *node) {
+    dp_pointwise_args args = dp_node_pointwise(pass, node, node->inputs[0]);
+    args.in = (dp_typed){dp_pass_value(pass, node->inputs[0]), pass->shape.dtype};
+    args.out = (dp_typed){pass->scores, DP_F32};
+    pass->device->kernels.pointwise(pass->device, &args);
+}
+
+static void forward(const dp_pass *pass, const dp_node *node) {
+    if (pass->scores)
+        give_scores(pass, node);
+    else if (!pass->training)
+        run(pass, node);
+}
+
+static const dp_op loss = {.name = "loss",
+                           .needed_inputs = 1,
+                           .saved_inputs = 1U,
+                           .workspace = workspace,
+                           .forward = forward,
+                           .backward = run};
+
+void dp_loss(dp_graph *graph, dp_value scores) {
+    dp_node *node = dp_graph_add(graph, &loss, scores, DP_NO_VALUE);
+    if (!node || !dp_node_needs_text(graph, node, false, "dp_head_loss"))
+        return;
+    if (dp_width(graph, scores) != graph->brief.outputs)
+        dp_node_refuse(
+            graph, node,
+            "its input is [rows, %" PRId64 "], and the data's %s are [rows, %" PRId64 "]",
+            dp_width(graph, scores), graph->brief.task == DP_TASK_CLASSIFY ? "classes" : "targets",
+            graph->brief.outputs);
+}

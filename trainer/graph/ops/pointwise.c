@@ -1,0 +1,117 @@
+/* The operations that treat each element alone. */
+#include <inttypes.h>
+
+#include "trainer/graph/op.h"
+
+dp_pointwise_args dp_node_pointwise(const dp_pass *pass, const dp_node *node, int value) {
+    static const dp_curve curves[] = {[DP_ACTIVATION_GELU] = DP_CURVE_GELU,
+                                      [DP_ACTIVATION_RELU] = DP_CURVE_RELU,
+                                      [DP_ACTIVATION_TANH] = DP_CURVE_TANH,
+                                      [DP_ACTIVATION_SILU] = DP_CURVE_SILU};
+    return (dp_pointwise_args){pass->shape.samples, pass->shape.length,
+                               pass->graph->values[value].width, curves[node->linear.activation],
+                               dp_pass_dropout(pass, node)};
+}
+
+static dp_typed value_of(const dp_pass *pass, int value) {
+    return (dp_typed){dp_pass_value(pass, value),
+                      value == DP_NONE ? DP_F32 : dp_pass_type(pass, value)};
+}
+
+static dp_typed gradient_of(const dp_pass *pass, int value) {
+    return (dp_typed){dp_pass_gradient(pass, value), dp_pass_type(pass, value)};
+}
+
+static void forward(const dp_pass *pass, const dp_node *node) {
+    dp_pointwise_args args = dp_node_pointwise(pass, node, node->outputs[0]);
+    args.in = node->inputs[0] == DP_NONE ? pass->batch.features : value_of(pass, node->inputs[0]);
+    args.addend = value_of(pass, node->inputs[1]);
+    args.out = value_of(pass, node->outputs[0]);
+    pass->device->kernels.pointwise(pass->device, &args);
+}
+
+static void pass_back(const dp_pass *pass, const dp_node *node, int input, bool adds) {
+    if (input == DP_NONE || !dp_needs_gradient(pass->graph, input))
+        return;
+    dp_pointwise_args args = dp_node_pointwise(pass, node, input);
+    args.in = gradient_of(pass, node->outputs[0]);
+    args.out = gradient_of(pass, input);
+    if (adds)
+        args.addend = args.out;
+    if (args.curve != DP_CURVE_NONE)
+        args.at = value_of(pass, input);
+    pass->device->kernels.pointwise(pass->device, &args);
+}
+
+static void backward(const dp_pass *pass, const dp_node *node) {
+    for (int slot = 0; slot < DP_NODE_INPUTS; slot++)
+        pass_back(pass, node, node->inputs[slot], false);
+}
+
+static void add_backward(const dp_pass *pass, const dp_node *node) {
+    pass_back(pass, node, node->inputs[0], true);
+}
+
+#define POINTWISE(text, inputs)                                                                    \
+    .name = (text), .needed_inputs = (inputs), .reads_any_type = true, .forward = forward
+
+static const dp_op features = {POINTWISE("features", 0)};
+static const dp_op activation = {POINTWISE("activate", 1), .saved_inputs = 1U,
+                                 .backward = backward};
+static const dp_op drop = {POINTWISE("drop", 1), .backward = backward};
+static const dp_op add = {POINTWISE("add", 2), .backward = backward};
+static const dp_op conversion = {POINTWISE("convert", 1), .backward = backward};
+static const dp_op branching = {POINTWISE("branch", 1), .backward = add_backward};
+
+dp_value dp_features(dp_graph *graph) {
+    dp_node *node = dp_graph_add(graph, &features, DP_NO_VALUE, DP_NO_VALUE);
+    if (!node || !dp_node_needs_text(graph, node, false, "dp_embedding"))
+        return DP_NO_VALUE;
+    return dp_node_output(graph, node, 0, graph->brief.inputs, false);
+}
+
+static dp_value output_like_input(dp_graph *graph, dp_node *node) {
+    const dp_value_info *input = dp_input_info(graph, node, 0);
+    return dp_node_output(graph, node, 0, input->width, input->always_fp32);
+}
+
+bool dp_node_take_activation(dp_graph *graph, dp_node *node, dp_activation kind) {
+    node->linear.activation = kind;
+    if ((unsigned)kind > DP_ACTIVATION_SILU)
+        dp_node_refuse(graph, node, "there is no activation %d", (int)kind);
+    return graph->status == DP_OK;
+}
+
+dp_value dp_activate(dp_graph *graph, dp_value x, dp_activation kind) {
+    dp_node *node = dp_graph_add(graph, &activation, x, DP_NO_VALUE);
+    if (!node || !dp_node_take_activation(graph, node, kind))
+        return DP_NO_VALUE;
+    if (kind == DP_ACTIVATION_SWIGLU)
+        return dp_node_refuse(graph, node, "SwiGLU is an option of dp_linear and dp_linears");
+    return output_like_input(graph, node);
+}
+
+dp_value dp_drop(dp_graph *graph, dp_value x, double dropout) {
+    dp_node *node = dp_graph_add(graph, &drop, x, DP_NO_VALUE);
+    return node && dp_node_take_dropout(graph, node, dropout) ? output_like_input(graph, node)
+                                                              : DP_NO_VALUE;
+}
+
+dp_value dp_add(dp_graph *graph, dp_value a, dp_value b) {
+    dp_node *node = dp_graph_add(graph, &add, a, b);
+    if (!node)
+        return DP_NO_VALUE;
+    int64_t width = dp_width(graph, a), other = dp_width(graph, b);
+    if (width != other)
+        return dp_node_refuse(graph, node,
+                              "its inputs are [rows, %" PRId64 "] and [rows, %" PRId64 "]", width,
+                              other);
+    return dp_node_output(graph, node, 0, width, true);
+}
+
+dp_value dp_append_copy(dp_graph *graph, const dp_node *reader, dp_value x, bool fp32, bool adds) {
+    dp_node *node = dp_graph_append(graph, adds ? &branching : &conversion, x, DP_NO_VALUE);
+    node->number = reader->number;
+    node->block = reader->block;
+    return dp_node_output(graph, node, 0, dp_width(graph, x), fp32);
+}
