@@ -140,6 +140,11 @@ def test_the_settings_that_the_errors_name_work(work, clean):
     assert model_config(work.train("data.decimal_mark=comma"))["columns"][0]["mean"] == 1867
 
 
+def test_a_slip_in_a_label_draws_a_warning(work):
+    work.write("flowers.csv", with_cell(3, 3, "daisy."))
+    assert "'daisy.' has one row; is it a slip for 'daisy'?" in work.train().stderr
+
+
 def test_fractions_as_labels_mean_regression(work):
     regress = ("data.label_column=weight g", "data.ignore_columns=species")
     assert model_config(work.train(*regress))["task"] == "regress"

@@ -48,6 +48,7 @@ static bool can_be_class(const dp_labels *labels, int64_t row) {
 typedef struct {
     char *key, *name;
     double number;
+    int64_t rows;
 } class;
 
 typedef struct {
@@ -60,7 +61,9 @@ static void count_class(census *c, json_t *seen, const char *word, double number
     char *key = class_key(word, number);
     const json_t *known = json_object_get(seen, key);
     if (known) {
-        const char *name = c->classes[json_integer_value(known)].name;
+        class *same = &c->classes[json_integer_value(known)];
+        const char *name = same->name;
+        same->rows++;
         if (word && strcmp(word, name) != 0 && !c->merged[0]) {
             c->merged[0] = name;
             c->merged[1] = word;
@@ -72,7 +75,7 @@ static void count_class(census *c, json_t *seen, const char *word, double number
     c->words += isnan(number) != 0;
     c->fractions += !isnan(number) && number != floor(number);
     json_object_set_new(seen, key, json_integer(c->count));
-    DP_APPEND(c->classes, c->count, (class){key, dp_copy(word ? word : key), number});
+    DP_APPEND(c->classes, c->count, (class){key, dp_copy(word ? word : key), number, 1});
 }
 
 /* Numbers come first. */
@@ -108,6 +111,19 @@ static dp_task guess_task(const census *c, int64_t rows) {
     return repeat && (c->count <= FEW_CLASSES || are_numbered) ? DP_TASK_CLASSIFY : DP_TASK_TEXT;
 }
 
+/* A rare class that is one letter from a common one. */
+static void warn_of_slip(const census *c, const char *file) {
+    enum { MOST_COMPARED = 200, RARER = 5 };
+    for (int i = 0; c->count <= MOST_COMPARED && i < c->count * c->count; i++) {
+        const class *rare = &c->classes[i / c->count], *common = &c->classes[i % c->count];
+        if (isnan(rare->number) && rare->rows == 1 && common->rows >= RARER && strlen(common->key) > 2 &&
+            dp_edit_distance(rare->key, common->key) == 1) {
+            dp_log_warning("%s: the class '%.80s' has one row; is it a slip for '%.80s'?", file, rare->name, common->name);
+            return;
+        }
+    }
+}
+
 static dp_status settle_classes(const census *c, const dp_labels *labels, const dp_row_options *o,
                                 dp_schema *schema, dp_error *err) {
     const char *file = labels->files[0].name;
@@ -126,6 +142,8 @@ static dp_status settle_classes(const census *c, const dp_labels *labels, const 
     for (int i = 0; i < c->count; i++)
         dp_strings_add(&schema->classes, dp_copy(c->classes[i].name));
     schema->outputs = c->count;
+    if (o->warns)
+        warn_of_slip(c, file);
     if (o->warns && c->merged[0])
         dp_log_warning("%s: the labels '%.80s' and '%.80s' count as one class", file, c->merged[0],
                        c->merged[1]);
