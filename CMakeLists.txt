@@ -33,7 +33,8 @@ target_link_libraries(dp_common PUBLIC m Threads::Threads)
 dp_add_layer(device kernels/device.c kernels/workspace.c) # The CUDA module links these too.
 target_link_libraries(dp_device PUBLIC dp_common)
 
-dp_add_layer(kernels kernels/select.c kernels/cost.c kernels/peak.c kernels/cpu/*.c)
+dp_add_layer(kernels kernels/select.c kernels/cost.c kernels/peak.c kernels/sensors.c
+             kernels/tracer.c kernels/cpu/*.c)
 dp_add_cpu_kernels(dp_kernels portable 4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   dp_add_cpu_kernels(dp_kernels avx2 8 -mavx2 -mfma)

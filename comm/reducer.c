@@ -4,6 +4,8 @@
 
 #include "common/alloc.h"
 #include "common/clock.h"
+#include "common/units.h"
+#include "kernels/tracer.h"
 
 struct dp_reducer {
     dp_group *group;
@@ -141,7 +143,13 @@ dp_status dp_reducer_start(dp_reducer *reducer, dp_collective kind, void *data, 
     dp_event_record(reducer->device, reducer->written, DP_STREAM_COMPUTE);
     dp_stream_wait(reducer->device, DP_STREAM_COMM, reducer->written);
     DP_TRY(dp_device_check(reducer->device, err)); /* Never pass garbage on to the peers. */
-    return reducer->transport->submit(reducer->transport, kind, data, count, type, err);
+    static const char *const names[] = {"all-reduce", "reduce-scatter", "all-gather"};
+    int span = dp_span_begin(reducer->device, DP_STREAM_COMM);
+    DP_TRY(reducer->transport->submit(reducer->transport, kind, data, count, type, err));
+    if (reducer->device->tracer)
+        dp_span_end(reducer->device, span, "%s of %s", names[kind],
+                    dp_size_label(count * dp_dtype_size(type)).text);
+    return DP_OK;
 }
 
 dp_status dp_reducer_progress(dp_reducer *reducer, dp_error *err) {
@@ -151,7 +159,9 @@ dp_status dp_reducer_progress(dp_reducer *reducer, dp_error *err) {
 dp_status dp_reducer_finish(dp_reducer *reducer, dp_error *err) {
     if (!reducer->transport)
         return DP_OK;
+    int span = dp_span_begin(reducer->device, DP_STREAM_COMM);
     DP_TRY(reducer->transport->flush(reducer->transport, err));
+    dp_span_end(reducer->device, span, "finishing the sums");
     dp_event_record(reducer->device, reducer->summed, DP_STREAM_COMM);
     dp_stream_wait(reducer->device, DP_STREAM_COMPUTE, reducer->summed);
     return dp_device_check(reducer->device, err);

@@ -12,11 +12,28 @@ static const double busy_seconds = 0.02, shortest_nap = 50e-6;
 static const double crowded_nap_share = 1.0 / 16, longest_nap = 1e-3;
 
 static atomic_bool is_crowded;
+static double program_start;
+
+static double read_clock(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
 
 double dp_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+double dp_wall_time(void) {
+    return read_clock(CLOCK_REALTIME);
+}
+
+__attribute__((constructor)) static void note_start(void) {
+    program_start = dp_now();
+}
+
+double dp_program_start(void) {
+    return program_start;
 }
 
 dp_poll dp_poll_start(void) {

@@ -6,6 +6,10 @@
 DP_BEGIN_C
 
 double dp_now(void);
+/* When the program was loaded, on that clock. */
+double dp_program_start(void);
+/* Seconds since 1970. */
+double dp_wall_time(void);
 
 typedef struct {
     double start;

@@ -83,6 +83,12 @@ static double memory_left_v1(const char *folder) {
     return memory_left(folder, "memory.limit_in_bytes", "total_rss ");
 }
 
+int64_t dp_host_own_memory(void) {
+    char value[LINE];
+    return find_field("/proc/self/status", "RssAnon:", value) ? strtoll(value, NULL, 10) * DP_KIB
+                                                              : 0;
+}
+
 int64_t dp_host_available_memory(void) {
     char value[LINE];
     double bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);

@@ -8,6 +8,8 @@
 
 /* Bytes that can still be allocated and touched without swapping or being killed. */
 int64_t dp_host_available_memory(void);
+/* What this process has in memory, without the files that it maps. */
+int64_t dp_host_own_memory(void);
 /* The cgroup's CPU quota in cores, or 0 without one. */
 double dp_host_cpu_quota(void);
 /* The same on a machine whose /proc and /sys are under `root`. */

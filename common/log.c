@@ -1,68 +1,141 @@
 #include "common/log.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
+#include <time.h>
 
+#include "common/terminal.h"
 #include "common/text.h"
 
+#define YELLOW "\033[33m"
+#define RED "\033[31m"
+#define CYAN "\033[36m"
+#define PLAIN "\033[0m"
+#define CLEAR_LINE "\r\033[K"
+/* Up, and down again: the cursor stays on the line, though mpirun may pass on only whole ones. */
+#define STAY_ON_LINE "\033[A\n"
+
+enum { LONGEST_LINE = 4096, NARROWEST_BAR = 5, WIDEST_BAR = 40, EARLY_BYTES = 1 << 16 };
+
+/* stderr's lock guards these. */
 static bool is_quiet;
-static bool status_showing;
+static FILE *file;
+static char early[EARLY_BYTES]; /* What came before the file. */
 
 void dp_log_set_quiet(bool quiet) {
     is_quiet = quiet;
 }
 
 bool dp_log_is_terminal(void) {
-    return isatty(STDERR_FILENO) != 0;
+    return dp_terminal_columns() > 0;
 }
 
-/* A status line that wrapped could not be erased. */
-static void fit_to_terminal(char *line) {
-    struct winsize size;
-    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 &&
-        strlen(line) >= size.ws_col)
-        line[size.ws_col - 1] = '\0';
-}
-
-__attribute__((format(printf, 3, 0))) static void emit(const char *prefix, bool replaceable,
-                                                       const char *format, va_list args) {
-    char line[4096];
-    vsnprintf(line, sizeof line, format, args);
-    dp_make_printable(line);
-    if (replaceable)
-        fit_to_terminal(line);
+bool dp_log_open_file(const char *path) {
+    FILE *opened = fopen(path, "ae");
+    if (!opened)
+        return false;
     flockfile(stderr);
-    fprintf(stderr, "%s%s%s%s", status_showing ? "\r\033[K" : "", prefix, line,
-            replaceable ? "" : "\n");
-    status_showing = replaceable;
+    file = opened;
+    fputs(early, file);
+    fflush(file);
+    funlockfile(stderr);
+    return true;
+}
+
+static void keep(const char *prefix, const char *line) {
+    char stamp[32];
+    struct tm parts;
+    time_t now = time(NULL);
+    strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&now, &parts));
+    flockfile(stderr);
+    size_t used = strlen(early);
+    if (file && fprintf(file, "%s %s%s\n", stamp, prefix, line) > 0)
+        fflush(file);
+    if (!file && used + sizeof stamp + LONGEST_LINE + strlen(prefix) < sizeof early)
+        snprintf(early + used, sizeof early - used, "%s %s%s\n", stamp, prefix, line);
     funlockfile(stderr);
 }
 
-#define EMIT(prefix, replaceable, format)                                                          \
-    do {                                                                                           \
-        va_list args;                                                                              \
-        va_start(args, format);                                                                    \
-        emit(prefix, replaceable, format, args);                                                   \
-        va_end(args);                                                                              \
-    } while (0)
+/* Any rank's message may land on the first one's status line. */
+static void show(const char *colour, const char *prefix, const char *line) {
+    bool is_coloured = *colour && dp_terminal_has_colour();
+    fprintf(stderr, "%s%s%s%s%s\n", dp_log_is_terminal() ? CLEAR_LINE : "",
+            is_coloured ? colour : "", prefix, is_coloured ? PLAIN : "", line);
+}
+
+static void add_bar(dp_text *out, double share, int cells) {
+    bool has_blocks = dp_terminal_has_utf8(), has_colour = dp_terminal_has_colour();
+    int full = (int)(fmin(fmax(share, 0), 1) * cells);
+    dp_text_add(out, "%s", has_colour ? CYAN : "");
+    for (int i = 0; i < cells; i++)
+        dp_text_add(out, "%s",
+                    i < full ? (has_blocks ? "\u2588" : "#") : (has_blocks ? "\u2591" : "-"));
+    dp_text_add(out, "%s ", has_colour ? PLAIN : "");
+}
+
+/* A line that wrapped could not be replaced. */
+static void show_status(double share, const char *line) {
+    int room = dp_terminal_columns() - 1,
+        cells = (int)dp_min(room - 1 - (int)strlen(line), WIDEST_BAR);
+    dp_text out = {0};
+    dp_text_add(&out, CLEAR_LINE);
+    if (!isnan(share) && cells >= NARROWEST_BAR)
+        add_bar(&out, share, cells);
+    dp_text_add(&out, "%.*s" STAY_ON_LINE, room, line);
+    fputs(out.data, stderr);
+    free(out.data);
+}
+
+static void emit(bool is_shown, const char *colour, const char *prefix, const char *line) {
+    keep(prefix, line);
+    if (is_shown)
+        show(colour, prefix, line);
+}
+
+static void emit_status(double share, const char *line) {
+    if (!dp_log_is_terminal())
+        emit(!is_quiet, "", "", line);
+    else if (!is_quiet)
+        show_status(share, line);
+}
+
+#define FORMAT_INTO(line, format)                                                                  \
+    char line[LONGEST_LINE];                                                                       \
+    va_list args;                                                                                  \
+    va_start(args, format);                                                                        \
+    vsnprintf(line, sizeof(line), format, args);                                                   \
+    va_end(args);                                                                                  \
+    dp_make_printable(line)
 
 void dp_log_info(const char *format, ...) {
-    if (!is_quiet)
-        EMIT("", false, format);
+    FORMAT_INTO(line, format);
+    emit(!is_quiet, "", "", line);
 }
 
 void dp_log_warning(const char *format, ...) {
-    EMIT("dptrain: warning: ", false, format);
+    FORMAT_INTO(line, format);
+    emit(true, YELLOW, "dptrain: warning: ", line);
 }
 
 void dp_log_error(const char *format, ...) {
-    EMIT("dptrain: error: ", false, format);
+    FORMAT_INTO(line, format);
+    emit(true, RED, "dptrain: error: ", line);
+}
+
+void dp_log_detail(const char *format, ...) {
+    FORMAT_INTO(line, format);
+    emit(false, "", "", line);
 }
 
 void dp_log_status(const char *format, ...) {
-    if (!is_quiet)
-        EMIT("", dp_log_is_terminal(), format);
+    FORMAT_INTO(line, format);
+    emit_status(NAN, line);
+}
+
+void dp_log_bar(double share, const char *format, ...) {
+    FORMAT_INTO(line, format);
+    emit_status(share, line);
 }

@@ -9,5 +9,5 @@ static int by_value(const void *a, const void *b) {
 
 double dp_median(double *values, int64_t count) {
     qsort(values, (size_t)count, sizeof *values, by_value);
-    return values[count / 2];
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }

@@ -81,6 +81,16 @@ double dp_event_seconds(dp_device *device, dp_event *start, dp_event *end) {
     return is_healthy(device) ? device->api->event_seconds(device, start, end) : 0;
 }
 
+void dp_range_begin(dp_device *device, const char *name) {
+    if (device->api->begin_range)
+        device->api->begin_range(name);
+}
+
+void dp_range_end(dp_device *device) {
+    if (device->api->end_range)
+        device->api->end_range();
+}
+
 dp_recording *dp_device_record(dp_device *device, void (*enqueue)(const void *),
                                const void *context, dp_error *err) {
     if (dp_device_check(device, err) != DP_OK)

@@ -46,6 +46,7 @@ dp_device_info dp_gpu_info(int capability, int64_t total_bytes, int64_t free_byt
 
 typedef struct dp_event dp_event;
 typedef struct dp_recording dp_recording;
+typedef struct dp_tracer dp_tracer;
 
 typedef struct {
     void (*close)(dp_device *);
@@ -65,6 +66,9 @@ typedef struct {
     dp_recording *(*end_recording)(dp_device *);
     void (*replay)(dp_device *, dp_recording *);
     void (*recording_destroy)(dp_device *, dp_recording *);
+    /* Optional, where a profiler may be listening. */
+    void (*begin_range)(const char *name);
+    void (*end_range)(void);
 } dp_device_api;
 
 /* Back ends extend this. Users read `info`, call `kernels` and use the functions below. */
@@ -79,6 +83,7 @@ struct dp_device {
     /* While it is set, each of a GPU's own kernels leaves here the share of the device's threads
      * that it can keep resident, unless it is above 0 already. */
     double *occupancy;
+    dp_tracer *tracer; /* While it is set, spans are recorded; see kernels/tracer.h. */
     dp_status status;
     dp_error error;
 };
@@ -113,6 +118,10 @@ void dp_stream_wait(dp_device *device, dp_stream stream, dp_event *event);
 dp_status dp_event_query(dp_device *device, dp_event *event, bool *done, dp_error *err);
 /* Between two timed events that are done. */
 double dp_event_seconds(dp_device *device, dp_event *start, dp_event *end);
+
+/* Names the host's calls between these two, for Nsight Systems. Ranges nest. */
+void dp_range_begin(dp_device *device, const char *name);
+void dp_range_end(dp_device *device);
 
 static inline bool dp_device_can_record(const dp_device *device) {
     return device->api->begin_recording != NULL;

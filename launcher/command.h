@@ -14,8 +14,9 @@ typedef struct {
 } dp_command;
 
 extern const dp_command dp_inspect_command, dp_check_command, dp_doctor_command, dp_eval_command,
-    dp_generate_command, dp_predict_command, dp_export_command, dp_tokenize_command,
-    dp_bench_comm_command, dp_bench_precision_command, dp_bench_ops_command, dp_bench_train_command;
+    dp_generate_command, dp_predict_command, dp_report_command, dp_export_command,
+    dp_tokenize_command, dp_bench_comm_command, dp_bench_precision_command, dp_bench_ops_command,
+    dp_bench_train_command;
 
 /* dptrain launch --tune. It gets all the words after "launch". */
 dp_status dp_tune_command(int count, char *const *arguments, dp_error *err);

@@ -26,6 +26,7 @@ static const char usage[] =
     "  check            validate a config, and show its batch split, memory and NCCL settings\n"
     "  doctor           find what would stop or slow training on this machine\n"
     "  inspect          verify and describe checkpoints\n"
+    "  report           chart runs, and show where their time went\n"
     "  tokenize         turn text into token shards ahead of time\n"
     "  eval             measure the validation loss\n"
     "  generate         continue a prompt with a trained model\n"
@@ -44,10 +45,19 @@ static const char usage[] =
     "3 training diverged; 4 stopped by the user; 75 preempted, worth a restart.\n";
 
 static const dp_command *const commands[] = {
-    &dp_check_command,           &dp_doctor_command,    &dp_inspect_command,
-    &dp_tokenize_command,        &dp_eval_command,      &dp_generate_command,
-    &dp_predict_command,         &dp_export_command,    &dp_bench_comm_command,
-    &dp_bench_precision_command, &dp_bench_ops_command, &dp_bench_train_command,
+    &dp_check_command,
+    &dp_doctor_command,
+    &dp_inspect_command,
+    &dp_tokenize_command,
+    &dp_eval_command,
+    &dp_generate_command,
+    &dp_predict_command,
+    &dp_report_command,
+    &dp_export_command,
+    &dp_bench_comm_command,
+    &dp_bench_precision_command,
+    &dp_bench_ops_command,
+    &dp_bench_train_command,
 };
 
 /* What an option such as --help prints, or NULL if there is no such option. */

@@ -120,6 +120,8 @@ dp_train_options dp_train_options_of(const dp_config *c, dp_inputs *inputs,
         .bucket_bytes = c->comm.bucket_size,
         .exact = c->comm.reduce == DP_REDUCE_EXACT,
         .checkpoint = checkpoint_options_of(c),
+        .report = {c->report.timing, c->report.tensorboard, c->report.html, c->report.prometheus,
+                   c->profile.steps[0], c->profile.steps[1], c->preemption.notice != DP_CLOUD_NONE},
     };
     dp_inputs_offer_model(inputs, c, &options);
     return options;

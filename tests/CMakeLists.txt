@@ -13,11 +13,14 @@ foreach(folder tokenizer fuzz)
 endforeach()
 
 # Preloaded before any sanitizer's runtime, so they are built without dp_flags.
-foreach(library disk_faults pretended_cores)
+foreach(library disk_faults pretended_cores delays fake_nvml)
   add_library(${library} MODULE system/${library}.c)
   target_compile_definitions(${library} PRIVATE _GNU_SOURCE)
   target_compile_options(${library} PRIVATE ${warnings})
 endforeach()
+target_link_libraries(delays PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(fake_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+                      LIBRARY_OUTPUT_DIRECTORY fake_nvml)
 
 add_library(test_plugin MODULE system/test_plugin.c)
 target_compile_options(test_plugin PRIVATE ${warnings} ${c_warnings})

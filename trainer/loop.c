@@ -1,6 +1,7 @@
 /* The step loop. On a GPU the host enqueues step s before it reads the result of step s - 1. Every
  * decision here comes from results that all ranks have read alike. */
 #include "trainer/divergence.h"
+#include "trainer/report/trace.h"
 
 typedef struct {
     dp_run *run;
@@ -21,6 +22,17 @@ static void count_votes(loop *l, const dp_step_result *result) {
     l->save_wanted |= result->save;
 }
 
+static bool is_traced(const dp_run *run, int64_t step) {
+    return step >= run->options->report.first_traced && step <= run->options->report.last_traced;
+}
+
+static dp_status write_trace_if_complete(dp_run *run, int64_t step, dp_error *err) {
+    if (!is_traced(run, step) || (is_traced(run, step + 1) && step < run->options->steps))
+        return DP_OK;
+    return dp_trace_write(run->group, run->selection->device, &run->tracer, run->options->run_dir,
+                          err);
+}
+
 static dp_status collect_step(loop *l, dp_error *err) {
     dp_step_result result;
     DP_TRY(dp_stepper_collect(&l->run->stepper, &result, err));
@@ -33,9 +45,8 @@ static dp_status collect_step(loop *l, dp_error *err) {
     l->standing = (dp_standing){result.step, evaluates_after(l->run, result.step), result.scaler};
     if (result.skipped && l->run->group->rank == 0)
         dp_report_skipped_step(l->run, &result);
-    dp_progress_step(&l->run->progress, &result);
-    dp_metrics_step(&l->run->metrics, &result);
-    return DP_OK;
+    DP_TRY(dp_monitor_step(&l->run->monitor, result, err));
+    return write_trace_if_complete(l->run, result.step, err);
 }
 
 static bool must_end(const loop *l) {
@@ -59,8 +70,7 @@ static dp_status evaluate_if_pending(loop *l, dp_error *err) {
         return DP_OK;
     result.step = l->standing.step;
     l->standing.evaluation_pending = false;
-    dp_progress_evaluation(&result);
-    dp_metrics_evaluation(&l->run->metrics, &result);
+    dp_monitor_evaluation(&l->run->monitor, &result);
     return DP_OK;
 }
 
@@ -68,7 +78,10 @@ static dp_status run_step(loop *l, int64_t step, dp_error *err) {
     dp_run *run = l->run;
     DP_TRY(dp_saver_watch(&run->saver, err));
     double lr = dp_schedule_rate(&run->options->schedule, step);
-    DP_TRY(dp_stepper_train(&run->stepper, run->training, step, lr, err));
+    run->selection->device->tracer = is_traced(run, step) ? &run->tracer : NULL;
+    dp_status status = dp_stepper_train(&run->stepper, run->training, step, lr, err);
+    run->selection->device->tracer = NULL;
+    DP_TRY(status);
     l->save_wanted |= dp_saver_is_due_after(&run->saver, step);
     bool is_done_already = run->selection->device->info.host_memory;
     bool pauses = evaluates_after(run, step) || step == run->options->steps;

@@ -18,6 +18,13 @@ typedef struct {
 } dp_checkpoint_options;
 
 typedef struct {
+    bool timing, tensorboard, html;
+    const char *prometheus;            /* Optional. */
+    int64_t first_traced, last_traced; /* Steps; 0 for none. */
+    bool is_on_spot;
+} dp_report_options;
+
+typedef struct {
     const char *run_dir;
     /* What every checkpoint says of the run, the resolved config included. Its place is where this
      * start goes on from. */
@@ -41,6 +48,7 @@ typedef struct {
     int64_t bucket_bytes;
     bool exact;
     dp_checkpoint_options checkpoint;
+    dp_report_options report;
 } dp_train_options;
 
 static inline const char *dp_precision_name(const dp_train_options *options) {

@@ -129,7 +129,7 @@ static dp_status probe_micro_batches(probe *p, dp_error *err) {
     for (; p->micro < p->share.micro_batches && !is_over(p); p->micro++) {
         dp_batch batch = {0};
         dp_batch_size size = {0};
-        DP_TRY(dp_feeder_next(p->feeder, &batch, &size, err));
+        DP_TRY(dp_feeder_next(p->feeder, NULL, &batch, &size, err));
         p->pass = dp_replica_pass(p->replica, batch, size);
         p->pass.training = true;
         for (int i = 0; i < graph->node_count && !is_over(p); i++)

@@ -96,7 +96,7 @@ static dp_status allocate(dp_run *run, dp_error *err) {
     DP_TRY(dp_replica_set_scaler(&run->replica, dp_optimizer_scaler(&options->optimizer, stored),
                                  err));
     DP_TRY(dp_stepper_create(&run->stepper, &run->replica, run->reducer, &options->optimizer,
-                             options->replaying, err));
+                             options->replaying, options->report.timing, err));
     if (run->purpose != DP_FOR_EVALUATION)
         DP_TRY(start_training_feeder(run, err));
     if (run->purpose != DP_FOR_TRIAL && run->dataset->validation.samples > 0)
@@ -130,7 +130,8 @@ void dp_run_release(dp_run *run) {
     dp_error ignored;
     dp_device_drain(run->selection->device, &ignored);
     dp_saver_destroy(&run->saver);
-    dp_metrics_close(&run->metrics);
+    dp_monitor_close(&run->monitor);
+    dp_tracer_clear(&run->tracer, run->selection->device);
     dp_feeder_destroy(run->training);
     dp_feeder_destroy(run->validation);
     dp_stepper_destroy(&run->stepper);

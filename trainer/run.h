@@ -1,9 +1,8 @@
 /* Everything that a run holds: run.c builds it, and loop.c drives it. */
 #pragma once
 
+#include "kernels/tracer.h"
 #include "trainer/plan.h"
-#include "trainer/report/metrics.h"
-#include "trainer/report/progress.h"
 #include "trainer/saver.h"
 
 typedef struct {
@@ -19,9 +18,9 @@ typedef struct {
     dp_reducer *reducer;
     dp_stepper stepper;
     dp_feeder *training, *validation; /* NULL where there is none to do. */
-    dp_metrics metrics;               /* Open on rank 0 only. */
+    dp_monitor monitor;
+    dp_tracer tracer;
     dp_saver saver;
-    dp_progress progress;
 } dp_run;
 
 /* Collective, once the first group of fields is set. Plans, allocates and starts the feeders, and

@@ -33,7 +33,7 @@ static dp_status start_mirror(dp_saver *s, dp_error *err) {
     DP_TRY(dp_mirror_start(start->mirror, &options, err));
     if (start->kind == DP_START_RESUME && !start->is_on_mirror)
         dp_mirror_submit(start->mirror, &(dp_upload){start->checkpoint, start->state.place.step,
-                                                     s->metrics->written, false});
+                                                     s->monitor->metrics.written, false});
     return DP_OK;
 }
 
@@ -45,10 +45,15 @@ dp_status dp_saver_start(dp_saver *s, dp_error *err) {
                        "run.dir on a mounted volume, or set checkpoint.mirror",
                        s->options->run_dir);
     s->snapshot_at = dp_now();
-    dp_writer_options options = {
-        s->options->run_dir,    &s->snapshot,     settings(s)->keep,     settings(s)->keep_every,
-        s->metrics->descriptor, s->start->mirror, settings(s)->on_saved, s->options->model_files,
-        !spares_memory(s, 0)};
+    dp_writer_options options = {s->options->run_dir,
+                                 &s->snapshot,
+                                 settings(s)->keep,
+                                 settings(s)->keep_every,
+                                 s->monitor->metrics.descriptor,
+                                 s->start->mirror,
+                                 settings(s)->on_saved,
+                                 s->options->model_files,
+                                 !spares_memory(s, 0)};
     return dp_writer_start(&options, &s->writer, err);
 }
 
@@ -151,7 +156,8 @@ static dp_status end_snapshots(dp_saver *s, dp_status status, dp_error *err) {
 /* The metrics must be on file first, because the checkpoint vouches for their length. */
 static dp_status prepare_write(dp_saver *s, dp_error *err) {
     s->snapshot_at = dp_now();
-    s->metrics_failed = dp_metrics_flush(s->metrics, err) != DP_OK;
+    dp_monitor_save(s->monitor);
+    s->metrics_failed = dp_metrics_flush(&s->monitor->metrics, err) != DP_OK;
     return s->metrics_failed ? DP_FAULT : take_snapshot(s, err);
 }
 
@@ -160,7 +166,7 @@ static void begin_write(dp_saver *s, dp_standing standing, dp_write_job job, dou
     job.state = s->options->identity;
     job.state.place = dp_sampler_place_after(&s->sampler, standing.step);
     job.state.evaluation_pending = standing.evaluation_pending;
-    job.state.metrics_bytes = s->metrics->written;
+    job.state.metrics_bytes = s->monitor->metrics.written;
     job.state.ranks = s->group->size;
     job.state.micro_batch = s->sampler.micro_batch;
     job.state.scaler = standing.scaler;
@@ -207,6 +213,7 @@ dp_status dp_saver_save(dp_saver *s, dp_standing standing, dp_error *err) {
     DP_TRY(dp_peers_checksum(s->group, s->replica, s->checksum, err));
     if (prepared)
         begin_write(s, standing, (dp_write_job){.upload = true}, paused_at);
+    dp_monitor_paused(s->monitor, paused_at);
     return DP_OK;
 }
 
@@ -254,23 +261,28 @@ static dp_status stop_on_first_rank(dp_saver *s, dp_standing standing, dp_status
 dp_status dp_saver_stop(dp_saver *s, dp_standing standing, dp_status why, dp_error *err) {
     dp_stop_request(why); /* The vote may have outrun the message. */
     DP_TRY(dp_peers_checksum(s->group, s->replica, s->checksum, err));
+    double paused_at = dp_now();
     dp_status status = s->writer ? stop_on_first_rank(s, standing, why, err) : DP_OK;
+    dp_monitor_paused(s->monitor, paused_at);
     return dp_group_agree(s->group, end_snapshots(s, status, err), err);
 }
 
 static dp_status finish_mirror(dp_saver *s, int64_t step, dp_error *err) {
     char *checkpoint = dp_checkpoint_path(s->options->run_dir, step);
     bool is_there = s->start->is_on_mirror && step == s->start->state.place.step;
-    dp_mirror_submit(s->start->mirror,
-                     &(dp_upload){is_there ? NULL : checkpoint, step, s->metrics->written, true});
+    dp_mirror_submit(s->start->mirror, &(dp_upload){is_there ? NULL : checkpoint, step,
+                                                    s->monitor->metrics.written, true});
     free(checkpoint);
     return dp_mirror_finish(s->start->mirror, err);
 }
 
 static dp_status finish_on_first_rank(dp_saver *s, dp_standing standing, dp_error *err) {
     int64_t step = standing.step;
+    double paused_at = dp_now();
     DP_TRY(save_and_wait(s, standing, false, err));
-    DP_TRY(dp_metrics_flush(s->metrics, err));
+    dp_monitor_paused(s->monitor, paused_at);
+    dp_monitor_conclude(s->monitor, DP_OK); /* A run that has its model is not started again. */
+    DP_TRY(dp_metrics_flush(&s->monitor->metrics, err));
     if (step == s->start->state.place.step) /* No step was left, so nothing was saved. */
         DP_TRY(take_snapshot(s, err));
     dp_export export = {&s->snapshot.files[DP_MODEL_FILE], s->options->model_files,

@@ -3,7 +3,7 @@
 
 #include "trainer/checkpoint/writer.h"
 #include "trainer/options.h"
-#include "trainer/report/metrics.h"
+#include "trainer/report/monitor.h"
 
 /* Starts zeroed, and borrows what it points to. */
 typedef struct {
@@ -12,7 +12,7 @@ typedef struct {
     dp_start *start;
     dp_replica *replica;
     dp_reducer *reducer;
-    dp_metrics *metrics;
+    dp_monitor *monitor;
     dp_sampler sampler;
     uint64_t *checksum; /* Pinned. */
 
@@ -49,5 +49,5 @@ dp_status dp_saver_save(dp_saver *saver, dp_standing standing, dp_error *err);
 /* Saves what the time left allows, and waits for the disk and the mirror. Returns `why`, with a
  * message, unless that fails. */
 dp_status dp_saver_stop(dp_saver *saver, dp_standing standing, dp_status why, dp_error *err);
-/* Saves, writes model/, and waits for the disk and the mirror. */
+/* Saves, concludes the records, writes model/, and waits for the disk and the mirror. */
 dp_status dp_saver_finish(dp_saver *saver, dp_standing standing, dp_error *err);

@@ -1,6 +1,11 @@
 #include "trainer/stepper.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "common/stop.h"
+#include "kernels/tracer.h"
+#include "trainer/graph/op.h"
 
 /* What goes to the device and what comes back, for one step. */
 struct dp_step_mail {
@@ -29,13 +34,12 @@ dp_transport_load dp_stepper_load(const dp_replica_spec *spec) {
 
 dp_status dp_stepper_create(dp_stepper *s, dp_replica *replica, dp_reducer *reducer,
                             const dp_optimizer_options *optimizer, dp_replaying replaying,
-                            dp_error *err) {
+                            bool times_phases, dp_error *err) {
     *s = (dp_stepper){
         .replica = replica, .reducer = reducer, .optimizer = optimizer, .replayer = {replaying}};
-    for (int i = 0; i < DP_STEPS_IN_FLIGHT; i++) {
-        s->slots[i].begun = dp_event_create(replica->device, true);
-        s->slots[i].ended = dp_event_create(replica->device, true);
-    }
+    dp_step_clock_create(&s->clock, replica->device, times_phases);
+    for (int i = 0; i < DP_STEPS_IN_FLIGHT; i++)
+        s->slots[i].ended = dp_event_create(replica->device, false);
     DP_TRY(dp_device_check(replica->device, err));
     return dp_device_alloc(replica->device, DP_MEMORY_PINNED,
                            DP_STEPS_IN_FLIGHT * (int64_t)sizeof *s->mail, "results", &s->mail, err);
@@ -44,10 +48,9 @@ dp_status dp_stepper_create(dp_stepper *s, dp_replica *replica, dp_reducer *redu
 void dp_stepper_destroy(dp_stepper *s) {
     if (!s->replica)
         return;
-    for (int i = 0; i < DP_STEPS_IN_FLIGHT; i++) {
-        dp_event_destroy(s->replica->device, s->slots[i].begun);
+    for (int i = 0; i < DP_STEPS_IN_FLIGHT; i++)
         dp_event_destroy(s->replica->device, s->slots[i].ended);
-    }
+    dp_step_clock_destroy(&s->clock);
     dp_replayer_destroy(&s->replayer, s->replica->device);
     dp_device_free(s->replica->device, DP_MEMORY_PINNED, s->mail);
     *s = (dp_stepper){0};
@@ -89,6 +92,10 @@ static dp_status submit_next_bucket(work *w, dp_error *err) {
 static dp_status finish_buckets(work *w, int node, dp_error *err) {
     const dp_layout *layout = w->stepper->replica->layout;
     bool is_last = w->micro == w->share.micro_batches - 1;
+    bool is_summing = is_last && layout->buckets[0].ready_after >= node;
+    /* On a CPU no other stream does that work. */
+    if (is_summing && w->stepper->replica->device->info.host_memory)
+        dp_step_clock_enter(&w->stepper->clock, DP_PHASE_REDUCE);
     for (; w->next_bucket < layout->bucket_count; w->next_bucket++) {
         const dp_bucket *bucket = &layout->buckets[w->next_bucket];
         if (bucket->ready_after < node)
@@ -107,11 +114,25 @@ static bool may_go_on(const work *w) {
     return dp_stop_requested() == DP_OK;
 }
 
-/* What is replayed at once ends where a bucket is complete, so that its sum can start. */
-static int stretch_end(const work *w, const dp_pass *pass) {
-    if (!pass->training || w->next_bucket == pass->layout->bucket_count)
+/* What is replayed at once ends where a bucket is complete, so that its sum can start, and
+ * where forward does, so that it can be timed. */
+static int stretch_end(const work *w, const dp_pass *pass, int move) {
+    if (move < pass->graph->node_count)
+        return pass->graph->node_count;
+    if (w->next_bucket == pass->layout->bucket_count)
         return dp_pass_moves(pass);
     return dp_mirror_move(pass->graph, pass->layout->buckets[w->next_bucket].ready_after) + 1;
+}
+
+static void end_span(const dp_pass *pass, int span, int move, int end) {
+    const dp_graph *graph = pass->graph;
+    const dp_node *node =
+        &graph->nodes[move < graph->node_count ? move : dp_mirror_move(graph, move)];
+    if (end > move + 1)
+        dp_span_end(pass->device, span, "a graph of %d operations", end - move);
+    else
+        dp_span_end(pass->device, span, "%s %s", node->op->name,
+                    node->params[0] == DP_NONE ? "" : dp_weight_info(graph, node)->name);
 }
 
 /* Counts the micro-batch as done unless a stop cuts it short. */
@@ -124,8 +145,12 @@ static dp_status run_pass(work *w, dp_batch batch, dp_batch_size size, dp_error 
     for (int move = 0, end = 0; move < dp_pass_moves(&pass); move = end) {
         if (!may_go_on(w))
             return DP_OK;
-        end = stretch_end(w, &pass);
+        end = stretch_end(w, &pass, move);
+        dp_step_clock_enter(&w->stepper->clock,
+                            move < pass.graph->node_count ? DP_PHASE_FORWARD : DP_PHASE_BACKWARD);
+        int span = dp_span_begin(pass.device, DP_STREAM_COMPUTE);
         DP_TRY(dp_replayer_run(&w->stepper->replayer, &pass, move, &end, err));
+        end_span(&pass, span, move, end);
         if (end > pass.graph->node_count)
             DP_TRY(finish_buckets(w, dp_mirror_move(pass.graph, end - 1), err));
     }
@@ -138,7 +163,7 @@ static dp_status run_micro_batches(work *w, dp_error *err) {
     while (w->micro < w->share.micro_batches && may_go_on(w)) {
         dp_batch batch = {0};
         dp_batch_size size = {0};
-        DP_TRY(dp_feeder_next(w->feeder, &batch, &size, err));
+        DP_TRY(dp_feeder_next(w->feeder, &w->stepper->clock, &batch, &size, err));
         if (size.samples == 0)
             break;
         DP_TRY(run_pass(w, batch, size, err));
@@ -177,32 +202,43 @@ static dp_status sum_totals(const work *w, dp_votes *votes, dp_error *err) {
     return dp_reducer_finish(s->reducer, err);
 }
 
+static dp_status enqueue_work(work *w, int64_t slot, dp_error *err) {
+    dp_stepper *s = w->stepper;
+    dp_replica *replica = s->replica;
+    dp_step_result *result = &s->slots[slot].result;
+    dp_token_count count;
+    DP_TRY(dp_feeder_tokens(w->feeder, &w->share, &count, err));
+    result->tokens = count.targets;
+    result->inputs = count.inputs;
+    dp_device_zero(replica->device, replica->totals, offsetof(dp_totals, scaler));
+    DP_TRY(run_micro_batches(w, err));
+    dp_step_clock_enter(&s->clock, DP_PHASE_REDUCE);
+    if (w->training)
+        DP_TRY(submit_zeros_for_the_rest(w, err));
+    DP_TRY(sum_totals(w, &s->mail[slot].votes, err));
+    if (w->training)
+        DP_TRY(dp_optimizer_step(s->optimizer, replica, s->reducer, &s->clock, result->step,
+                                 result->lr, err));
+    dp_device_copy(replica->device, DP_STREAM_COMPUTE, DP_TO_HOST, &s->mail[slot].totals,
+                   replica->totals, sizeof(dp_totals));
+    return DP_OK;
+}
+
 static dp_status enqueue(dp_stepper *s, dp_feeder *feeder, int64_t step, double lr, bool training,
                          dp_error *err) {
-    dp_replica *replica = s->replica;
-    dp_device *device = replica->device;
     int64_t slot = s->enqueued++ % DP_STEPS_IN_FLIGHT;
     work w = {s, feeder, dp_sampler_share(dp_feeder_sampler(feeder), step), training};
-    dp_token_count count;
-    DP_TRY(dp_feeder_tokens(feeder, &w.share, &count, err));
-    s->slots[slot].result = (dp_step_result){.step = step,
-                                             .lr = lr,
-                                             .samples = w.share.global_count,
-                                             .tokens = count.targets,
-                                             .inputs = count.inputs};
+    char name[32] = "validation";
+    if (training)
+        snprintf(name, sizeof name, "step %" PRId64, step);
+    s->slots[slot].result =
+        (dp_step_result){.step = step, .lr = lr, .samples = w.share.global_count};
     s->slots[slot].form = *dp_feeder_form(feeder);
-    dp_event_record(device, s->slots[slot].begun, DP_STREAM_COMPUTE);
-    dp_device_zero(device, replica->totals, offsetof(dp_totals, scaler));
-    DP_TRY(run_micro_batches(&w, err));
-    if (training)
-        DP_TRY(submit_zeros_for_the_rest(&w, err));
-    DP_TRY(sum_totals(&w, &s->mail[slot].votes, err));
-    if (training)
-        DP_TRY(dp_optimizer_step(s->optimizer, replica, s->reducer, step, lr, err));
-    dp_device_copy(device, DP_STREAM_COMPUTE, DP_TO_HOST, &s->mail[slot].totals, replica->totals,
-                   sizeof(dp_totals));
-    dp_event_record(device, s->slots[slot].ended, DP_STREAM_COMPUTE);
-    return dp_device_check(device, err);
+    dp_step_clock_begin(&s->clock, name, &s->slots[slot].result.times);
+    DP_TRY(enqueue_work(&w, slot, err));
+    dp_step_clock_end(&s->clock, name);
+    dp_event_record(s->replica->device, s->slots[slot].ended, DP_STREAM_COMPUTE);
+    return dp_device_check(s->replica->device, err);
 }
 
 dp_status dp_stepper_train(dp_stepper *s, dp_feeder *feeder, int64_t step, double lr,
@@ -227,6 +263,7 @@ dp_status dp_stepper_collect(dp_stepper *s, dp_step_result *result, dp_error *er
     dp_group_pulse(dp_reducer_group(s->reducer));
     const dp_totals *totals = &s->mail[slot].totals;
     const dp_votes *votes = &totals->summed.votes;
+    dp_step_clock_read(&s->clock);
     *result = s->slots[slot].result;
     result->loss = totals->summed.loss / (double)dp_max(result->tokens, 1);
     set_score(result, &s->slots[slot].form, totals->summed.mark);
@@ -234,8 +271,7 @@ dp_status dp_stepper_collect(dp_stepper *s, dp_step_result *result, dp_error *er
     result->loss_scale = totals->verdict.loss_scale;
     result->skipped = !totals->verdict.applies;
     result->scaler = totals->scaler;
-    result->seconds =
-        dp_event_seconds(s->replica->device, s->slots[slot].begun, s->slots[slot].ended);
+    result->seconds = dp_step_seconds(&result->times);
     result->cancelled = votes->cancel > 0;
     result->stop = votes->stopped > 0 ? DP_STOPPED : votes->preempted > 0 ? DP_PREEMPTED : DP_OK;
     result->save = votes->save > 0;

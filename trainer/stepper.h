@@ -19,6 +19,7 @@ typedef struct {
     bool skipped;     /* The loss or the norm was not finite, so nothing was updated. */
     dp_scaler scaler; /* After the step. */
     double seconds;
+    dp_step_times times;
     bool cancelled; /* It changed nothing, and its figures mean nothing. */
     dp_status stop; /* DP_OK unless a rank has been asked to stop. */
     bool save;      /* A rank has been asked to save. */
@@ -32,11 +33,12 @@ typedef struct {
     dp_reducer *reducer;
     const dp_optimizer_options *optimizer;
     dp_replayer replayer;
+    dp_step_clock clock;
     struct dp_step_mail *mail; /* Pinned; one for each slot. */
     struct {
         dp_step_result result;
         dp_row_form form;
-        dp_event *begun, *ended;
+        dp_event *ended;
     } slots[DP_STEPS_IN_FLIGHT];
     int64_t enqueued, collected;
     bool has_cancelled;
@@ -47,7 +49,7 @@ dp_transport_load dp_stepper_load(const dp_replica_spec *spec);
 /* The caller destroys the stepper, also on failure. */
 dp_status dp_stepper_create(dp_stepper *stepper, dp_replica *replica, dp_reducer *reducer,
                             const dp_optimizer_options *optimizer, dp_replaying replaying,
-                            dp_error *err);
+                            bool times_phases, dp_error *err);
 void dp_stepper_destroy(dp_stepper *stepper);
 
 /* Collective. Fewer than DP_STEPS_IN_FLIGHT may be uncollected. Once a stop is requested, a rank

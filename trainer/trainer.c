@@ -30,7 +30,7 @@ static dp_status open_run_folder(dp_run *run, dp_error *err) {
         run->start->kind == DP_START_RESUME ? run->start->state.metrics_bytes : 0;
     DP_TRY(dp_start_claim_folder(run->start, run->group, folder, err));
     DP_TRY(write_config(run, err));
-    DP_TRY(dp_metrics_open(&run->metrics, folder, kept_metrics, err));
+    DP_TRY(dp_monitor_open_metrics(&run->monitor, kept_metrics, err));
     return dp_saver_start(&run->saver, err);
 }
 
@@ -38,20 +38,27 @@ static dp_status open_run_folder(dp_run *run, dp_error *err) {
 static dp_status train(dp_run *run, dp_error *err) {
     dp_group *group = run->group;
     DP_TRY(dp_run_build(run, run->start->kind != DP_START_FRESH, run->start->checkpoint, err));
+    run->monitor =
+        (dp_monitor){group, run->options, &run->selection->device->info, &run->plan.graph};
     run->saver = (dp_saver){group,
                             run->options,
                             run->start,
                             &run->replica,
                             run->reducer,
-                            &run->metrics,
+                            &run->monitor,
                             *dp_feeder_sampler(run->training)};
     DP_TRY(dp_group_agree(group, dp_saver_allocate(&run->saver, err), err));
     DP_TRY(dp_group_agree(group, open_run_folder(run, err), err));
     dp_banner_print(run);
-    dp_progress_start(&run->progress, run->options->steps);
-    DP_TRY(dp_run_steps(run, err));
-    dp_banner_print_summary(run);
-    return DP_OK;
+    dp_monitor_start(&run->monitor, dp_banner_facts(run));
+    dp_status status = dp_run_steps(run, err);
+    if (status == DP_OK) {
+        dp_banner_print_summary(run);
+    } else if (status != DP_FAULT && !group->broken) {
+        dp_monitor_conclude(&run->monitor, status);
+        dp_monitor_print_findings(&run->monitor);
+    }
+    return status;
 }
 
 dp_status dp_train(dp_group *group, const dp_selection *selection, const dp_dataset *dataset,

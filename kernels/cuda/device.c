@@ -1,4 +1,5 @@
 /* The device interface on the CUDA runtime. */
+#include <nvtx3/nvToolsExt.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -147,6 +148,14 @@ static void cuda_recording_destroy(dp_device *device, dp_recording *recording) {
     dp_cuda_note(device, cudaGraphExecDestroy((cudaGraphExec_t)recording), "destroying a graph");
 }
 
+static void cuda_begin_range(const char *name) {
+    nvtxRangePushA(name);
+}
+
+static void cuda_end_range(void) {
+    nvtxRangePop();
+}
+
 void dp_cuda_prepare_kernel(dp_device *device, const void *kernel, size_t shared_bytes) {
     dp_cuda_device *cuda = dp_cuda(device);
     for (int i = 0; i < cuda->prepared_count; i++) {
@@ -193,6 +202,8 @@ static const dp_device_api cuda_api = {
     .end_recording = cuda_end_recording,
     .replay = cuda_replay,
     .recording_destroy = cuda_recording_destroy,
+    .begin_range = cuda_begin_range,
+    .end_range = cuda_end_range,
 };
 
 static dp_status explain_old_driver(dp_error *err) {

@@ -105,6 +105,13 @@ typedef struct {
         char *endpoint;
         double grace;
     } preemption;
+    struct {
+        bool timing, tensorboard, html;
+        char *prometheus;
+    } report;
+    struct {
+        int64_t steps[2];
+    } profile;
     char *nccl_file;       /* Only while loading. */
     dp_nccl_settings nccl; /* The file's, with the section's on top. */
 

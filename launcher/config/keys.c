@@ -193,6 +193,18 @@ const dp_key dp_keys[] = {
     {KEY(preemption.grace, DURATION), AUTO, .min = 1, .max = 1e7,
      .help = "The time from a notice or SIGTERM to the kill. `auto` is the provider's, and without one no limit."},
 
+    {KEY(report.timing, BOOL), .fallback = "true",
+     .help = "Time each step's phases on every rank, and read the GPUs' sensors. Most of the diagnosis needs it."},
+    {KEY(report.tensorboard, BOOL), .fallback = "true",
+     .help = "Keep TensorBoard's event files in the run folder."},
+    {KEY(report.html, BOOL), .fallback = "true",
+     .help = "Write report.html when the run ends."},
+    {KEY(report.prometheus, PATH),
+     .help = "Keep the newest figures in this file on rank 0's host, for node_exporter's textfile collector."},
+
+    {KEY(profile.steps, RANGE), .min = 1, .max = 1e12,
+     .help = "Write a timeline of these steps to trace.json in the run folder."},
+
     {.name = "nccl.file", .offset = offsetof(dp_config, nccl_file), .type = DP_KEY_PATH,
      .help = "A profile of `NAME=value` lines, as in nccl.conf, or a list of them. Any other key in this section is an NCCL variable."},
 };

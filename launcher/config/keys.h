@@ -14,6 +14,7 @@ typedef enum {
     DP_KEY_DURATION, /* double, seconds */
     DP_KEY_STEPS,    /* dp_steps */
     DP_KEY_INTERVAL, /* dp_interval */
+    DP_KEY_RANGE,    /* int64_t[2], both 0 for null */
     DP_KEY_PATH,     /* char * */
     DP_KEY_PATHS,    /* dp_strings */
     DP_KEY_TEXT,     /* char * */

@@ -33,6 +33,7 @@ char *dp_key_expectation(const dp_key *key) {
         [DP_KEY_DURATION] = {"a duration of a second or more, such as 90s or 10m", false},
         [DP_KEY_STEPS] = {"a whole number of steps, or a percentage such as 5%", false},
         [DP_KEY_INTERVAL] = {"a whole number of steps, or a duration such as 10m", false},
+        [DP_KEY_RANGE] = {"a step, or a range of them such as 10-12", false},
         [DP_KEY_PATH] = {"a path", false},
         [DP_KEY_PATHS] = {"a path, a glob or a list of them", false},
         [DP_KEY_TEXT] = {"a name", false},

@@ -114,6 +114,7 @@ static char *render_number(double value, const char *suffix) {
 char *dp_key_render(const dp_key *key, const dp_config *config, bool absolute) {
     const void *field = dp_key_field(key, config);
     const double *numbers = field;
+    const int64_t *range = field;
     const int *choice = field;
     const dp_steps *steps = field;
     const dp_interval *interval = field;
@@ -134,6 +135,8 @@ char *dp_key_render(const dp_key *key, const dp_config *config, bool absolute) {
     case DP_KEY_PAIR:
         return dp_format("[%s, %s]", dp_number_label(numbers[0]).text,
                          dp_number_label(numbers[1]).text);
+    case DP_KEY_RANGE:
+        return range[0] ? dp_format("%" PRId64 "-%" PRId64, range[0], range[1]) : dp_copy("null");
     case DP_KEY_PATHS: add_paths(&out, key, field, absolute); break;
     case DP_KEY_TEXTS: add_texts(&out, field); break;
     case DP_KEY_SIZES: add_sizes(&out, field); break;

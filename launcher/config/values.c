@@ -64,6 +64,16 @@ static bool parse_interval(const dp_key *key, const char *text, dp_interval *out
     return parse_duration(key, text, &out->seconds);
 }
 
+static bool parse_range(const dp_key *key, const char *text, int64_t *out) {
+    const char *dash = strchr(text, '-');
+    char *first = dp_copy_n(text, strcspn(text, "-")), *last = dp_copy(dash ? dash + 1 : text);
+    bool parsed =
+        parse_integer(key, dp_trim(first), &out[0]) && parse_integer(key, dp_trim(last), &out[1]);
+    free(first);
+    free(last);
+    return parsed && out[0] <= out[1];
+}
+
 static bool parse_scalar(const dp_key *key, const char *text, void *field) {
     switch (key->type) {
     case DP_KEY_INTEGER: return parse_integer(key, text, field);
@@ -74,6 +84,7 @@ static bool parse_scalar(const dp_key *key, const char *text, void *field) {
     case DP_KEY_SIZE: return dp_parse_size(text, field) && in_range(key, (double)*(int64_t *)field);
     case DP_KEY_DURATION: return parse_duration(key, text, field);
     case DP_KEY_INTERVAL: return parse_interval(key, text, field);
+    case DP_KEY_RANGE: return parse_range(key, text, field);
     case DP_KEY_TEXT: return *(*(char **)field = dp_copy(text)) != '\0';
     default: return false;
     }
@@ -195,6 +206,8 @@ void dp_key_clear(const dp_key *key, dp_config *config) {
         *(int *)field = DP_UNSET;
     } else if (key->type == DP_KEY_PATHS || key->type == DP_KEY_TEXTS) {
         dp_strings_free(field);
+    } else if (key->type == DP_KEY_RANGE) {
+        memset(field, 0, 2 * sizeof(int64_t));
     } else if (key->type == DP_KEY_SIZES) {
         *(dp_sizes *)field = (dp_sizes){DP_UNSET};
     } else if (key->type == DP_KEY_OPTIONS) {

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "comm/nccl_variables.h"
+#include "common/terminal.h"
 #include "launcher/cores.h"
 #include "launcher/script/variables.h"
 #include "launcher/supervisor/link.h"
@@ -46,6 +47,8 @@ dp_status dp_launch_variables_set(const dp_launch_options *options, const dp_con
     }
     if (config->run.threads != DP_UNSET) /* So that dp_calm_openmp knows of it. */
         set_number("OMP_NUM_THREADS", config->run.threads);
+    if (!options->command)
+        set_number(DP_COLUMNS_VARIABLE, dp_terminal_columns());
     if (options->leaves_unbound)
         unsetenv(DP_BIND_VARIABLE);
     else
@@ -69,7 +72,8 @@ static bool travels(const dp_launch_options *options, const dp_config *config, c
     if (dp_starts_with(name, "CUDA_VISIBLE_DEVICES"))
         return false;
     return dp_nccl_concerns(name) ||
-           dp_has_prefix_among(name, "LD_LIBRARY_PATH OMP_ GOMP_ " DP_BIND_VARIABLE) ||
+           dp_has_prefix_among(name, "LD_LIBRARY_PATH OMP_ GOMP_ NO_COLOR " DP_COLUMNS_VARIABLE
+                                     " " DP_BIND_VARIABLE) ||
            (options->command &&
             dp_has_prefix_among(name, "PATH VIRTUAL_ENV PYTHON TORCH PYTORCH_ GLOO_ "
                                       "MASTER_ADDR MASTER_PORT " DP_HOSTS_VARIABLE));

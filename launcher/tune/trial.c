@@ -13,6 +13,7 @@
 #include "common/alloc.h"
 #include "common/clock.h"
 #include "common/files.h"
+#include "common/median.h"
 #include "common/stop.h"
 #include "common/units.h"
 #include "trainer/mirror/child.h"
@@ -28,7 +29,7 @@ static const char *const isolation[] = {
     "checkpoint.every=0",     "checkpoint.keep_every=0",   "preemption.notice=none",
     "train.epochs=null",      "train.eval_every=0",        "train.eval_samples=1",
     "optimizer.lr=0",         "optimizer.min_lr=0",        "optimizer.schedule=constant",
-    "--max-restarts=0",
+    "report.prometheus=null", "profile.steps=null",        "--max-restarts=0",
 };
 
 static void add_all(dp_strings *words, char *const *items, int count) {
@@ -52,10 +53,6 @@ static dp_strings command_for(const dp_trial_plan *plan, const dp_candidate *can
     return words;
 }
 
-static int by_size(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* False until all the steps are in the metrics. */
 static bool read_median(const dp_trial_plan *plan, double *median) {
     char *path = dp_format("%s/metrics.jsonl", plan->run_dir);
@@ -72,8 +69,7 @@ static bool read_median(const dp_trial_plan *plan, double *median) {
             times[count - 1] = json_number_value(seconds);
         json_decref(event);
     }
-    qsort(times, (size_t)plan->steps, sizeof *times, by_size);
-    *median = fmax((times[(plan->steps - 1) / 2] + times[plan->steps / 2]) / 2, 1e-9);
+    *median = fmax(dp_median(times, plan->steps), 1e-9);
     free(text.data);
     free(times);
     free(path);

@@ -63,7 +63,7 @@ def wait_for(job, pattern):
 
 def step_seconds(folder="run"):
     lines = Path(folder, "metrics.jsonl").read_text().splitlines()
-    return [json.loads(line)["step_s"] for line in lines]
+    return [line["step_s"] for line in map(json.loads, lines) if line["event"] == "step"]
 
 
 def save_and_stop(program):
@@ -82,7 +82,8 @@ def save_and_stop(program):
 def pose_as_step(step):
     """Makes the run's checkpoint, and its metrics, those of another step."""
     (checkpoint,) = Path("run/checkpoints").iterdir()
-    line = json.loads(Path("run/metrics.jsonl").read_text().partition("\n")[0])
+    lines = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
+    line = next(line for line in lines if line["event"] == "step")
     with open("run/metrics.jsonl", "w") as metrics:
         metrics.writelines(json.dumps({**line, "step": s + 1}) + "\n" for s in range(step))
     state = json.loads((checkpoint / "state.json").read_text())

@@ -54,7 +54,7 @@ class Training:
     """A run that never ends by itself, so that no time goes into saving it."""
 
     def __init__(self, folder, command):
-        self.folder, self.seconds, self.read = folder, [], 0
+        self.folder, self.steps, self.read = folder, [], 0
         with (folder / "log").open("w") as log:
             self.job = subprocess.Popen(
                 [*map(str, command), "train.steps=1000000"], cwd=folder, stderr=log
@@ -63,20 +63,20 @@ class Training:
     def wait_for(self, steps):
         """Returns the seconds of that many steps."""
         metrics = self.folder / "run/metrics.jsonl"
-        while len(self.seconds) < steps:
+        while len(self.steps) < steps:
             if self.job.poll() is not None:
                 sys.exit(f"dptrain failed:\n{(self.folder / 'log').read_text()}")
             time.sleep(0.25)
             if metrics.exists():
                 self.take_in(metrics)
-        return self.seconds[:steps]
+        return [step["step_s"] for step in self.steps[:steps]]
 
     def take_in(self, metrics):
         with metrics.open("rb") as file:
             file.seek(self.read)
             lines = [line for line in file if line.endswith(b"\n")]
         self.read += sum(map(len, lines))
-        self.seconds += [e["step_s"] for e in map(json.loads, lines) if e["event"] == "step"]
+        self.steps += [e for e in map(json.loads, lines) if e["event"] == "step"]
 
     def end(self):
         if self.job.poll() is None:

@@ -73,10 +73,38 @@ def after_a_save(program):
         return {"Memory after a save | Before": jobs.resident_mib(run.job) / before}
 
 
+def records(program):
+    """By the clock, which also sees what happens between steps. The final report is included."""
+    off = ("report.timing=false", "report.tensorboard=false", "report.html=false")
+    on = ("report.prometheus=run.prom", "profile.steps=10-12")
+    first, second, third, fourth = (
+        jobs.whole_command_seconds(program, TINY, "fp32", "train.steps=100", *settings)
+        for settings in (on, off, off, on)
+    )
+    return {
+        "A run of 100 steps of tiny, with all records | With none": (first + fourth)
+        / (second + third)
+    }
+
+
+def parts_of_a_step(program):
+    with jobs.training(program, TINY, "fp32") as run:
+        run.wait_for(100)
+    first, *rest = run.steps
+    names = ("data", "copy", "forward", "backward", "reduce", "optimizer", "checkpoint")
+    parts = sum(step[f"{name}_s"] for step in rest for name in names)
+    return {
+        "The parts of 100 steps of tiny, added up | The clock": parts
+        / (rest[-1]["time"] - first["time"])
+    }
+
+
 PARTS = {
     "cores": (lambda program: cores(program, "tiny", 12), 3),
     "cores-large": (lambda program: cores(program, "gpt2-124m", 2), 1),
     "exact": (lambda program: exact_sums(program, "fp32"), 1),
+    "records": (records, 5),
+    "parts": (parts_of_a_step, 1),
     "data": (more_data, 1),
     "sequence": (longer_sequences, 1),
     "steps": (more_steps, 0),

@@ -51,7 +51,7 @@ def test_two_and_one_ranks_give_one_hosts_losses(site, origin, first, other):
         run = job.finish()
     assert starts(run) == [3] and "warning" not in run.stderr, run.stderr
     assert_same_as_on_one_host(site, run, first)
-    assert not list(site.run_folder(other).iterdir())
+    assert [path.name for path in site.run_folder(other).iterdir()] == ["logs"]
 
 
 def test_so_they_do_under_bare_mpirun(site):

@@ -16,7 +16,7 @@ set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX COMPILE_OP
                             "-O2;-fsanitize=thread,alignment;-fno-strict-aliasing")
 
 add_library(dptrain_gpusim MODULE ${DP_CUDA_SOURCES})
-target_link_libraries(dptrain_gpusim PRIVATE gpusim dp_device)
+target_link_libraries(dptrain_gpusim PRIVATE gpusim dp_device ${CMAKE_DL_LIBS})
 if(NOT DPTRAIN_SANITIZE)
   target_link_options(dptrain_gpusim PRIVATE -Wl,--no-undefined)
 endif()

@@ -91,7 +91,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *gpu, int ordinal) {
     if (!is_visible(ordinal))
         return answer(cudaErrorInvalidDevice);
     *gpu = {};
-    snprintf(gpu->name, sizeof gpu->name, "Simulated GPU");
+    const char *name = getenv("GPUSIM_NAME");
+    snprintf(gpu->name, sizeof gpu->name, "Simulated %s", name ? name : "GPU");
     gpu->uuid.bytes[15] = (char)(1 + visible_gpus()[(size_t)ordinal]);
     gpu->totalGlobalMem = (size_t)settings().memory_bytes;
     gpu->major = settings().capability / 10;

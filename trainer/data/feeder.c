@@ -4,6 +4,7 @@
 
 #include "common/alloc.h"
 #include "common/stop.h"
+#include "kernels/tracer.h"
 
 struct dp_feeder {
     dp_device *device;
@@ -80,8 +81,10 @@ dp_status dp_feeder_tokens(dp_feeder *feeder, const dp_share *share, dp_token_co
                                  err);
 }
 
-dp_status dp_feeder_next(dp_feeder *feeder, dp_batch *batch, dp_batch_size *size, dp_error *err) {
+dp_status dp_feeder_next(dp_feeder *feeder, dp_step_clock *clock, dp_batch *batch,
+                         dp_batch_size *size, dp_error *err) {
     dp_device *device = feeder->device;
+    dp_step_clock_enter(clock, DP_PHASE_DATA);
     if (feeder->fed > 0) {
         /* The last copy followed the compute of the micro-batch two before its own. */
         DP_TRY(dp_reducer_await(feeder->reducer, feeder->copied, err));
@@ -94,8 +97,11 @@ dp_status dp_feeder_next(dp_feeder *feeder, dp_batch *batch, dp_batch_size *size
     int64_t slot = feeder->fed % DP_FEEDER_SLOTS,
             bytes = dp_row_batch_bytes(feeder->rows, &feeder->split->form);
     void *on_device = feeder->blocks + slot * bytes;
+    dp_step_clock_enter(clock, DP_PHASE_COPY);
     dp_stream_wait(device, DP_STREAM_COPY, feeder->consumed[slot]);
+    int span = dp_span_begin(device, DP_STREAM_COPY);
     dp_device_copy(device, DP_STREAM_COPY, DP_TO_DEVICE, on_device, on_host, bytes);
+    dp_span_end(device, span, "micro-batch");
     dp_event_record(device, feeder->copied, DP_STREAM_COPY);
     dp_stream_wait(device, DP_STREAM_COMPUTE, feeder->copied);
     *batch = dp_row_batch_view(on_device, feeder->rows, &feeder->split->form);

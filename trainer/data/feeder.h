@@ -5,6 +5,7 @@
 #include "comm/reducer.h"
 #include "trainer/data/batch.h"
 #include "trainer/data/loader.h"
+#include "trainer/timing/step_clock.h"
 
 enum { DP_FEEDER_SLOTS = 2 };
 
@@ -24,7 +25,8 @@ dp_status dp_feeder_tokens(dp_feeder *feeder, const dp_share *share, dp_token_co
 
 /* Makes the next micro-batch available to the compute stream's later work. This is what keeps the
  * host at most two micro-batches ahead of the device. If a stop is requested while it waits
- * for data, it gives 0 samples, and must not be called again. */
-dp_status dp_feeder_next(dp_feeder *feeder, dp_batch *batch, dp_batch_size *size, dp_error *err);
+ * for data, it gives 0 samples, and must not be called again. The clock is optional. */
+dp_status dp_feeder_next(dp_feeder *feeder, dp_step_clock *clock, dp_batch *batch,
+                         dp_batch_size *size, dp_error *err);
 /* Call it once all work that reads that micro-batch is enqueued. */
 void dp_feeder_done(dp_feeder *feeder);

@@ -61,31 +61,40 @@ static void update(const dp_optimizer_options *o, dp_replica *r, dp_slice slice,
     r->device->kernels.update(r->device, &args);
 }
 
+static dp_status await_sums(dp_reducer *reducer, dp_step_clock *clock, dp_error *err) {
+    dp_step_clock_enter(clock, DP_PHASE_REDUCE);
+    DP_TRY(dp_reducer_finish(reducer, err));
+    dp_step_clock_enter(clock, DP_PHASE_OPTIMIZER);
+    return DP_OK;
+}
+
 /* Each bucket's new weights travel while the next one's are computed. */
 static dp_status update_and_gather(const dp_optimizer_options *o, dp_replica *r,
-                                   dp_reducer *reducer, double lr, dp_error *err) {
+                                   dp_reducer *reducer, dp_step_clock *clock, double lr,
+                                   dp_error *err) {
     for (int i = 0; i < dp_slice_count(r); i++) {
         const dp_bucket *bucket = &r->layout->buckets[i];
         update(o, r, dp_slice_at(r, i), lr);
         DP_TRY(dp_reducer_start(reducer, DP_ALL_GATHER, r->weights + bucket->start, bucket->count,
                                 DP_F32, err));
     }
-    DP_TRY(dp_reducer_finish(reducer, err));
+    DP_TRY(await_sums(reducer, clock, err));
     dp_replica_refresh_trained(r);
     return DP_OK;
 }
 
 dp_status dp_optimizer_step(const dp_optimizer_options *o, dp_replica *r, dp_reducer *reducer,
-                            int64_t step, double lr, dp_error *err) {
+                            dp_step_clock *clock, int64_t step, double lr, dp_error *err) {
+    dp_step_clock_enter(clock, DP_PHASE_OPTIMIZER);
     for (int i = 0; i < dp_slice_count(r); i++)
         measure(r, dp_slice_at(r, i));
     if (dp_is_sharded(r)) {
         DP_TRY(dp_reducer_submit(reducer, &r->totals->squares, DP_SQUARE_BINS, DP_I64, err));
-        DP_TRY(dp_reducer_finish(reducer, err));
+        DP_TRY(await_sums(reducer, clock, err));
     }
     judge(o, r, step, lr);
     if (dp_is_sharded(r))
-        return update_and_gather(o, r, reducer, lr, err);
+        return update_and_gather(o, r, reducer, clock, lr, err);
     update(o, r, dp_slice_at(r, 0), lr);
     return DP_OK;
 }

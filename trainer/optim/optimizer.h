@@ -4,6 +4,7 @@
 
 #include "comm/reducer.h"
 #include "trainer/replica.h"
+#include "trainer/timing/step_clock.h"
 
 typedef enum { DP_OPTIMIZER_ADAMW, DP_OPTIMIZER_SGD } dp_optimizer_kind;
 
@@ -24,4 +25,5 @@ dp_scaler dp_optimizer_scaler(const dp_optimizer_options *options, dp_scaler sto
 /* Collective. Enqueues the update of step `step`. After a failure the caller must break the group.
  */
 dp_status dp_optimizer_step(const dp_optimizer_options *options, dp_replica *replica,
-                            dp_reducer *reducer, int64_t step, double lr, dp_error *err);
+                            dp_reducer *reducer, dp_step_clock *clock, int64_t step, double lr,
+                            dp_error *err);

@@ -6,6 +6,7 @@
 #include "common/files.h"
 #include "common/log.h"
 #include "common/units.h"
+#include "kernels/peak.h"
 #include "trainer/graph/op.h"
 
 #define COUNT(value) dp_count_label(value).text
@@ -56,6 +57,17 @@ static void print_model(const dp_run *run) {
     free(summary);
 }
 
+static void print_peak(const dp_run *run) {
+    const dp_train_options *o = run->options;
+    double peak = dp_peak_flops(&run->selection->device->info, o->dtype, o->tf32);
+    if (peak > 0)
+        dp_log_info(
+            "MFU        %s/s x %.3g GFLOP / (%d x %.4g TFLOP/s, the datasheet's dense %s peak)",
+            dp_input_unit(o),
+            dp_graph_training_flops(&run->plan.graph, run->plan.spec.shape.length) / 1e9,
+            run->group->size, peak / 1e12, dp_precision_name(o));
+}
+
 void dp_banner_print(const dp_run *run) {
     char *folder = dp_path_absolute(run->options->run_dir);
     print_device(run);
@@ -65,6 +77,7 @@ void dp_banner_print(const dp_run *run) {
                 dp_size_label(dp_replica_needs(&run->plan.spec).total).text,
                 run->options->recompute ? ", recomputing blocks" : "",
                 dp_is_sharded(&run->replica) ? ", with a sharded optimizer" : "");
+    print_peak(run);
     dp_log_info("run folder %s", folder);
     if (run->start->checkpoint)
         dp_log_info("%s after step %s, from %s",
@@ -78,13 +91,35 @@ void dp_banner_print(const dp_run *run) {
 }
 
 void dp_banner_print_summary(const dp_run *run) {
-    dp_progress_tally total = run->progress.total;
+    dp_progress_tally total = run->monitor.progress.total;
     double rate = (double)total.inputs / fmax(total.seconds, 1e-9);
-    int64_t mean_length = total.inputs / dp_max(total.samples, 1);
-    double flops = rate * dp_graph_training_flops(&run->plan.graph, mean_length);
+    double flops = total.flops / fmax(total.seconds, 1e-9);
     if (total.steps > 0)
         dp_log_info("trained %s step%s in %s: %s %s/s, %.3g model TFLOP/s", COUNT(total.steps),
                     plural(total.steps), dp_duration_label(total.seconds).text,
                     COUNT(llround(rate)), dp_input_unit(run->options), flops / 1e12);
+    dp_monitor_print_findings(&run->monitor);
     dp_log_info("the model is in %s/model", run->options->run_dir);
+}
+
+json_t *dp_banner_facts(const dp_run *run) {
+    const dp_train_options *o = run->options;
+    const dp_device_info *device = &run->selection->device->info;
+    const dp_sampler *sampler = dp_feeder_sampler(run->training);
+    dp_share share = dp_sampler_largest_share(sampler);
+    char *model = dp_model_summary(&o->model);
+    json_t *facts = json_pack(
+        "{s:s, s:I, s:o?, s:i, s:i, s:s, s:I, s:I, s:I, s:b, s:b, s:i, s:f, s:I, s:I, s:f, s:b}",
+        "model", model, "parameters", (json_int_t)dp_graph_parameter_count(&run->plan.graph),
+        "device", json_string(device->name), "capability", device->target.capability, "ranks",
+        run->group->size, "precision", dp_precision_name(o), "steps", (json_int_t)o->steps,
+        "global_batch", (json_int_t)share.global_count, "micro_batch",
+        (json_int_t)sampler->micro_batch, "uneven",
+        share.count * run->group->size != share.global_count, "exact", o->exact, "buckets",
+        run->plan.layout.bucket_count, "peak_flops", dp_peak_flops(device, o->dtype, o->tf32),
+        "save_every", (json_int_t)o->checkpoint.every_steps, "keep_every",
+        (json_int_t)o->checkpoint.keep_every, "save_every_s", o->checkpoint.every_seconds, "spot",
+        o->report.is_on_spot);
+    free(model);
+    return facts;
 }

@@ -6,8 +6,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/units.h"
+#include "trainer/report/evidence.h"
 
 static dp_status cannot_write(const dp_metrics *metrics, dp_error *err) {
     return dp_fail(err, DP_FAULT, "cannot write %s: %s", metrics->path, strerror(errno));
@@ -78,7 +80,30 @@ static void end_line(dp_metrics *metrics, const dp_step_result *r) {
     try_to_flush(metrics);
 }
 
-void dp_metrics_step(dp_metrics *metrics, const dp_step_result *r) {
+static void add_speed(dp_text *line, const dp_step_result *r, const dp_step_speed *speed) {
+    dp_text_add(line, ",\"time\":%.3f,\"%s_per_s\":%.6g", dp_wall_time(), speed->unit,
+                (double)r->inputs / fmax(r->seconds, 1e-9));
+    if (isfinite(speed->mfu))
+        dp_text_add(line, ",\"mfu\":%.4g", speed->mfu);
+    if (!speed->has_phases)
+        return;
+    for (dp_phase phase = 0; phase < DP_PHASES; phase++)
+        dp_text_add(line, ",\"%s\":%.4g", dp_phase_field(phase), r->times.seconds[phase]);
+    dp_text_add(line, ",\"slowest_rank\":%d,\"lag_s\":%.4g", speed->slowest.rank,
+                speed->slowest.lag);
+}
+
+void dp_metrics_add(dp_metrics *metrics, json_t *line) {
+    char *text = metrics->path ? json_dumps(line, JSON_COMPACT | JSON_REAL_PRECISION(15)) : NULL;
+    if (text) {
+        dp_text_add(&metrics->waiting, "%s\n", text);
+        try_to_flush(metrics);
+    }
+    free(text);
+    json_decref(line);
+}
+
+void dp_metrics_step(dp_metrics *metrics, const dp_step_result *r, const dp_step_speed *speed) {
     if (!metrics->path)
         return;
     dp_text_add(&metrics->waiting,
@@ -88,6 +113,7 @@ void dp_metrics_step(dp_metrics *metrics, const dp_step_result *r) {
                 r->step, number(r->loss).text, number(r->lr).text, number(r->gradient_norm).text,
                 r->seconds, r->samples, r->tokens, number(r->loss_scale).text,
                 r->skipped ? "true" : "false");
+    add_speed(&metrics->waiting, r, speed);
     end_line(metrics, r);
 }
 

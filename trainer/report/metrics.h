@@ -2,6 +2,7 @@
  * wait in memory, so a full disk does not end training. */
 #pragma once
 
+#include "trainer/report/vitals.h"
 #include "trainer/stepper.h"
 
 /* Zeroed, it discards what it is given. */
@@ -19,5 +20,16 @@ dp_status dp_metrics_open(dp_metrics *metrics, const char *run_dir, int64_t kept
 void dp_metrics_close(dp_metrics *metrics);
 /* Fails if any line is still waiting. */
 dp_status dp_metrics_flush(dp_metrics *metrics, dp_error *err);
-void dp_metrics_step(dp_metrics *metrics, const dp_step_result *result);
+
+/* What a step's line has besides its result. */
+typedef struct {
+    const char *unit;
+    double flops, mfu; /* The latter is NaN if the peak is not known. */
+    bool has_phases;
+    dp_slowest slowest;
+} dp_step_speed;
+
+void dp_metrics_step(dp_metrics *metrics, const dp_step_result *result, const dp_step_speed *speed);
+/* It releases the line. */
+void dp_metrics_add(dp_metrics *metrics, json_t *line);
 void dp_metrics_evaluation(dp_metrics *metrics, const dp_step_result *result);

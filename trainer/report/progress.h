@@ -1,20 +1,27 @@
-/* The progress line: rewritten in place on a terminal, and a plain line now and then in a log. */
+/* A live bar on a terminal, and a plain line now and then in a log. */
 #pragma once
 
-#include "trainer/stepper.h"
+#include "trainer/report/metrics.h"
 
 typedef struct {
-    int64_t steps, samples, inputs;
-    double loss_sum, seconds;
+    int64_t steps, inputs;
+    double loss_sum, seconds, flops, useful_seconds; /* The last are at the devices' peak. */
 } dp_progress_tally;
 
 typedef struct {
+    dp_progress_tally tally; /* Since it was last shown. */
+    double due;
+} dp_progress_line;
+
+typedef struct {
     int64_t last_step;
-    double interval, shown_at;
-    dp_progress_tally recent; /* Since the last line. */
+    double started_at;
+    dp_progress_line bar, plain;
     dp_progress_tally total;
+    int rate_width;
 } dp_progress;
 
 void dp_progress_start(dp_progress *progress, int64_t last_step);
-void dp_progress_step(dp_progress *progress, const dp_step_result *result);
+void dp_progress_step(dp_progress *progress, const dp_step_result *result,
+                      const dp_step_speed *speed);
 void dp_progress_evaluation(const dp_step_result *result);

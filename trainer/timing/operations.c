@@ -36,7 +36,7 @@ static void run_round(void *context) {
     device->kernels.to_fixed(device, &(dp_fixed_args){b->layout.used, r->gradients, r->fixed_sums,
                                                       &r->totals->summed.overflow, false, 1024,
                                                       &r->totals->scaler.scale});
-    dp_optimizer_step(&adamw, r, NULL, 1, 1e-5, &cannot_fail_unsharded);
+    dp_optimizer_step(&adamw, r, NULL, NULL, 1, 1e-5, &cannot_fail_unsharded);
     device->kernels.checksum(device, &(dp_checksum_args){b->layout.used, r->weights,
                                                          &r->totals->checksum, r->workspace});
     dp_replica_refresh(r);

@@ -116,9 +116,10 @@ static void warn_of_slip(const census *c, const char *file) {
     enum { MOST_COMPARED = 200, RARER = 5 };
     for (int i = 0; c->count <= MOST_COMPARED && i < c->count * c->count; i++) {
         const class *rare = &c->classes[i / c->count], *common = &c->classes[i % c->count];
-        if (isnan(rare->number) && rare->rows == 1 && common->rows >= RARER && strlen(common->key) > 2 &&
-            dp_edit_distance(rare->key, common->key) == 1) {
-            dp_log_warning("%s: the class '%.80s' has one row; is it a slip for '%.80s'?", file, rare->name, common->name);
+        if (isnan(rare->number) && rare->rows == 1 && common->rows >= RARER &&
+            strlen(common->key) > 2 && dp_edit_distance(rare->key, common->key) == 1) {
+            dp_log_warning("%s: the class '%.80s' has one row; is it a slip for '%.80s'?", file,
+                           rare->name, common->name);
             return;
         }
     }

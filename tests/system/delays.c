@@ -1,0 +1,64 @@
+/* Preloaded into a CPU job to slow a part of it down. Each is in microseconds.
+ *
+ *   DELAY_READ     each of the loader's reads
+ *   DELAY_PRODUCT  each of oneDNN's products
+ *   DELAY_LINK     a sum over MPI ends no sooner than this after the last one began
+ *   DELAY_RANK     limits them to one rank; DELAY_OTHERS is then DELAY_PRODUCT for the rest
+ */
+#undef _FORTIFY_SOURCE
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+#define NEXT(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
+
+static long delay(const char *name) {
+    const char *value = getenv(name), *only = getenv("DELAY_RANK"),
+               *rank = getenv("OMPI_COMM_WORLD_RANK");
+    if (only && rank && strcmp(only, rank) != 0)
+        value = strcmp(name, "DELAY_PRODUCT") == 0 ? getenv("DELAY_OTHERS") : NULL;
+    return value ? strtol(value, NULL, 10) : 0;
+}
+
+static void pause_for(const char *name) {
+    if (delay(name))
+        usleep((useconds_t)delay(name));
+}
+
+EXPORTED ssize_t pread(int descriptor, void *data, size_t bytes, off_t offset) {
+    char thread[16] = "";
+    prctl(PR_GET_NAME, thread);
+    if (strcmp(thread, "loader") == 0)
+        pause_for("DELAY_READ");
+    return syscall(SYS_pread64, descriptor, data, bytes, offset);
+}
+
+EXPORTED int dnnl_primitive_execute(void *primitive, void *stream, int count, void *arguments) {
+    pause_for("DELAY_PRODUCT");
+    return NEXT(dnnl_primitive_execute)(primitive, stream, count, arguments);
+}
+
+static long microseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+static long link_busy_until;
+
+EXPORTED int MPI_Iallreduce(void *from, void *to, int count, void *type, void *op, void *comm,
+                            void *request) {
+    link_busy_until = microseconds() + delay("DELAY_LINK");
+    return NEXT(MPI_Iallreduce)(from, to, count, type, op, comm, request);
+}
+
+EXPORTED int MPI_Testall(int count, void *requests, int *done, void *statuses) {
+    *done = 0;
+    return microseconds() < link_busy_until ? 0
+                                            : NEXT(MPI_Testall)(count, requests, done, statuses);
+}

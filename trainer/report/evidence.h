@@ -1,0 +1,42 @@
+/* What the lines of metrics.jsonl say of one start's health. */
+#pragma once
+
+#include "trainer/report/ledger.h"
+#include "trainer/timing/step_clock.h"
+
+typedef struct {
+    int64_t times_slowest;
+    double lag, waiting; /* Seconds behind the others, and waiting for data, in those steps. */
+} dp_rank_record;
+
+/* Over some steps. Starts zeroed. */
+typedef struct {
+    int64_t steps, saves;
+    double seconds, inputs, useful_seconds; /* The last are at the device's peak. */
+    dp_step_times times;
+    dp_rank_record *ranks;
+    int rank_count;
+} dp_time_sums;
+
+typedef struct {
+    double *at;
+    int count;
+} dp_samples;
+
+/* Starts zeroed. */
+typedef struct {
+    json_t *facts; /* The start's line. */
+    int64_t steps_seen;
+    dp_time_sums whole, recent; /* Without the first steps, which plan and connect. */
+    dp_samples host_bytes, gpu_bytes;
+    int readings, throttled, throttled_rank;
+    double highest_scale, last_scale;
+    dp_ledger ledger;
+} dp_evidence;
+
+/* A start's line clears what there was. */
+void dp_evidence_take(dp_evidence *evidence, json_t *event);
+void dp_evidence_free(dp_evidence *evidence);
+void dp_time_sums_clear(dp_time_sums *sums);
+/* "forward_s" */
+const char *dp_phase_field(dp_phase phase);

@@ -1,0 +1,24 @@
+/* What each rank tells the first after a step, and what that makes of it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "kernels/sensors.h"
+#include "trainer/timing/step_clock.h"
+
+typedef struct {
+    dp_step_times times;
+    /* Its latest. */
+    double host_bytes;
+    dp_readings gpu;
+} dp_vitals;
+
+typedef struct {
+    int rank;
+    double lag; /* Its forward and backward, less the mean of the others'. */
+} dp_slowest;
+
+/* The rank that reached the sums last. */
+dp_slowest dp_vitals_slowest(const dp_vitals *all, int ranks);
+/* Adds the worst of each reading to a line of the metrics. */
+void dp_vitals_describe(const dp_vitals *all, int ranks, json_t *line);

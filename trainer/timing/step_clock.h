@@ -1,0 +1,56 @@
+/* Cuts steps into phases, by timed events on the compute stream. It never waits for one: it reads
+ * them when the step is known to be over. */
+#pragma once
+
+#include "kernels/device.h"
+
+typedef enum {
+    DP_PHASE_DATA, /* Waiting for the loader. */
+    DP_PHASE_COPY,
+    DP_PHASE_FORWARD,
+    DP_PHASE_BACKWARD,
+    DP_PHASE_REDUCE,
+    DP_PHASE_OPTIMIZER,
+    DP_PHASE_CHECKPOINT, /* Before the step; the host measures it. */
+    DP_PHASES
+} dp_phase;
+
+extern const char *const dp_phase_names[DP_PHASES];
+
+typedef struct {
+    double seconds[DP_PHASES];
+} dp_step_times;
+
+/* The host is at most three micro-batches or two steps ahead, which is far fewer marks. So when the
+ * ring is full, its oldest are done. */
+enum { DP_CLOCK_MARKS = 64 };
+
+/* Starts zeroed. */
+typedef struct {
+    dp_device *device;
+    bool is_detailed; /* Otherwise a whole step counts as its first phase. */
+    struct {
+        dp_event *event;
+        dp_step_times *times; /* Where the time until the next mark goes; NULL after a step. */
+        dp_phase phase;
+    } marks[DP_CLOCK_MARKS];
+    int64_t made, read; /* Marks. */
+    int64_t steps_wanted, steps_read;
+    dp_step_times *times; /* Of the step that is being enqueued. */
+    dp_phase phase;
+    int step_span, phase_span;
+} dp_step_clock;
+
+/* The caller checks the device, and destroys the clock. */
+void dp_step_clock_create(dp_step_clock *clock, dp_device *device, bool is_detailed);
+void dp_step_clock_destroy(dp_step_clock *clock);
+
+/* A step begins in DP_PHASE_DATA. `times` must stay until it has been read. */
+void dp_step_clock_begin(dp_step_clock *clock, const char *name, dp_step_times *times);
+/* Does nothing between steps, or with NULL. */
+void dp_step_clock_enter(dp_step_clock *clock, dp_phase phase);
+void dp_step_clock_end(dp_step_clock *clock, const char *name);
+/* Completes the times of the oldest step that has not been read. The device has finished it. */
+void dp_step_clock_read(dp_step_clock *clock);
+
+double dp_step_seconds(const dp_step_times *times);
