@@ -76,6 +76,16 @@ static void add_bar(dp_text *out, double share, int cells) {
     dp_text_add(out, "%s ", has_colour ? PLAIN : "");
 }
 
+/* Without the fields that do not fit, which two spaces part. */
+static int length_within(const char *line, int room) {
+    int length = room;
+    if ((int)strlen(line) <= room)
+        return room;
+    while (length > 0 && !dp_starts_with(line + length, "  "))
+        length--;
+    return length > room / 2 ? length : room;
+}
+
 /* A line that wrapped could not be replaced. */
 static void show_status(double share, const char *line) {
     int room = dp_terminal_columns() - 1,
@@ -84,7 +94,7 @@ static void show_status(double share, const char *line) {
     dp_text_add(&out, CLEAR_LINE);
     if (!isnan(share) && cells >= NARROWEST_BAR)
         add_bar(&out, share, cells);
-    dp_text_add(&out, "%.*s" STAY_ON_LINE, room, line);
+    dp_text_add(&out, "%.*s" STAY_ON_LINE, length_within(line, room), line);
     fputs(out.data, stderr);
     free(out.data);
 }

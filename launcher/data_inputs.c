@@ -43,8 +43,9 @@ static dp_status mention_training(const dp_inputs *inputs, const dp_config *c, d
                                   dp_error *err) {
     if (status != DP_BAD_INPUT || !inputs->is_trained)
         return status;
-    if (c->model.from)
-        return dp_fail(err, status, "%s. The model is that of %s", err->message, c->model.from);
+    if (c->model.from || c->checkpoint.init_from)
+        return dp_fail(err, status, "%s. The model is that of %s", err->message,
+                       c->model.from ? "model.from" : "checkpoint.init_from");
     return dp_fail(err, status,
                    "%s. The model is that of this run's checkpoint; for a new one, set run.dir",
                    err->message);

@@ -133,6 +133,18 @@ static dp_status open_tokenizer(dp_inputs *in, dp_group *group, const dp_config 
     return c->model.from ? blame(status, "model.from", c->model.from, err) : status;
 }
 
+/* Over those that it was trained with, if any. The fingerprint guards the graph. */
+static dp_status add_plugin_options(const dp_config *c, dp_model_options *options, dp_error *err) {
+    json_t *all = json_loads(options->plugin_options[0] ? options->plugin_options : "{}", 0, NULL);
+    json_object_update(all, c->model.options);
+    bool fits = dp_model_set_plugin_options(options, all);
+    json_decref(all);
+    return fits ? DP_OK
+                : dp_config_refuse(c, "model.options", err,
+                                   "they are longer than the limit of %d bytes",
+                                   DP_PLUGIN_OPTIONS_BYTES);
+}
+
 static dp_status read_pretrained(dp_inputs *in, dp_group *group, const dp_config *c, bool is_kept,
                                  dp_model_options *options, dp_error *err) {
     in->pretrained.name = c->model.from;
@@ -152,6 +164,7 @@ static dp_status read_pretrained(dp_inputs *in, dp_group *group, const dp_config
     if (c->data.task != DP_TASK_TEXT && c->data.task != (int)options->task)
         return dp_config_refuse(c, "data.task", err, "%s was trained to %s", c->model.from,
                                 dp_task_name(options->task));
+    DP_TRY(add_plugin_options(c, options, err));
     DP_TRY(dp_model_keys_compare(c, options, err));
     if (c->data.sequence_length > options->context)
         return dp_config_refuse(c, "data.sequence_length", err,
@@ -204,10 +217,8 @@ static dp_status settle_on_first_rank(dp_inputs *in, dp_group *group, dp_config 
     } else if (!c->model.from) {
         *options = dp_model_keys_read(c, 0);
     }
-    if (is_own && !dp_model_set_plugin_options(options, c->model.options))
-        return dp_config_refuse(c, "model.options", err,
-                                "they are longer than the limit of %d bytes",
-                                DP_PLUGIN_OPTIONS_BYTES);
+    if (is_own)
+        DP_TRY(add_plugin_options(c, options, err));
     return is_own && is_kept ? take_from_kept_files(in, options, err) : DP_OK;
 }
 

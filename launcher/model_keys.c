@@ -71,7 +71,7 @@ dp_status dp_model_keys_compare(const dp_config *c, const dp_model_options *o, d
     dp_status status = DP_OK;
     for (const dp_key *key = dp_keys; status == DP_OK && key < dp_keys + dp_key_count; key++) {
         char *typed = dp_key_render(key, c, false), *found = dp_key_render(key, &actual, false);
-        if (!dp_key_is_default(key, c) && strcmp(typed, found) != 0)
+        if (key->type != DP_KEY_OPTIONS && !dp_key_is_default(key, c) && strcmp(typed, found) != 0)
             status = dp_config_refuse(
                 c, key->name, err, "it is %s, but %s has %s; remove it, or override it with null",
                 typed, c->model.from, found);

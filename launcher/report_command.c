@@ -1,5 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 
 #include "common/files.h"
 #include "launcher/command.h"
@@ -16,12 +18,17 @@ static const char usage[] =
     "\n"
     "  --out FILE  where to write it (RUN/report.html; for several runs, report.html)\n";
 
+static bool is_named_as_page(const char *path) {
+    const char *extension = strrchr(path, '.');
+    return extension && (strcasecmp(extension, ".html") == 0 || strcasecmp(extension, ".htm") == 0);
+}
+
 static dp_status write_report(const dp_strings *runs, const char *out, dp_error *err) {
     DP_TRY(dp_flags_refuse_rest(runs, "report", err));
     if (runs->count == 0)
         return dp_fail(err, DP_BAD_INPUT, "usage: dptrain report RUN... [--out FILE]");
-    if (out && dp_path_exists(out) && !dp_is_regular_file(out))
-        return dp_fail(err, DP_BAD_INPUT, "--out takes a file, and %s is not one", out);
+    if (out && dp_path_exists(out) && !(dp_is_regular_file(out) && is_named_as_page(out)))
+        return dp_fail(err, DP_BAD_INPUT, "--out: %s exists, and is not an .html file", out);
     char *path = out               ? dp_copy(out)
                  : runs->count > 1 ? dp_copy("report.html")
                                    : dp_format("%s/report.html", runs->items[0]);

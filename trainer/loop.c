@@ -26,11 +26,13 @@ static bool is_traced(const dp_run *run, int64_t step) {
     return step >= run->options->report.first_traced && step <= run->options->report.last_traced;
 }
 
-static dp_status write_trace_if_complete(dp_run *run, int64_t step, dp_error *err) {
-    if (!is_traced(run, step) || (is_traced(run, step + 1) && step < run->options->steps))
-        return DP_OK;
+static dp_status write_trace(dp_run *run, dp_error *err) {
     return dp_trace_write(run->group, run->selection->device, &run->tracer, run->options->run_dir,
                           err);
+}
+
+static dp_status write_trace_if_complete(dp_run *run, int64_t step, dp_error *err) {
+    return is_traced(run, step) && !is_traced(run, step + 1) ? write_trace(run, err) : DP_OK;
 }
 
 static dp_status collect_step(loop *l, dp_error *err) {
@@ -110,6 +112,9 @@ dp_status dp_run_steps(dp_run *run, dp_error *err) {
     dp_scaler scaler = dp_optimizer_scaler(&run->options->optimizer, start->state.scaler);
     loop l = {.run = run, .standing = {start->state.place.step, pending, scaler}};
     DP_TRY(run_steps(&l, err));
+    bool is_trace_cut_short = run->tracer.count > 0 && l.stop != DP_PREEMPTED;
+    if (is_trace_cut_short)
+        DP_TRY(dp_group_fail_alone(run->group, write_trace(run, err)));
     if (l.diverged)
         return dp_explain_divergence(run, &l.last, err);
     if (l.standing.step < run->options->steps || l.standing.evaluation_pending)

@@ -278,10 +278,7 @@ static dp_status finish_mirror(dp_saver *s, int64_t step, dp_error *err) {
 
 static dp_status finish_on_first_rank(dp_saver *s, dp_standing standing, dp_error *err) {
     int64_t step = standing.step;
-    double paused_at = dp_now();
     DP_TRY(save_and_wait(s, standing, false, err));
-    dp_monitor_paused(s->monitor, paused_at);
-    dp_monitor_conclude(s->monitor, DP_OK); /* A run that has its model is not started again. */
     DP_TRY(dp_metrics_flush(&s->monitor->metrics, err));
     if (step == s->start->state.place.step) /* No step was left, so nothing was saved. */
         DP_TRY(take_snapshot(s, err));
@@ -293,6 +290,8 @@ static dp_status finish_on_first_rank(dp_saver *s, dp_standing standing, dp_erro
 
 dp_status dp_saver_finish(dp_saver *s, dp_standing standing, dp_error *err) {
     DP_TRY(dp_peers_checksum(s->group, s->replica, s->checksum, err));
+    double paused_at = dp_now();
     dp_status status = s->writer ? finish_on_first_rank(s, standing, err) : DP_OK;
+    dp_monitor_paused(s->monitor, paused_at);
     return dp_group_agree(s->group, end_snapshots(s, status, err), err);
 }

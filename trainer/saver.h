@@ -49,5 +49,5 @@ dp_status dp_saver_save(dp_saver *saver, dp_standing standing, dp_error *err);
 /* Saves what the time left allows, and waits for the disk and the mirror. Returns `why`, with a
  * message, unless that fails. */
 dp_status dp_saver_stop(dp_saver *saver, dp_standing standing, dp_status why, dp_error *err);
-/* Saves, concludes the records, writes model/, and waits for the disk and the mirror. */
+/* Saves, writes model/, and waits for the disk and the mirror. */
 dp_status dp_saver_finish(dp_saver *saver, dp_standing standing, dp_error *err);

@@ -52,13 +52,15 @@ static dp_status train(dp_run *run, dp_error *err) {
     dp_banner_print(run);
     dp_monitor_start(&run->monitor, dp_banner_facts(run));
     dp_status status = dp_run_steps(run, err);
-    if (status == DP_OK) {
+    if (group->broken)
+        return status;
+    dp_monitor_conclude(&run->monitor, status);
+    if (status == DP_OK)
         dp_banner_print_summary(run);
-    } else if (status != DP_FAULT && !group->broken) {
-        dp_monitor_conclude(&run->monitor, status);
+    else if (status != DP_FAULT)
         dp_monitor_print_findings(&run->monitor);
-    }
-    return status;
+    /* A long run's report takes a while, and closing down would not wait for it. */
+    return status == DP_OK ? dp_group_agree(group, status, err) : status;
 }
 
 dp_status dp_train(dp_group *group, const dp_selection *selection, const dp_dataset *dataset,

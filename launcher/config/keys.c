@@ -27,7 +27,7 @@ const dp_key dp_keys[] = {
      .help = "CPU threads a rank. `auto` is `OMP_NUM_THREADS`, or else the rank's share of its cores."},
 
     {KEY(model.from, PATH), AFFECTS(SHAPE), .may_be_hub_id = true,
-     .help = "A Hugging Face model, or a run's `model` folder, to start from. It settles all keys below but `random_weights`, `dropout`, `library` and `freeze`."},
+     .help = "A Hugging Face model, or a run's `model` folder, to start from. It settles all keys below but `random_weights`, `dropout`, `library`, `options` and `freeze`."},
     {KEY(model.random_weights, BOOL), AFFECTS(RESULT), .fallback = "false",
      .help = "Take only the architecture and the tokenizer from `from`, to pre-train it."},
     {KEY(model.family, CHOICE), AFFECTS(SHAPE), .required = true, CHOICES("gpt2", "llama", "mlp", "plugin"),
@@ -86,7 +86,7 @@ const dp_key dp_keys[] = {
     {KEY(data.label_column, TEXT), FOR(TABLES),
      .help = "The column to predict. It says that the files are tables."},
     {KEY(data.train_labels, PATHS), FOR(ARRAYS), .may_be_remote = true,
-     .help = "A file of labels for each file of `train`, in sorted order. It says that the files are NumPy or IDX arrays."},
+     .help = "A file of labels for each file of `train`, in the same order. It says that the files are NumPy or IDX arrays."},
     {KEY(data.validation_labels, PATHS), FOR(ARRAYS), .may_be_remote = true,
      .help = "Likewise for `validation`."},
     {KEY(data.ignore_columns, TEXTS), AFFECTS(SHAPE), FOR(TABLES),

@@ -108,9 +108,8 @@ def test_every_gradient_and_twenty_losses(work, device, twin):
         "train.steps=20", "optimizer.lr=0.01", "optimizer.weight_decay=0", device=device
     )
     expected = [each.item() for each in losses]
-    print(
-        f"gradients within {max(errors):.1e}, losses {np.abs(np.subtract(run.losses, expected)).max():.1e}"
-    )
+    apart = np.abs(np.subtract(run.losses, expected)).max()
+    print(f"gradients within {max(errors):.1e}, losses {apart:.1e}")
     assert_close(run.losses, expected, 1e-4)
 
 

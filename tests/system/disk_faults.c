@@ -1,5 +1,5 @@
 /* Preloaded into a job to make its disk misbehave. It touches the calls of a save: those of the
- * thread that writes checkpoints, and the main thread's once it has begun to write model/.
+ * thread that writes checkpoints, and the main thread's while it writes model/.
  *
  *   DISK_LOG=FILE    lists those calls
  *   DISK_FAIL=N      the Nth fails
@@ -117,6 +117,7 @@ EXPORTED int open(const char *path, int flags, ...) {
     va_start(rest, flags);
     mode_t mode = flags & O_CREAT ? va_arg(rest, mode_t) : 0;
     va_end(rest);
+    exporting &= !strstr(path, "report.html");
     return fails("open", path, false) ? -1 : REAL(openat, AT_FDCWD, path, flags, mode);
 }
 

@@ -94,7 +94,7 @@ class EndlessJob:
 
     def wait_for_steps(self):
         metrics = self.folder / "metrics.jsonl"
-        self.wait_for(lambda: metrics.exists() and b'"step"' in metrics.read_bytes(), "a step")
+        self.wait_for(lambda: metrics.exists() and b'"loss"' in metrics.read_bytes(), "a step")
 
     def wait_for_checkpoint(self):
         """For one that is newer than all so far."""

@@ -63,6 +63,9 @@ def test_several_files_are_joined(work, plain):
         work.write(f"x{part}", npy(IMAGES[rows]))
         work.write(f"y{part}", npy(LABELS[rows]))
     assert work.train("data.train=x?", "data.train_labels=y?").model_bytes == plain.model_bytes
+    (work.path / "y0").rename(work.path / "z")
+    as_listed = work.train("data.train=[x0,x1]", "data.train_labels=[z,y1]")
+    assert as_listed.model_bytes == plain.model_bytes
     assert model_config(plain)["classes"] == ["-1", "2", "10"]
 
 
@@ -106,7 +109,7 @@ def with_nan(array, place):
         ("x", gzip.compress(npy(IMAGES)[:-1]), "not as long as its header says"),
         ("x", with_nan(IMAGES, (4, 0, 1, 2)), "row 4, column 6"),
         ("x", npy(np.array(["a"] * 50)), "not a plain number"),
-        ("x", "a,b\n1,2\n", "data.label_column"),
+        ("x", "a,b\n1,2\n", "neither a NumPy nor an IDX"),
         ("x", npy(IMAGES[:0]), "no rows"),
         ("y", npy(LABELS[:49]), "has 49 labels"),
         ("y", with_nan(LABELS, 8), "row 8"),

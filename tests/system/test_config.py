@@ -213,7 +213,8 @@ def test_only_rank_0_needs_the_config_file(work):
     run = two_ranks(work, [".", "config.yaml"], ["node", "config.yaml", "run.seed=2"])
     run.assert_refused("configs differ")
     assert two_ranks(work, [".", "config.yaml"], ["node", "config.yaml"]).status == 0
-    assert (work.path / "runs/config/model").is_dir() and not (work.path / "node/runs").exists()
+    assert (work.path / "runs/config/model").is_dir()
+    assert [path.name for path in (work.path / "node/runs/config").iterdir()] == ["logs"]
 
 
 def test_help_and_version(work):

@@ -67,6 +67,7 @@ def test_they_have_no_gradient_traffic_or_state(work):
             ["model.freeze=wte"],
             "'wte' matches no parameter; they have names such as transformer.wte",
         ),
+        (["model.freeze=!*.ln_f"], "takes nothing back"),
         (["model.freeze=*"], "nothing to train"),
         (["model.family=llama", "model.freeze=*.k_proj"], "freeze both or neither"),
     ],

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import mirrors
 import pytest
+from harness import read_json_lines
 from interruptions import is_running, wait_until
 from mirrors import Mirror, SteeredRclone
 
@@ -111,8 +112,10 @@ def test_an_empty_disk_resumes_from_s3(s3, device, ranks):
     resumed = s3.train(6, device=device, ranks=ranks)
     assert shared_steps(resumed, first) == 3
     s3.assert_unbroken(resumed, 6, device=device, ranks=ranks)
-    for name in ("config.yaml", "metrics.jsonl", "model/dptrain.json"):
+    for name in ("config.yaml", "model/dptrain.json"):
         assert (s3.mirror.path / name).read_bytes() == (resumed.folder / name).read_bytes()
+    *uploaded, end = read_json_lines(resumed.folder / "metrics.jsonl")
+    assert read_json_lines(s3.mirror.path / "metrics.jsonl") == uploaded and end["event"] == "end"
     assert sorted(path.name for path in s3.mirror.committed[-1].iterdir()) == CHECKPOINT_FILES
     assert not list(resumed.folder.glob("checkpoints/*.partial"))
 
@@ -143,7 +146,7 @@ def test_a_kill_in_mid_upload_leaves_the_older_checkpoint(s3, client):
 def test_a_preempted_job_finishes_its_upload(site):
     job = site.start(ENDLESS)
     metrics = job.folder / "metrics.jsonl"
-    wait_until(lambda: metrics.exists() and b'"step"' in metrics.read_bytes(), job)
+    wait_until(lambda: metrics.exists() and b'"loss"' in metrics.read_bytes(), job)
     job.process.terminate()
     stopped = job.finish()
     assert stopped.status == 75, stopped.stderr

@@ -1,4 +1,4 @@
-"""What a run records of itself: times, sensors, logs, goodput, the timeline and the progress bar."""
+"""A run's times, sensors, logs, goodput, timeline and progress bar."""
 
 import contextlib
 import fcntl
@@ -103,6 +103,22 @@ def test_a_file_that_cannot_be_written_only_draws_a_warning(work):
     )
 
 
+def test_a_failed_export_is_not_recorded_as_a_success(work):
+    (work.train("train.steps=2", folder="run").folder / "model/config.json").unlink()
+    work.write("run/model/config.json/in the way", "")
+    run = work.attempt("report.prometheus=run.prom", folder="run")
+    assert run.status == 1 and run.column("status", "end") == [1]
+    assert re.search(r"^dptrain_exit_status.* 1$", (work.path / "run.prom").read_text(), re.M)
+
+
+def test_a_trace_is_written_as_far_as_the_run_gets(work):
+    diverged = work.attempt(
+        "profile.steps=2-90", "optimizer.lr=1e12", "train.max_skipped=2", ranks=2
+    )
+    assert diverged.status == 3 and '"step 2"' in (diverged.folder / "trace.json").read_text()
+    assert "there will be no trace" in work.train("profile.steps=21").stderr
+
+
 def on_terminal(work, command, **variables):
     """What reaches a terminal of 80 columns."""
     ours, theirs = pty.openpty()
@@ -158,4 +174,8 @@ def test_a_bad_range_of_steps_is_refused(work, steps):
 def test_report_names_what_is_no_run(work):
     work.execute([PROGRAM, "report", "absent"]).assert_refused("absent is not a run folder")
     work.write("other/metrics.jsonl", 'not JSON\n{"accuracy": 1}\n')
-    work.execute([PROGRAM, "report", "other"]).assert_refused("has no line of a run's")
+    work.execute([PROGRAM, "report", "other"]).assert_refused("was not written by dptrain")
+    work.write("other/metrics.jsonl", 'not JSON\n{"event": "step", "step": 1}\n')
+    assert "could not be read: 1" in work.execute([PROGRAM, "report", "other"]).stderr
+    overwriting = work.execute([PROGRAM, "report", "other", "--out", "other/metrics.jsonl"])
+    overwriting.assert_refused("not an .html file")

@@ -118,6 +118,14 @@ def test_it_resumes_bit_for_bit_with_recomputing_and_sharding(work, device):
     assert "after step 5" in resumed.stderr and resumed.model_bytes == whole.model_bytes
 
 
+def test_options_that_keep_the_graph_may_change_for_fine_tuning(work):
+    configure(work, plugin(kind="tangle"))
+    start = (f"model.from={work.train().folder}/model", "model.options=null")
+    tuned = work.train(*start, "model.options.dropout=0.1")
+    assert model_config(tuned)["options"] == {"kind": "tangle", "dropout": "0.1"}
+    work.attempt(*start, "model.options.kind=stack").assert_refused("another network")
+
+
 def test_another_build_of_the_library_is_noticed(work):
     run, stale = work.train("train.steps=2"), {"STALE_PLUGIN": 1}
     resumed = work.attempt(folder=run.folder, env=stale)

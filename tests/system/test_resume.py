@@ -248,7 +248,7 @@ def test_replicas_that_drifted_apart_are_not_saved(work, ranks, saves, pair):
 
 def test_lost_metrics_do_not_stop_a_resume(work, half_done):
     metrics = half_done / "metrics.jsonl"
-    metrics.write_text("".join(metrics.read_text().splitlines(keepends=True)[:3]) + '{"eve')
+    metrics.write_text(metrics.read_text().partition('"step","step":4,')[0])
     run = work.train(*RECIPE, "train.steps=12", folder="run")
     assert "was shortened" in run.stderr and run.column("step") == [1, 2, 3, 11, 12]
 

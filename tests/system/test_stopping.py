@@ -98,6 +98,7 @@ def test_no_step_is_taken_after_a_dropped_one(work):
     """Rank 1 drops step 3 when rank 0 has already enqueued step 4, whose one sample is its own."""
     work.write("text.txt", sample_text(17 * 8 + 1))
     rank = [PROGRAM, "config.yaml", *OPEN_ENDED, "train.global_batch=16", "run.dir=run"]
+    rank += ["report.timing=false"]  # Or the hosts meet after each step.
     command = [*MPIRUN, "-np", 1, *rank, ":", "-np", 1, "env", "DATA_HANG=9", *rank]
     job = work.start(command, device="simulator", env=faulty_disk(), folder="run")
     wait_for_steps(job, 1)

@@ -101,6 +101,8 @@ BAD = {
     "open quote": (CLEAN + '1,2,3,"daisy\n1,2,3,daisy\n', ":62: the quote in column 4"),
     "stray quotes": (CLEAN + '1,2,3,"daisy\n1,2,3,daisy"\n', ":62: column 'species': 'daisy...'"),
     "doubt": ("a;species\n1.234;x\n2.500;y\n", ":2: column 'a'", "data.decimal_mark"),
+    "doubt between tabs": ("a\tspecies\n80.000\tx\n2.500\ty\n", "data.decimal_mark"),
+    "a gap among numbers": ("a,species\n1,0\n2,1\n3,NA\n4,0\n5,1\n", ":4: column 'species': 'NA'"),
     "no such column": (CLEAN.replace("species", "specie"), "'specie' is the nearest"),
     "twice": (CLEAN.replace("stem", "Weight G"), "two columns are named"),
     "only a header": (as_csv([]), "no rows below its header"),
@@ -145,7 +147,23 @@ def test_a_slip_in_a_label_draws_a_warning(work):
     assert "'daisy.' has one row; is it a slip for 'daisy'?" in work.train().stderr
 
 
+def test_a_class_may_be_called_what_its_column_is(work):
+    work.write("flowers.csv", ",a,species\n0,1.5,other\n1,2.5,species\n2,3.5,other,,\n")
+    assert [column["name"] for column in model_config(work.train())["columns"]] == ["a"]
+
+
+def test_a_column_is_not_dropped_or_kept_in_silence(work, clean):
+    work.write("more.csv", as_csv([[1, *row] for row in ROWS], ["more", *NAMES]))
+    assert "more.csv has columns that" in work.train("data.train=*.csv").stderr
+    tuned = work.attempt(f"model.from={clean.folder}/model", "data.ignore_columns=STEM")
+    tuned.assert_refused("'STEM', which is one of the model's inputs")
+
+
 def test_fractions_as_labels_mean_regression(work):
+    work.write("eighths.csv", "a;species\n" + "0,5;1,125\n1;1,250\n2;1,375\n" * 3)
+    assert model_config(work.train("data.train=eighths.csv"))["targets"][0][
+        "mean"
+    ] == pytest.approx(1.25)
     regress = ("data.label_column=weight g", "data.ignore_columns=species")
     assert model_config(work.train(*regress))["task"] == "regress"
     work.attempt(*regress, "train.label_smoothing=0.1").assert_refused("it is for classes")

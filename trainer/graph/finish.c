@@ -48,9 +48,21 @@ static void check_names(dp_graph *graph) {
     json_decref(seen);
 }
 
+/* A GPU sums a parameter's columns with a block for every 32, and a grid is 65,535 blocks high. */
+static void check_widths(dp_graph *graph) {
+    const int64_t widest = 2000000;
+    for (int i = 0; i < graph->value_count; i++) {
+        const dp_node *producer = &graph->nodes[graph->values[i].producer];
+        if (producer->params[0] != DP_NONE && graph->values[i].width > widest)
+            dp_node_refuse(graph, producer, "a layer is at most 2,000,000 wide");
+    }
+}
+
 static void check_wiring(dp_graph *graph) {
     if (graph->node_count == 0)
         dp_refuse(graph, "the model has no operations");
+    else if (graph->nodes[graph->node_count - 1].outputs[0] != DP_NONE)
+        dp_refuse(graph, "the model does not end with dp_loss or dp_head_loss");
     for (int i = 0; i < graph->node_count; i++) {
         int result = graph->nodes[i].outputs[0];
         bool is_loss = result == DP_NONE, is_last = i == graph->node_count - 1;
@@ -116,6 +128,7 @@ static void connect_node(dp_graph *graph, dp_node *node) {
 
 dp_status dp_graph_finish(dp_graph *graph, dp_error *err) {
     check_names(graph);
+    check_widths(graph);
     check_wiring(graph);
     if (graph->status != DP_OK)
         return dp_fail(err, graph->status, "%s", graph->error.message);

@@ -13,19 +13,25 @@ static bool matches(const char *pattern, const char *name) {
 }
 
 static void apply_pattern(dp_graph *graph, const char *pattern, bool *frozen) {
-    bool thaws = pattern[0] == '!', is_used = false;
+    bool thaws = pattern[0] == '!', is_used = false, has_effect = !thaws;
     for (int i = 0; i < graph->tensor_count; i++) {
         if (matches(pattern + thaws, graph->tensors[i].name)) {
+            has_effect |= frozen[i];
             frozen[i] = !thaws;
             is_used = true;
         }
     }
+    if (!pattern[0]) /* YAML has taken it for a tag. */
+        dp_refuse(graph, "model.freeze: an entry is empty; put one that starts with ! in quotes");
     if (!is_used)
+        dp_refuse(graph,
+                  "model.freeze: '%.200s' matches no parameter; they have names such as %s and %s",
+                  pattern, graph->tensors[0].name, graph->tensors[graph->tensor_count / 2].name);
+    if (!has_effect)
         dp_refuse(
             graph,
-            "model.freeze: '%.200s' matches no parameter; they have names such as %s, %s and %s",
-            pattern, graph->tensors[0].name, graph->tensors[graph->tensor_count / 2].name,
-            graph->tensors[graph->tensor_count - 1].name);
+            "model.freeze: '%.200s' takes nothing back; for all but those, put \"*\" before it",
+            pattern);
 }
 
 void dp_graph_freeze(dp_graph *graph, const dp_strings *patterns) {

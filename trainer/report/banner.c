@@ -41,8 +41,9 @@ static void print_data(const dp_run *run) {
     char *samples = dp_dataset_describe(data);
     dp_log_info("data       %s", samples);
     free(samples);
-    dp_log_info("batch      %s sample%s a step; a rank takes up to %s micro-batch%s of %s",
-                COUNT(share.global_count), plural(share.global_count), COUNT(share.micro_batches),
+    dp_log_info("batch      %s sample%s a step; %s rank takes up to %s micro-batch%s of %s",
+                COUNT(share.global_count), plural(share.global_count),
+                run->group->rank ? "this" : "a", COUNT(share.micro_batches),
                 share.micro_batches == 1 ? "" : "es", COUNT(sampler->micro_batch));
     dp_log_info("steps      %s (%.2f epochs)", COUNT(run->options->steps), epochs);
 }

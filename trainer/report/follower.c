@@ -83,7 +83,7 @@ static void *follow(void *context) {
     dp_follower *f = context;
     dp_error err;
     pthread_setname_np(pthread_self(), "report");
-    dp_lines_seek(&f->lines, f->kept_bytes);
+    dp_lines_seek_line_before(&f->lines, f->kept_bytes); /* The checkpoint's own line. */
     if (f->writes_board)
         mind_board(f, dp_tensorboard_open(&f->board, f->run_dir, f->kept_bytes, &f->lines, &err),
                    &err);

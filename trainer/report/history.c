@@ -5,6 +5,8 @@
 
 #include "common/alloc.h"
 #include "common/files.h"
+#include "common/log.h"
+#include "common/units.h"
 #include "trainer/report/lines.h"
 
 static void note(dp_history *h, dp_occasion occasion, double step) {
@@ -62,7 +64,7 @@ static dp_status take_lines(dp_history *h, dp_lines *lines, dp_evidence *evidenc
     judge_start(h, evidence);
     if (json_object_get(h->latest, "step") || json_object_get(h->latest, "start"))
         return DP_OK;
-    return dp_fail(err, DP_BAD_INPUT, "%s/metrics.jsonl has no line of a run's", h->name);
+    return dp_fail(err, DP_BAD_INPUT, "%s/metrics.jsonl was not written by dptrain", h->name);
 }
 
 dp_status dp_history_read(dp_history *h, const char *run_dir, dp_ticker ticker, dp_error *err) {
@@ -78,6 +80,9 @@ dp_status dp_history_read(dp_history *h, const char *run_dir, dp_ticker ticker, 
     free(path);
     dp_evidence evidence = {0};
     dp_status status = take_lines(h, &lines, &evidence, ticker, err);
+    if (status == DP_OK && lines.passed_over > 0)
+        dp_log_warning("%s/metrics.jsonl: lines that could not be read: %s", run_dir,
+                       dp_count_label(lines.passed_over).text);
     dp_evidence_free(&evidence);
     dp_lines_close(&lines);
     return status;

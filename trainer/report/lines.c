@@ -46,6 +46,7 @@ bool dp_lines_next(dp_lines *lines) {
         lines->next_offset += length;
         json_decref(lines->event);
         lines->event = json_loadb(lines->text, (size_t)length, JSON_DECODE_INT_AS_REAL, NULL);
+        lines->passed_over += !json_is_object(lines->event);
     } while (!json_is_object(lines->event));
     return true;
 }

@@ -13,6 +13,7 @@ typedef struct {
     char *text;
     size_t capacity;
     json_t *event;
+    int64_t passed_over;
 } dp_lines;
 
 /* False, with errno set, on failure. */

@@ -48,6 +48,14 @@ static void add_line_with_totals(dp_monitor *m, const char *kind, json_t *fields
     dp_metrics_add(&m->metrics, line);
 }
 
+static void warn_if_not_traced(const dp_monitor *m) {
+    const dp_report_options *o = &m->options->report;
+    bool is_reached = o->last_traced > m->step && o->first_traced <= m->options->steps;
+    if (m->group->rank == 0 && o->first_traced && !is_reached &&
+        !dp_folder_has(m->options->run_dir, "trace.json"))
+        dp_log_warning("profile.steps has none of this start's steps, so there will be no trace");
+}
+
 void dp_monitor_start(dp_monitor *m, json_t *facts) {
     const dp_train_options *o = m->options;
     int64_t kept_bytes = m->metrics.written;
@@ -55,6 +63,8 @@ void dp_monitor_start(dp_monitor *m, json_t *facts) {
     m->step = o->identity.place.step;
     m->peak = m->group->size * dp_peak_flops(m->device, o->dtype, o->tf32);
     m->all = DP_NEW_ARRAY(dp_vitals, m->group->size);
+    m->are_readings_due = true;
+    warn_if_not_traced(m);
     if (o->report.timing)
         dp_sensors_open(&m->sensors, m->device);
     m->earlier_seconds = dp_ledger_total(&m->ledger);
@@ -83,7 +93,9 @@ static dp_status compare_ranks(dp_monitor *m, dp_step_result *result, bool takes
         m->own.gpu = dp_sensors_read(&m->sensors);
         m->readings_due = dp_now() + readings_interval;
     }
+    m->own.wants_readings = dp_now() >= m->readings_due;
     DP_TRY(dp_group_gather(m->group, &m->own, sizeof m->own, m->all, err));
+    m->are_readings_due = m->all[0].wants_readings;
     *slowest = dp_vitals_slowest(m->all, m->group->size);
     result->times = m->all[slowest->rank].times;
     return DP_OK;
@@ -91,7 +103,7 @@ static dp_status compare_ranks(dp_monitor *m, dp_step_result *result, bool takes
 
 dp_status dp_monitor_step(dp_monitor *m, dp_step_result result, dp_error *err) {
     dp_step_speed speed = {dp_input_unit(m->options), .has_phases = m->options->report.timing};
-    bool takes_readings = speed.has_phases && dp_now() >= m->readings_due;
+    bool takes_readings = speed.has_phases && m->are_readings_due;
     if (speed.has_phases)
         DP_TRY(compare_ranks(m, &result, takes_readings, &speed.slowest, err));
     m->step = result.step;
@@ -140,7 +152,7 @@ static void write_report(const dp_monitor *m) {
 void dp_monitor_conclude(dp_monitor *m, dp_status outcome) {
     if (m->group->rank != 0)
         return;
-    bool is_hurried = outcome == DP_PREEMPTED;
+    bool is_hurried = outcome == DP_PREEMPTED || outcome == DP_FAULT;
     add_line_with_totals(m, "end", json_pack("{s:i}", "status", (int)outcome));
     m->has_diagnosis =
         dp_follower_finish(m->follower, is_hurried ? hurried_seconds : unhurried_seconds,

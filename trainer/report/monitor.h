@@ -22,6 +22,7 @@ typedef struct {
     dp_sensors sensors;
     dp_vitals own, *all;
     double readings_due;
+    bool are_readings_due; /* By rank 0's clock, so that all ranks take them together. */
     dp_follower *follower;
     bool has_diagnosis;
     dp_diagnosis diagnosis;
@@ -42,7 +43,7 @@ void dp_monitor_save(dp_monitor *monitor);
 /* Training has stood still for a save since then. */
 void dp_monitor_paused(dp_monitor *monitor, double since);
 /* Writes the last line, lets TensorBoard's files catch up, and writes report.html, unless the
- * machine is about to go. None of that can fail the run. */
+ * machine has failed or is about to go. None of that can fail the run. */
 void dp_monitor_conclude(dp_monitor *monitor, dp_status outcome);
 /* After that. */
 void dp_monitor_print_findings(const dp_monitor *monitor);

@@ -11,12 +11,16 @@
 
 static void add_text(dp_text *out, const char *before, const char *text, const char *after) {
     dp_text_add(out, "%s", before);
+    json_t *valid = json_string(text);
     for (const char *c = text; *c; c++) {
-        if (strchr("<>&\"'", *c))
+        if (!valid && *c & 0x80)
+            dp_text_add(out, "?");
+        else if (strchr("<>&\"'", *c))
             dp_text_add(out, "&#%d;", *c);
         else
             dp_text_add_bytes(out, c, 1);
     }
+    json_decref(valid);
     dp_text_add(out, "%s", after);
 }
 
@@ -28,15 +32,18 @@ static dp_label count_in(const json_t *event, const char *field) {
     return dp_count_label((int64_t)dp_amount(event, field));
 }
 
+/* A mirror's copy of the metrics ends just before the last line. */
 static const char *state_of(const dp_history *run) {
-    const json_t *end = latest(run, "end");
-    if (!end || dp_amount(end, "time") < dp_amount(latest(run, "start"), "time"))
-        return latest(run, "start") ? "unfinished" : "";
-    double status = dp_amount(end, "status");
-    return status == DP_OK         ? "finished"
-           : status == DP_DIVERGED ? "diverged"
-           : status == DP_STOPPED  ? "stopped"
-                                   : "preempted";
+    const json_t *start = latest(run, "start"), *end = latest(run, "end");
+    if (!end || dp_amount(end, "time") < dp_amount(start, "time"))
+        return run->last_step < dp_amount(start, "steps") ? "unfinished" : "&ndash;";
+    switch ((int)fmin(dp_amount(end, "status"), 255)) {
+    case DP_OK: return "finished";
+    case DP_DIVERGED: return "diverged";
+    case DP_STOPPED: return "stopped";
+    case DP_PREEMPTED: return "preempted";
+    default: return "failed";
+    }
 }
 
 static void add_cell(dp_text *out, double value, int decimals, const char *unit) {
@@ -125,7 +132,7 @@ static void add_diagnosis(dp_text *out, const dp_diagnosis *d) {
     if (d->count == 0) {
         dp_text_add(out, "<p>%s</p>",
                     d->knows_times ? "Nothing to change."
-                                   : "There are too few timed steps to judge.");
+                                   : "There are too few steps to judge, or report.timing is off.");
         return;
     }
     dp_text_add(out, "<ul>");

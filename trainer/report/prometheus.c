@@ -11,7 +11,6 @@ static const struct {
 } gauges[] = {
     {"step", "step", "step", "The last finished step."},
     {"last_step", "start", "steps", "The step at which the run ends."},
-    {"step_timestamp_seconds", "step", "time", "When the last step finished."},
     {"step_seconds", "step", "step_s", "How long it took."},
     {"loss", "step", "loss", "Its loss."},
     {"learning_rate", "step", "lr", "Its learning rate."},
@@ -74,6 +73,10 @@ dp_status dp_prometheus_write(const char *path, const char *run_dir, const json_
             add_gauge(&out, gauges[i].name, gauges[i].help, label,
                       dp_field(event, gauges[i].field));
     }
+    add_gauge(&out, "step_timestamp_seconds",
+              "When the last step finished, or else the first one began.", label,
+              fmax(dp_field(json_object_get(latest, "step"), "time"),
+                   dp_field(json_object_get(latest, "start"), "time")));
     add_gauge(&out, "starts", "How often the run was started.", label, (double)ledger->starts);
     add_gauge(&out, "goodput_ratio", "The share of all starts' time in kept steps.", label,
               ledger->seconds[DP_SPENT_KEPT] / fmax(dp_ledger_total(ledger), 1e-9));

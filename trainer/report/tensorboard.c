@@ -16,6 +16,7 @@
 #define PREFIX "events.out.tfevents.dptrain."
 
 static const int64_t stretch_bytes = 8 * DP_MIB;
+static const double emptied_seconds = 3600; /* By then every reader has moved on. */
 enum { MOST_SCALARS = 32, MOST_WAITING = 1 << 16 };
 
 static uint32_t hash_of(const dp_lines *lines) {
@@ -45,7 +46,8 @@ dp_status dp_tensorboard_open(dp_tensorboard *b, const char *run_dir, int64_t ke
         char *path = dp_format("%s/%s", b->folder, entries[i]->d_name);
         struct stat info;
         if (stat(path, &info) == 0 && info.st_size == 0) {
-            unlink(path);
+            if (dp_wall_time() - (double)info.st_mtime > emptied_seconds)
+                unlink(path);
         } else if (!found) {
             found = begins_in_kept_lines(entries[i]->d_name, kept_bytes, lines);
             /* A TensorBoard that is reading a file never gets past it if it goes. */

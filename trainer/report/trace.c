@@ -24,6 +24,14 @@ static int64_t first_update(dp_device *device, const dp_tracer *tracer) {
     return 0;
 }
 
+/* The first step's copies may come before it begins. Viewers drop what is before 0. */
+static int64_t earliest(dp_device *device, const dp_tracer *tracer) {
+    double time = 0;
+    for (const dp_span *span = tracer->spans; span < tracer->spans + tracer->count; span++)
+        time = fmin(time, microseconds(device, tracer, span->begun));
+    return (int64_t)floor(time);
+}
+
 static void add_event(dp_text *out, json_t *event) {
     char *text = json_dumps(event, JSON_COMPACT | JSON_REAL_PRECISION(12));
     if (text)
@@ -80,9 +88,9 @@ static void write_file(const char *run_dir, const dp_strings *ranks) {
 
 dp_status dp_trace_write(dp_group *group, dp_device *device, dp_tracer *tracer, const char *run_dir,
                          dp_error *err) {
-    int64_t own = first_update(device, tracer), negated_latest = -own;
-    DP_TRY(dp_group_least(group, &negated_latest, err));
-    char *mine = describe(group, device, tracer, (double)(-negated_latest - own));
+    int64_t own = first_update(device, tracer), start = earliest(device, tracer) - own;
+    DP_TRY(dp_group_least(group, &start, err));
+    char *mine = describe(group, device, tracer, (double)(-start - own));
     dp_strings all = {0};
     dp_status status = dp_group_gather_text(group, mine, &all, err);
     if (status == DP_OK && group->rank == 0)

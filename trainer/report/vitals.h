@@ -8,6 +8,7 @@
 
 typedef struct {
     dp_step_times times;
+    bool wants_readings; /* With the next step. */
     /* Its latest. */
     double host_bytes;
     dp_readings gpu;

@@ -87,6 +87,8 @@ static void arguments_are_checked(void) {
 
 static void everything_must_lead_to_the_loss(void) {
     start s = start_graph();
+    check_refusal(&s, "does not end with dp_loss or dp_head_loss");
+    dp_head_loss(&s.graph, s.stream, s.tokens);
     check_refusal(&s, "operation 1 (add_norm) does not lead to the final loss");
     dp_head_loss(&s.graph, s.normed, s.tokens);
     dp_vector(&s.graph, "spare", "bias", 3, 0);

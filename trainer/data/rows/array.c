@@ -50,8 +50,7 @@ static dp_status read_header(dp_array *a, gzFile stream, dp_error *err) {
         return dp_fail(err, DP_BAD_INPUT,
                        "it is an archive, such as .npz; save each array with numpy.save");
     else if (!parse_idx(head, length, &a->form))
-        return dp_fail(err, DP_BAD_INPUT,
-                       "it is neither a NumPy nor an IDX file; a table takes data.label_column");
+        return dp_fail(err, DP_BAD_INPUT, "it is neither a NumPy nor an IDX file");
     if (a->form.dimensions == 0 || a->form.count == 0)
         return dp_fail(err, DP_BAD_INPUT, "it has no rows");
     a->rows = a->form.shape[0];

@@ -71,7 +71,6 @@ static void count_class(census *c, json_t *seen, const char *word, double number
         free(key);
         return;
     }
-    number = word ? number_in(word) : number;
     c->words += isnan(number) != 0;
     c->fractions += !isnan(number) && number != floor(number);
     json_object_set_new(seen, key, json_integer(c->count));
@@ -86,6 +85,28 @@ static int by_value(const void *first, const void *second) {
     return (a->number > b->number) - (a->number < b->number);
 }
 
+static bool stands_for_nothing(const char *key) {
+    static const char *const markers[] = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-"};
+    for (int i = 0; i < DP_COUNT(markers); i++) {
+        if (strcmp(key, markers[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Among numbers, NA is a gap and no class. Its rows are then reported as any with a bad label. */
+static void drop_gaps(census *c) {
+    for (int i = c->count - c->words; i < c->count; i++) {
+        if (c->count - c->words < 2 || !stands_for_nothing(c->classes[i].key))
+            return;
+    }
+    for (; c->words > 0; c->words--) {
+        free(c->classes[--c->count].key);
+        free(c->classes[c->count].name);
+        c->merged[0] = NULL;
+    }
+}
+
 static census take_census(const dp_labels *labels) {
     census c = {0};
     json_t *seen = json_object();
@@ -96,6 +117,7 @@ static census take_census(const dp_labels *labels) {
     json_decref(seen);
     if (c.count > 0)
         qsort(c.classes, (size_t)c.count, sizeof *c.classes, by_value);
+    drop_gaps(&c);
     return c;
 }
 

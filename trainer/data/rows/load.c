@@ -31,7 +31,7 @@ static dp_status add_array(loading *l, const dp_data_file *file, dp_error *err) 
     if (l->learns && array == first)
         *l->schema = (dp_schema){.inputs = array->width, .has_bytes = has_bytes};
     if (array->width != l->schema->inputs)
-        return dp_fail(err, DP_BAD_INPUT, "%s has %s numbers a row, and the model takes %s",
+        return dp_fail(err, DP_BAD_INPUT, "%s has rows of length %s, and the model takes %s",
                        file->name, COUNT(array->width), COUNT(l->schema->inputs));
     if (has_bytes != dp_array_has_bytes(first))
         return dp_fail(err, DP_BAD_INPUT, "only one of %s and %s holds bytes; list only one kind",

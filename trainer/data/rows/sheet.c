@@ -98,23 +98,38 @@ static const json_t *place_of(const json_t *places, const char *name) {
 }
 
 typedef struct {
+    int matches, cells, words;
+} fitness;
+
+/* A header is longer than a title. A row of data, whose class may be called what the label's column
+ * is, is no longer than the header, or else has fewer words. */
+static bool is_better(fitness later, fitness best) {
+    if (later.matches != best.matches)
+        return later.matches > best.matches;
+    return later.cells > best.cells && later.words >= best.words;
+}
+
+typedef struct {
     dp_sheet *sheet;
     json_t *wanted;
     char delimiter;
-    int64_t best;
+    fitness best;
 } search;
 
 static dp_status consider_header(void *context, const dp_sheet_row *row, dp_error *err) {
     search *s = context;
-    int64_t matches = 0, named = 0;
+    fitness f = {.cells = row->filled};
     for (int i = 0; i < row->filled; i++) {
-        named += row->cells[i][0] != '\0';
-        matches += row->cells[i][0] && place_of(s->wanted, row->cells[i]);
+        double unused = 0;
+        const char *cell = row->cells[i];
+        f.matches +=
+            cell[0] && f.matches < (int)json_object_size(s->wanted) && place_of(s->wanted, cell);
+        f.words += cell[0] && !dp_cell_number(cell, DP_MARK_POINT, &unused) &&
+                   !dp_cell_number(cell, DP_MARK_COMMA, &unused);
     }
-    int64_t score = dp_min(matches, (int64_t)json_object_size(s->wanted)) << 32 | named;
-    if (score <= s->best)
+    if (!is_better(f, s->best))
         return DP_OK;
-    s->best = score;
+    s->best = f;
     s->sheet->delimiter = s->delimiter;
     s->sheet->header_line = row->line;
     dp_strings_free(&s->sheet->columns);
@@ -139,9 +154,9 @@ dp_status dp_sheet_open(dp_sheet *sheet, const dp_data_file *file, const dp_stri
     json_decref(s.wanted);
     for (int i = 0; i < sheet->columns.count; i++)
         add_place(sheet->places, sheet->columns.items[i], i);
-    return s.best ? DP_OK
-                  : dp_fail(err, DP_BAD_INPUT, "%s has no header in its first %d lines", file->name,
-                            HEADER_LINES);
+    return s.best.cells ? DP_OK
+                        : dp_fail(err, DP_BAD_INPUT, "%s has no header in its first %d lines",
+                                  file->name, HEADER_LINES);
 }
 
 void dp_sheet_close(dp_sheet *sheet) {

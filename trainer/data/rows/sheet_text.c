@@ -73,10 +73,7 @@ static dp_status decode(dp_text *text, const char *name, dp_error *err) {
                        "%s is a Git LFS pointer, not the data; run `git lfs pull`", name);
     const char *encoding = encoding_of(text);
     if ((encoding && !recode(text, encoding)) || strlen(text->data) != text->length)
-        return dp_fail(err, DP_BAD_INPUT,
-                       "%s is not a table in UTF-8 or UTF-16 text; arrays have no columns by name, "
-                       "and take data.train_labels",
-                       name);
+        return dp_fail(err, DP_BAD_INPUT, "%s is not a table in UTF-8 or UTF-16 text", name);
     if (dp_starts_with(text->data, mark)) {
         text->length -= strlen(mark);
         memmove(text->data, text->data + strlen(mark), text->length + 1);

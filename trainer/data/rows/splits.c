@@ -14,6 +14,19 @@ enum { TRAIN, VALIDATION, LABELS, LISTS = 2 * LABELS };
 static const char *const keys[LISTS] = {"data.train", "data.validation", "data.train_labels",
                                         "data.validation_labels"};
 
+/* Arrays go with their labels by position, so only a glob's matches are sorted. */
+static dp_status append_matches(const dp_staging *staging, const char *pattern, dp_file_list *list,
+                                dp_error *err) {
+    dp_file_list matches = {0};
+    dp_status status = dp_stage_matches(staging, pattern, &matches, err);
+    if (status == DP_OK)
+        status = dp_file_list_measure(&matches, staging->ticker, err);
+    for (int i = 0; i < matches.count; i++)
+        DP_APPEND(list->files, list->count, matches.files[i]);
+    free(matches.files);
+    return status;
+}
+
 static dp_status list_files(const dp_strings *patterns, const dp_data_options *o, dp_group *group,
                             dp_file_list *list, dp_error *err) {
     dp_staging staging = {o->cache_dir, group->node_rank > 0, dp_group_ticker(group)};
@@ -23,9 +36,9 @@ static dp_status list_files(const dp_strings *patterns, const dp_data_options *o
                            "the model's sizes come from %s, which this command does not fetch; "
                            "name a local copy",
                            patterns->items[i]);
-        DP_TRY(dp_stage_matches(&staging, patterns->items[i], list, err));
+        DP_TRY(append_matches(&staging, patterns->items[i], list, err));
     }
-    return dp_file_list_measure(list, staging.ticker, err);
+    return o->rows->label_column ? dp_file_list_measure(list, staging.ticker, err) : DP_OK;
 }
 
 static dp_status list_all(const dp_data_options *o, dp_group *group, dp_file_list *lists,

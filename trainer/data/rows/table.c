@@ -21,6 +21,7 @@ typedef struct {
     dp_schema *schema;
     dp_table *table;
     dp_labels *labels;
+    bool learns; /* The columns. */
     tally filled, skipped;
 
     /* Of the file at hand. */
@@ -82,7 +83,8 @@ static dp_status settle_mark(reading *r, dp_error *err) {
     int64_t points = r->votes[DP_MARK_POINT], commas = r->votes[DP_MARK_COMMA];
     bool is_comma = points == commas ? r->sheet.delimiter == ';' : commas > points;
     r->mark = is_comma ? DP_MARK_COMMA : DP_MARK_POINT;
-    if (points != commas || r->votes[DP_MARK_AUTO] == 0 || r->doubt_has_comma == is_comma)
+    bool follows_delimiter = r->sheet.delimiter == (r->doubt_has_comma ? ';' : ',');
+    if (points != commas || r->votes[DP_MARK_AUTO] == 0 || follows_delimiter)
         return DP_OK;
     return dp_fail(err, DP_BAD_INPUT, "%s; set %s to point or comma", r->doubt.message,
                    advice(r, "data.decimal_mark", "--decimal-mark"));
@@ -230,6 +232,42 @@ static dp_status find_columns(reading *r, dp_error *err) {
     return status;
 }
 
+/* From each name's key to the name. */
+static json_t *keys_of(const dp_strings *names) {
+    json_t *keys = json_object();
+    for (int i = 0; i < names->count; i++) {
+        char *key = dp_name_key(names->items[i]);
+        json_object_set_new(keys, key, json_string(names->items[i]));
+        free(key);
+    }
+    return keys;
+}
+
+static dp_status refuse_to_ignore_inputs(const reading *r, dp_error *err) {
+    json_t *inputs = keys_of(&r->schema->columns), *ignored = keys_of(&r->options->ignored);
+    const char *key = NULL;
+    json_t *name = NULL;
+    dp_status status = DP_OK;
+    json_object_foreach (ignored, key, name) {
+        if (json_object_get(inputs, key))
+            status = dp_fail(err, DP_BAD_INPUT,
+                             "data.ignore_columns has '%.80s', which is one of the model's inputs",
+                             json_string_value(name));
+    }
+    json_decref(inputs);
+    json_decref(ignored);
+    return status;
+}
+
+static void warn_of_more_columns(const reading *r) {
+    int named = 0;
+    for (int i = 0; i < r->sheet.columns.count; i++)
+        named += r->sheet.columns.items[i][0] != '\0';
+    if (r->options->warns && named > r->numeric + r->options->ignored.count)
+        dp_log_warning("%s has columns that %s lacks; they are left out", r->sheet.name,
+                       r->labels->files[0].name);
+}
+
 static dp_status read_sheet(reading *r, const dp_data_file *file, dp_error *err) {
     int64_t rows_before = r->table->rows;
     dp_strings names = wanted_names(r);
@@ -240,6 +278,8 @@ static dp_status read_sheet(reading *r, const dp_data_file *file, dp_error *err)
     if (r->schema->columns.count == 0)
         DP_TRY(learn_columns(r, err));
     DP_TRY(find_columns(r, err));
+    if (r->learns && r->labels->file_count > 0)
+        warn_of_more_columns(r);
     DP_TRY(settle_mark(r, err));
     DP_APPEND(r->labels->files, r->labels->file_count, (dp_label_file){file->name, rows_before});
     DP_TRY(dp_sheet_visit(&r->sheet, add_row, r, err));
@@ -258,8 +298,8 @@ static void report(const reading *r, const tally *t, const char *what) {
 
 dp_status dp_table_read(const dp_file_list *files, const dp_row_options *options, dp_schema *schema,
                         dp_table *table, dp_labels *labels, dp_error *err) {
-    reading r = {options, schema, table, labels};
-    dp_status status = DP_OK;
+    reading r = {options, schema, table, labels, schema->columns.count == 0};
+    dp_status status = refuse_to_ignore_inputs(&r, err);
     labels->width = 1;
     for (int i = 0; status == DP_OK && i < files->count; i++)
         status = read_sheet(&r, &files->files[i], err);
