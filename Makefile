@@ -19,6 +19,7 @@ PYTEST = -m pytest -ra
 # Two files at a time, each with its own fixtures, and so PyTorch on one thread.
 VENV_PYTEST = DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" OMP_NUM_THREADS=1 \
     "$(VENVS)/venv-parity/bin/python" $(PYTEST) -n 2 --dist loadfile
+FAULT_TESTS = tests/system/test_crashes.py tests/system/test_mirror.py
 REQUIRE_CUDA = $(if $(filter 1,$(DPTRAIN_REQUIRE_CUDA)),-DDPTRAIN_CUDA=ON)
 
 # $(call compile,FOLDER,OPTIONS)
@@ -29,7 +30,7 @@ endef
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: build install deb demo test test-cluster test-toolchains test-image sanitize parity fuzz
+.PHONY: build install deb demo test test-faults test-cluster test-toolchains test-image sanitize parity fuzz
 .PHONY: bench bench-checkpoints bench-memory bench-model bench-scaling bench-tokenizer check-kernels
 .PHONY: gpu-check gpu-bundle gpu-rehearsal lint format clean help parity-venv lint-venv
 
@@ -58,7 +59,14 @@ test: ## Run the unit and system tests; what cannot run here is skipped
 	@scripts/install-s3-server
 	$(call compile,$(BUILD),-DDPTRAIN_TESTS=ON)
 	ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error --parallel 2
-	DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" "$(SYSTEM_PYTHON)" $(PYTEST) -n 3 tests/system
+	DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" "$(SYSTEM_PYTHON)" $(PYTEST) -n 3 tests/system \
+	    $(addprefix --ignore=,$(FAULT_TESTS))
+
+test-faults: ## Kill jobs at random and at every system call of a save, and break their mirrors
+	@scripts/install-packages test
+	@scripts/install-s3-server
+	$(call compile,$(BUILD),-DDPTRAIN_TESTS=ON)
+	DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" "$(SYSTEM_PYTHON)" $(PYTEST) -n 3 $(FAULT_TESTS)
 
 test-cluster: parity-venv ## Test several hosts, Slurm, PyTorch scripts and installing; most needs root
 	@scripts/install-packages cluster
@@ -77,8 +85,8 @@ test-image: ## Run the image's steps, make demo and make test in a fresh root; A
 sanitize: export ASAN_OPTIONS := detect_leaks=1:protect_shadow_gap=0:$(ASAN_OPTIONS)
 sanitize: export UBSAN_OPTIONS := print_stacktrace=1:$(UBSAN_OPTIONS)
 sanitize: export DPTRAIN_SANITIZED := 1
-sanitize: ## Run the same tests under ASan and UBSan, in build-sanitize
-	@$(MAKE) test BUILD="$(BUILD)-sanitize" CMAKE_ARGS='-DDPTRAIN_SANITIZE=ON $(CMAKE_ARGS)'
+sanitize: ## Run test and test-faults under ASan and UBSan, in build-sanitize
+	@$(MAKE) test test-faults BUILD="$(BUILD)-sanitize" CMAKE_ARGS='-DDPTRAIN_SANITIZE=ON $(CMAKE_ARGS)'
 
 parity: parity-venv ## Compare gradients and losses with PyTorch's (downloads PyTorch once)
 	$(call compile,$(BUILD),-DDPTRAIN_TESTS=ON)

@@ -21,5 +21,5 @@ enum { DP_MOST_SPANS = 100000 };
 
 /* Returns what dp_span_end takes. */
 int dp_span_begin(dp_device *device, dp_stream stream);
-void dp_span_end(dp_device *device, int span, const char *format, ...) DP_PRINTF(3);
+void dp_span_end(dp_device *device, int index, const char *format, ...) DP_PRINTF(3);
 void dp_tracer_clear(dp_tracer *tracer, dp_device *device);

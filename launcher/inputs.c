@@ -264,7 +264,7 @@ dp_status dp_inputs_settle_model(dp_inputs *in, dp_group *group, dp_config *c, d
     DP_TRY(dp_group_agree(group, status, err));
     DP_TRY(dp_group_broadcast(group, 0, &options, sizeof options, err));
     options.frozen = c->model.freeze;
-    options.label_smoothing = c->train.label_smoothing;
+    options.label_smoothing = (float)c->train.label_smoothing;
     in->is_trained = options.inputs > 0 || options.fingerprint != 0;
     if (options.task != DP_TASK_TEXT)
         c->data.task = (int)options.task;

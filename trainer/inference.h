@@ -13,7 +13,6 @@ typedef struct {
 
 /* For passes of up to that size, in texts of up to `positions`. The caller destroys it, also on
  * failure, once the device is idle. */
-dp_status dp_inference_create(dp_inference *inference, dp_device *device,
-                              const dp_model_options *model, dp_dtype dtype, dp_batch_size size,
-                              int64_t positions, dp_error *err);
-void dp_inference_destroy(dp_inference *inference);
+dp_status dp_inference_create(dp_inference *m, dp_device *device, const dp_model_options *model,
+                              dp_dtype dtype, dp_batch_size size, int64_t positions, dp_error *err);
+void dp_inference_destroy(dp_inference *m);

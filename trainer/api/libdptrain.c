@@ -17,7 +17,6 @@ static const dp_api_table *table_of(const dp_graph *graph) {
         table_of(g)->name arguments;                                                               \
     }
 
-/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 DP_API_FUNCTIONS(PASS_ON, PASS_ON_VOID)
 
 void dp_refuse(dp_graph *graph, const char *format, ...) {

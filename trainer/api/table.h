@@ -9,7 +9,7 @@
 #define DP_API_FUNCTIONS(RETURNS, VOID)                                                            \
     RETURNS(int64_t, dp_output_size, (dp_graph * g), (g))                                          \
     RETURNS(int64_t, dp_context, (dp_graph * g), (g))                                              \
-    RETURNS(int64_t, dp_width, (dp_graph * g, dp_value x), (g, x))                                 \
+    RETURNS(int64_t, dp_width, (dp_graph * g, dp_value v), (g, v))                                 \
     RETURNS(int64_t, dp_option_integer,                                                            \
             (dp_graph * g, const char *n, int64_t f, int64_t l, int64_t m), (g, n, f, l, m))       \
     RETURNS(double, dp_option_number, (dp_graph * g, const char *n, double f, double l, double m), \
@@ -32,22 +32,22 @@
     RETURNS(dp_value, dp_norm, (dp_graph * g, const char *s, dp_value x, dp_norm_options o),       \
             (g, s, x, o))                                                                          \
     RETURNS(dp_value, dp_add_norm,                                                                 \
-            (dp_graph * g, const char *s, dp_value *x, dp_value b, dp_norm_options o),             \
-            (g, s, x, b, o))                                                                       \
+            (dp_graph * g, const char *s, dp_value *stream, dp_value b, dp_norm_options o),        \
+            (g, s, stream, b, o))                                                                  \
     RETURNS(dp_value, dp_add, (dp_graph * g, dp_value a, dp_value b), (g, a, b))                   \
     RETURNS(dp_value, dp_activate, (dp_graph * g, dp_value x, dp_activation a), (g, x, a))         \
     RETURNS(dp_value, dp_drop, (dp_graph * g, dp_value x, double d), (g, x, d))                    \
-    RETURNS(dp_value, dp_attention, (dp_graph * g, dp_value x, dp_heads h, double d),              \
-            (g, x, h, d))                                                                          \
+    RETURNS(dp_value, dp_attention, (dp_graph * g, dp_value q, dp_heads h, double d),              \
+            (g, q, h, d))                                                                          \
     RETURNS(dp_value, dp_rotary,                                                                   \
-            (dp_graph * g, dp_value x, dp_heads h, dp_rotation r, const char *s, float e),         \
-            (g, x, h, r, s, e))                                                                    \
+            (dp_graph * g, dp_value q, dp_heads h, dp_rotation r, const char *n, float e),         \
+            (g, q, h, r, n, e))                                                                    \
     VOID(dp_begin_block, (dp_graph * g), (g))                                                      \
-    VOID(dp_loss, (dp_graph * g, dp_value x), (g, x))                                              \
+    VOID(dp_loss, (dp_graph * g, dp_value s), (g, s))                                              \
     VOID(dp_head_loss, (dp_graph * g, dp_value x, dp_param w), (g, x, w))
 
-#define DP_API_MEMBER(type, name, parameters, arguments) __typeof__(name) *name;
-#define DP_API_VOID_MEMBER(name, parameters, arguments) __typeof__(name) *name;
+#define DP_API_MEMBER(type, name, parameters, arguments) __typeof__(name) *(name);
+#define DP_API_VOID_MEMBER(name, parameters, arguments) __typeof__(name) *(name);
 
 typedef struct {
     __typeof__(dp_refuse) *dp_refuse;

@@ -28,7 +28,7 @@ static void describe_graph(dp_graph *graph, const dp_model_options *options) {
     bool is_text = o.task == DP_TASK_TEXT;
     graph->api = &api;
     graph->brief = (dp_brief){o.task, o.inputs, is_text ? o.vocab_size : o.outputs,
-                              is_text ? o.context : 0, (float)o.label_smoothing};
+                              is_text ? o.context : 0, o.label_smoothing};
     families[o.family](graph, &o);
 }
 

@@ -51,9 +51,9 @@ typedef struct {
     bool attention_bias, mlp_bias;
 
     /* For tables and arrays, which settle the first three. */
-    dp_task task;
     int64_t inputs, outputs;
-    double label_smoothing;
+    dp_task task;
+    float label_smoothing;
 
     /* The mlp family only. */
     dp_sizes hidden;

@@ -34,16 +34,18 @@ VEC_INLINE void clear_if_padded(head_view from, float *to, int64_t stride) {
         memset(to, 0, (size_t)(dp_round_up(from.rows, BLOCK) * stride) * sizeof(float));
 }
 
+VEC_INLINE void gather_as(head_view from, dp_dtype type, float *to, int64_t stride) {
+    for (int64_t row = 0; row < from.rows; row++) {
+        DP_EACH_VEC(i, n, from.size, {
+            store(to + row * stride + i, load_as(from.data, type, row * from.stride + i, n), LANES);
+        });
+    }
+}
+
 static inline void gather_floats(head_view from, float *to) {
     int64_t stride = float_stride(from.size);
     clear_if_padded(from, to, stride);
-    DP_WITH_TYPE(
-        type, from.dtype, for (int64_t row = 0; row < from.rows; row++) {
-            DP_EACH_VEC(i, n, from.size, {
-                store(to + row * stride + i, load_as(from.data, type, row * from.stride + i, n),
-                      LANES);
-            });
-        });
+    DP_WITH_TYPE(type, from.dtype, gather_as(from, type, to, stride));
 }
 
 static inline void gather_words(head_view from, float *to) {
@@ -61,17 +63,20 @@ static inline void gather_words(head_view from, float *to) {
     }
 }
 
+VEC_INLINE void scatter_as(const float *from, const float *factors, head_view to, dp_dtype type) {
+    int64_t stride = float_stride(to.size);
+    for (int64_t row = 0; row < to.rows; row++) {
+        float factor = factors ? factors[row] : 1;
+        DP_EACH_VEC(i, n, to.size, {
+            vec value = load(from + row * stride + i, LANES) * factor;
+            store_as(to.data, type, row * to.stride + i, value, n);
+        });
+    }
+}
+
 /* Multiplies each row by its factor, if there are any. */
 static inline void scatter(const float *from, const float *factors, head_view to) {
-    int64_t stride = float_stride(to.size);
-    DP_WITH_TYPE(
-        type, to.dtype, for (int64_t row = 0; row < to.rows; row++) {
-            float factor = factors ? factors[row] : 1;
-            DP_EACH_VEC(i, n, to.size, {
-                vec value = load(from + row * stride + i, LANES) * factor;
-                store_as(to.data, type, row * to.stride + i, value, n);
-            });
-        });
+    DP_WITH_TYPE(type, to.dtype, scatter_as(from, factors, to, type));
 }
 
 /* [BLOCK, stride] to [stride, BLOCK] */

@@ -78,7 +78,7 @@ static void classify_row(dp_row_loss_args a, int64_t row) {
     });
     a.losses[row] =
         logf(total) - (1 - a.smoothing) * right - (spread > 0 ? spread * lane_sum(all) : 0);
-    a.marks[row] = right == 0 && lane_sum(ties_before) == 0 && !isnan(total);
+    a.marks[row] = right == 0 && lane_sum(ties_before) == 0 && !isnan(total) ? 1.0F : 0.0F;
 }
 
 static void regress_row(dp_row_loss_args a, int64_t row) {

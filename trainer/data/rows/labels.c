@@ -60,7 +60,7 @@ typedef struct {
 static void count_class(census *c, json_t *seen, const char *word, double number) {
     char *key = class_key(word, number);
     const json_t *known = json_object_get(seen, key);
-    if (known) {
+    if (known && c->classes) {
         class *same = &c->classes[json_integer_value(known)];
         const char *name = same->name;
         same->rows++;

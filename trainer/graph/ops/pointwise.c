@@ -56,8 +56,7 @@ static void add_backward(const dp_pass *pass, const dp_node *node) {
     .name = (text), .needed_inputs = (inputs), .reads_any_type = true, .forward = forward
 
 static const dp_op features = {POINTWISE("features", 0)};
-static const dp_op activation = {POINTWISE("activate", 1), .saved_inputs = 1U,
-                                 .backward = backward};
+static const dp_op activate = {POINTWISE("activate", 1), .saved_inputs = 1U, .backward = backward};
 static const dp_op drop = {POINTWISE("drop", 1), .backward = backward};
 static const dp_op add = {POINTWISE("add", 2), .backward = backward};
 static const dp_op conversion = {POINTWISE("convert", 1), .backward = backward};
@@ -75,18 +74,18 @@ static dp_value output_like_input(dp_graph *graph, dp_node *node) {
     return dp_node_output(graph, node, 0, input->width, input->always_fp32);
 }
 
-bool dp_node_take_activation(dp_graph *graph, dp_node *node, dp_activation kind) {
-    node->linear.activation = kind;
-    if ((unsigned)kind > DP_ACTIVATION_SILU)
-        dp_node_refuse(graph, node, "there is no activation %d", (int)kind);
+bool dp_node_take_activation(dp_graph *graph, dp_node *node, dp_activation activation) {
+    node->linear.activation = activation;
+    if ((unsigned)activation > DP_ACTIVATION_SILU)
+        dp_node_refuse(graph, node, "there is no activation %d", (int)activation);
     return graph->status == DP_OK;
 }
 
-dp_value dp_activate(dp_graph *graph, dp_value x, dp_activation kind) {
-    dp_node *node = dp_graph_add(graph, &activation, x, DP_NO_VALUE);
-    if (!node || !dp_node_take_activation(graph, node, kind))
+dp_value dp_activate(dp_graph *graph, dp_value x, dp_activation activation) {
+    dp_node *node = dp_graph_add(graph, &activate, x, DP_NO_VALUE);
+    if (!node || !dp_node_take_activation(graph, node, activation))
         return DP_NO_VALUE;
-    if (kind == DP_ACTIVATION_SWIGLU)
+    if (activation == DP_ACTIVATION_SWIGLU)
         return dp_node_refuse(graph, node, "SwiGLU is an option of dp_linear and dp_linears");
     return output_like_input(graph, node);
 }
