@@ -129,6 +129,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
         return CUBLAS_STATUS_INVALID_VALUE;
     require(Space::device, workspace, workspace_bytes, "cuBLAS's workspace");
     check_memory(p, algorithm.needs);
+    enqueue_pause(stream, settings().product_us * (fault("slow-clock") ? 8 : 1));
     enqueue_compute(stream, [p, algorithm] {
         check_memory(p, algorithm.needs); // It may have been freed since.
         compute(p);

@@ -79,6 +79,7 @@ Element element_of(ncclDataType_t type) {
 
 void enqueue_call(ncclComm_t comm, const void *from, void *to, Call call, cudaStream_t stream) {
     bool silent = fault("silent-peer");
+    enqueue_pause(stream, settings().sum_us);
     enqueue(stream,
             [=, exchange = comm->exchange, aborted = comm->aborted, done = uint64_t(0)]() mutable {
                 return *aborted || (!silent && exchange->advance(from, to, call, done));
@@ -156,7 +157,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int ranks, ncclUniqueId id,
         violation("NCCL: only a non-blocking config from NCCL_CONFIG_INITIALIZER is simulated");
     ncclComm_t comm = *out = new ncclComm;
     comm->exchange = std::make_shared<Exchange>(id.internal, rank, ranks, chosen_gpu());
-    keep_peers_moving();
+    keep_streams_moving();
     return begin(comm, [comm] {
         if (!comm->exchange->all_have_joined())
             return ncclInProgress;

@@ -37,10 +37,13 @@ FILE *open_record() {
 } // namespace
 
 const Settings &settings() {
-    static const Settings *const values =
-        new Settings{(int)number("GPUSIM_GPUS", 8), (int)number("GPUSIM_CAPABILITY", 80),
-                     number("GPUSIM_MEMORY_MIB", 81920) << 20, number("GPUSIM_RECORD_ONLY", 0) != 0,
-                     text("GPUSIM_DROP_WAIT")};
+    static const Settings *const values = new Settings{(int)number("GPUSIM_GPUS", 8),
+                                                       (int)number("GPUSIM_CAPABILITY", 80),
+                                                       number("GPUSIM_MEMORY_MIB", 81920) << 20,
+                                                       number("GPUSIM_RECORD_ONLY", 0) != 0,
+                                                       text("GPUSIM_DROP_WAIT"),
+                                                       number("GPUSIM_PRODUCT_US", 0),
+                                                       number("GPUSIM_SUM_US", 0)};
     return *values;
 }
 

@@ -15,6 +15,11 @@ struct Settings {
     int64_t memory_bytes;
     bool record_only;
     std::string dropped_wait; // "WAITER:SIGNALLER", each a stream's number or "host".
+    int64_t product_us, sum_us;
+
+    bool keeps_time() const {
+        return product_us || sum_us;
+    }
 };
 
 const Settings &settings();

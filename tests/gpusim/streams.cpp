@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -49,14 +50,16 @@ bool advance_until(Done done) {
 }
 
 [[noreturn]] void run_when_host_is_away() {
-    using std::chrono::milliseconds;
+    bool is_prompt = settings().keeps_time();
     uint64_t calls_seen = 0;
     for (bool away = false;;) {
-        std::this_thread::sleep_for(milliseconds(away ? 2 : 200));
+        std::this_thread::sleep_for(std::chrono::microseconds(is_prompt ? 200
+                                                              : away    ? 2000
+                                                                        : 200000));
         std::lock_guard<std::mutex> guard(device.mutex);
         away = calls_seen == device.host_calls;
         calls_seen = device.host_calls;
-        if (away)
+        if (away || is_prompt)
             advance_all();
     }
 }
@@ -93,6 +96,8 @@ int chosen_gpu() {
 }
 
 cudaStream_t create_stream() {
+    if (settings().keeps_time())
+        keep_streams_moving();
     device.streams.push_back(new CUstream_st{(int)device.streams.size(), {}});
     return device.streams.back();
 }
@@ -130,6 +135,16 @@ void enqueue_compute(cudaStream_t stream, std::function<void()> work) {
     });
 }
 
+void enqueue_pause(cudaStream_t stream, int64_t microseconds) {
+    using Clock = std::chrono::steady_clock;
+    if (microseconds == 0)
+        return;
+    enqueue(stream, [microseconds, end = std::optional<Clock::time_point>()]() mutable {
+        end = end.value_or(Clock::now() + std::chrono::microseconds(microseconds));
+        return Clock::now() >= *end;
+    });
+}
+
 uint64_t enqueued_so_far() {
     return device.enqueued;
 }
@@ -157,7 +172,7 @@ bool advance_all() {
     });
 }
 
-void keep_peers_moving() {
+void keep_streams_moving() {
     static std::once_flag started;
     std::call_once(started, [] { std::thread(run_when_host_is_away).detach(); });
 }

@@ -49,6 +49,8 @@ cudaStream_t create_stream();
 void enqueue(cudaStream_t stream, Work work);
 // For work that cannot block, and that a record-only run leaves out.
 void enqueue_compute(cudaStream_t stream, std::function<void()> work);
+// Keeps the stream busy for that long, while the host and the other streams go on.
+void enqueue_pause(cudaStream_t stream, int64_t microseconds);
 // Null ends the capture.
 void set_capture(cudaStream_t stream, Capture *capture);
 // Calls `write` now or, under capture, at each replay.
@@ -65,8 +67,9 @@ bool advance_to(Mark mark);
 bool advance_all();
 
 // From now on a thread runs the queues when the host has been away for a while, as it may be
-// inside MPI, so that peers waiting in a collective are not stranded.
-void keep_peers_moving();
+// inside MPI, so that peers waiting in a collective are not stranded. A simulator that keeps time
+// runs them at once.
+void keep_streams_moving();
 
 // A sticky error: queued work is lost, and every later call fails.
 void fail_device(cudaError_t error);

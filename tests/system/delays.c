@@ -1,4 +1,4 @@
-/* Preloaded into a CPU job to slow a part of it down. Each is in microseconds.
+/* Preloaded into a job to slow a part of it down. Each is in microseconds.
  *
  *   DELAY_READ     each of the loader's reads
  *   DELAY_PRODUCT  each of oneDNN's products

@@ -10,21 +10,35 @@ from interruptions import preloaded
 
 PHASES = ("data", "copy", "forward", "backward", "reduce", "optimizer", "checkpoint")
 # Sleeps make up nearly all of a step, so that a busy machine does not change its split.
+SLOW_READS = {"DELAY_READ": 40_000, "DELAY_RANK": 1}
 PLANTED = {
-    "healthy": ({"DELAY_PRODUCT": 6000}, "nothing to change"),
-    "slow loader": (
-        {"DELAY_READ": 40_000, "DELAY_RANK": 1},
-        "idle for data .* on rank 1.*data.cache_dir",
-    ),
-    "slow rank": (
-        {"DELAY_PRODUCT": 8000, "DELAY_RANK": 1, "DELAY_OTHERS": 1000},
-        "rank 1 is a straggler",
-    ),
-    "slow link": (
-        {"DELAY_LINK": 150_000},
-        "bound by communication.*train.global_batch.*comm.bucket_size",
-    ),
+    "healthy": {
+        "cpu": {"DELAY_PRODUCT": 6000},
+        "simulator": {"GPUSIM_PRODUCT_US": 6000},
+        "says": "nothing to change",
+    },
+    "slow loader": {
+        "cpu": SLOW_READS,
+        "simulator": {"GPUSIM_PRODUCT_US": 1, **SLOW_READS},
+        "says": "idle for data .* on rank 1.*data.cache_dir",
+    },
+    "slow rank": {
+        "cpu": {"DELAY_PRODUCT": 8000, "DELAY_RANK": 1, "DELAY_OTHERS": 1000},
+        "simulator": {
+            "GPUSIM_PRODUCT_US": 1000,
+            "GPUSIM_FAULT": "slow-clock",
+            "GPUSIM_FAULT_RANK": 1,
+        },
+        "says": "rank 1 is a straggler",
+    },
+    "slow link": {
+        "cpu": {"DELAY_LINK": 150_000},
+        "simulator": {"GPUSIM_SUM_US": 100_000},
+        "says": "bound by communication.*train.global_batch.*comm.bucket_size",
+    },
 }
+# The CPU's slow link is planted in MPI, and fp32 on a GPU would draw advice of its own.
+SETTING = {"cpu": "comm.backend=mpi", "simulator": "train.precision=bf16"}
 
 
 def diagnosis_of(run):
@@ -32,13 +46,11 @@ def diagnosis_of(run):
 
 
 @pytest.mark.parametrize("trouble", PLANTED)
-def test_each_trouble_draws_its_own_diagnosis(work, trouble):
-    delays, expected = PLANTED[trouble]
-    run = work.train(
-        "train.steps=14", "comm.backend=mpi", ranks=2, env={**preloaded("delays"), **delays}
-    )
+def test_each_trouble_draws_its_own_diagnosis(work, device, trouble):
+    env = {**preloaded("delays"), **PLANTED[trouble][device]}
+    run = work.train("train.steps=14", SETTING[device], ranks=2, device=device, env=env)
     (said,) = diagnosis_of(run)
-    assert re.search(expected, said)
+    assert re.search(PLANTED[trouble]["says"], said)
     assert said.lower() in html.unescape((run.folder / "report.html").read_text()).lower()
     for step in run.events("step"):
         assert sum(step[f"{phase}_s"] for phase in PHASES) == pytest.approx(
