@@ -106,17 +106,24 @@ static dp_status load_module(const dp_module **out, dp_error *err) {
     return status;
 }
 
+static const char *way_to_cpu(const dp_device_request *request) {
+    return request->is_from_flag ? "To use the CPU, give --device cpu."
+                                 : "To train on the CPU, set run.device=cpu.";
+}
+
 static void explain_unusable_gpu(const dp_device_request *request, dp_error *err) {
     const char *root = request->system_root;
     bool unreachable = bus_has_gpu(root) && !driver_is_reachable(root);
-    dp_error_set(err, "%s: %s.%s To train on the CPU, set run.device=cpu.",
+    dp_error_set(err, "%s: %s.%s %s",
                  request->choice == DP_CHOOSE_AUTO
                      ? "this machine has an NVIDIA GPU, but it cannot be used"
-                     : "run.device is cuda, but no GPU can be used",
+                 : request->is_from_flag ? "--device is cuda, but no GPU can be used"
+                                         : "run.device is cuda, but no GPU can be used",
                  err->message,
                  unreachable ? " There is no /dev/nvidiactl: load NVIDIA's kernel driver, or start "
                                "the container with --gpus all."
-                             : "");
+                             : "",
+                 way_to_cpu(request));
 }
 
 static bool auto_takes_gpu(const char *root, const char **reason) {
@@ -138,10 +145,12 @@ static dp_status allow_cpu(const dp_device_request *request, dp_error *err) {
     if (request->choice == DP_CHOOSE_CPU || !gpu_is_required())
         return DP_OK;
     return dp_fail(err, DP_BAD_INPUT,
-                   "run.device is auto and DPTRAIN_REQUIRE_GPU is set, but %s. Start the container "
-                   "with --gpus all. To train on the CPU, set run.device=cpu.",
+                   "%s is auto and DPTRAIN_REQUIRE_GPU is set, but %s. Start the container "
+                   "with --gpus all. %s",
+                   request->is_from_flag ? "--device" : "run.device",
                    gpus_are_hidden() ? "CUDA_VISIBLE_DEVICES hides all GPUs"
-                                     : "there is no NVIDIA GPU");
+                                     : "there is no NVIDIA GPU",
+                   way_to_cpu(request));
 }
 
 dp_status dp_device_select(const dp_device_request *request, dp_selection *out, dp_error *err) {

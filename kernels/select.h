@@ -10,6 +10,7 @@ typedef struct {
     int place;               /* This rank's place among its node's ranks. */
     int threads;             /* For the CPU. */
     const char *system_root; /* Where /dev, /proc and /sys are; "" but in tests. */
+    bool is_from_flag;       /* Errors then speak of --device, and not of run.device. */
 } dp_device_request;
 
 typedef struct {

@@ -78,7 +78,7 @@ static dp_status read_prompt(job *j, dp_error *err) {
 
 static dp_status load_model(job *j, dp_error *err) {
     const dp_generate_request *r = &j->request;
-    dp_device_request request = {.choice = r->device, .system_root = ""};
+    dp_device_request request = {.choice = r->device, .system_root = "", .is_from_flag = true};
     DP_TRY(dp_own_threads(j->group, &request.threads, err));
     DP_TRY(dp_device_select(&request, &j->selection, err));
     dp_device *device = j->selection.device;

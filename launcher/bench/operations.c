@@ -86,7 +86,8 @@ static dp_status read_arguments(bench *b, int count, char *const *arguments, dp_
 }
 
 static dp_status open_device(bench *b, dp_group *group, dp_error *err) {
-    dp_device_request request = {.choice = (dp_device_choice)b->device, .system_root = ""};
+    dp_device_request request = {
+        .choice = (dp_device_choice)b->device, .system_root = "", .is_from_flag = true};
     DP_TRY(dp_own_threads(group, &request.threads, err));
     DP_TRY(dp_device_select(&request, &b->selection, err));
     dp_device *device = b->selection.device;

@@ -75,12 +75,16 @@ static void print_row(const comparison *c, dp_precision precision) {
     }
     const dp_trial *trial = &c->trials[precision];
     figures f = figures_of(c, precision);
-    double base =
-        c->absences[DP_PRECISION_FP32] ? NAN : figures_of(c, DP_PRECISION_FP32).tokens_per_second;
-    printf("%-9s %11s %6.2fx %11s %12s %10.4f %10.1e %8s\n", dp_precision_names[precision],
-           dp_count_label(llround(f.tokens_per_second)).text, f.tokens_per_second / base,
+    char speed[32] = "-", distance[32] = "-";
+    if (!c->absences[DP_PRECISION_FP32]) {
+        snprintf(speed, sizeof speed, "%.2fx",
+                 f.tokens_per_second / figures_of(c, DP_PRECISION_FP32).tokens_per_second);
+        snprintf(distance, sizeof distance, "%.1e", f.distance);
+    }
+    printf("%-9s %11s %7s %11s %12s %10.4f %10s %8s\n", dp_precision_names[precision],
+           dp_count_label(llround(f.tokens_per_second)).text, speed,
            dp_size_label(trial->needs.total).text, dp_count_label(trial->micro_batch).text,
-           f.last_loss, f.distance, dp_count_label(f.skipped).text);
+           isnan(f.last_loss) ? NAN : f.last_loss, distance, dp_count_label(f.skipped).text);
 }
 
 static dp_status print_all(const comparison *c, dp_error *err) {

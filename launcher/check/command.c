@@ -1,6 +1,7 @@
 #include "launcher/command.h"
 
 #include "common/log.h"
+#include "common/units.h"
 #include "launcher/check/summary.h"
 #include "launcher/check/target.h"
 #include "launcher/flags.h"
@@ -16,7 +17,7 @@ static const char usage[] =
     "\n"
     "  -n N               plan for N ranks (default: one a GPU, or else 1)\n"
     "  --gpu-memory SIZE  plan for GPUs with this much memory, such as 24GiB (80GB)\n"
-    "  --capability N     plan for GPUs of this generation, such as 75 for sm_75 (90)\n"
+    "  --capability N     plan for GPUs of this generation, such as 7.5 or 75 for sm_75 (90)\n"
     "  --json             print one JSON object\n"
     "\n"
     "Exit status: 0 if it is valid and fits; 2 if not.\n";
@@ -31,15 +32,29 @@ typedef struct {
     dp_plan plan;
 } checking;
 
+/* nvidia-smi says 8.6 where nvcc says 86. */
+static dp_status read_capability(const char *text, int64_t *capability, dp_error *err) {
+    double number = 0;
+    bool is_number = dp_parse_number(text, &number);
+    double tenths = strchr(text, '.') ? 10 * number : number;
+    if (!is_number || !(tenths >= 70 && tenths <= 999) || fabs(tenths - round(tenths)) > 1e-6)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "--capability takes 7.0 or later, written as 8.6 or 86, not '%.200s'", text);
+    *capability = llround(tenths);
+    return DP_OK;
+}
+
 static dp_status read_arguments(checking *c, int count, char *const *arguments, dp_error *err) {
+    const char *capability = NULL;
     const dp_flag flags[] = {
         {"-n", .number = &c->wishes.ranks, .least = 1, .most = 65536},
         {"--gpu-memory", .size = &c->wishes.gpu_memory, .least = DP_GIB, .most = 65536 * DP_GIB},
-        {"--capability", .number = &c->wishes.capability, .least = 70, .most = 999},
+        {"--capability", .text = &capability},
         {"--json", .is_given = &c->as_json},
         {0},
     };
-    return dp_flags_parse_with_config(flags, "check", count, arguments, &c->words, err);
+    DP_TRY(dp_flags_parse_with_config(flags, "check", count, arguments, &c->words, err));
+    return capability ? read_capability(capability, &c->wishes.capability, err) : DP_OK;
 }
 
 /* A config is often checked on another machine than the one that has its data. Only rows must be

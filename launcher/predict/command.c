@@ -90,7 +90,8 @@ static dp_status read_rows(job *j, dp_error *err) {
 }
 
 static dp_status load_weights(job *j, dp_error *err) {
-    dp_device_request request = {.choice = (dp_device_choice)j->device, .system_root = ""};
+    dp_device_request request = {
+        .choice = (dp_device_choice)j->device, .system_root = "", .is_from_flag = true};
     DP_TRY(dp_own_threads(j->group, &request.threads, err));
     DP_TRY(dp_device_select(&request, &j->selection, err));
     DP_TRY(

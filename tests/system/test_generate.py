@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 import pytest
-from harness import ROOT
+from harness import PROGRAM, ROOT
 from model_folders import LLAMA, Folder, command, to_bf16
 
 LINE = "spot 梯度 naïves, "  # An odd number of bytes, so that samples start at each of them.
@@ -113,6 +113,12 @@ def test_bad_usage(shared_work, brief, words, phrase):
     result = command(shared_work, words[0], brief, *words[1:])
     result.assert_refused(phrase)
     assert result.stdout == ""
+
+
+def test_a_missing_gpu_is_explained_with_the_flag(shared_work, brief):
+    words = [PROGRAM, "generate", brief, "--device=cuda"]
+    result = shared_work.execute(words, env={"CUDA_VISIBLE_DEVICES": ""})
+    result.assert_refused("--device is cuda", "give --device cpu")
 
 
 def test_weights_that_do_not_fit_are_refused(work, brief):

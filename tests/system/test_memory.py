@@ -189,7 +189,10 @@ def test_check_refuses_what_training_would(work):
     check(work, "optimizer.lrr=1").assert_refused("optimizer.lr")
     check(work, "-n", "0").assert_refused("-n")
     work.execute([PROGRAM, "check", "-np", 8, "config.yaml"]).assert_refused("unknown option '-np'")
-    check(work, "--capability=75", "train.precision=bf16").assert_refused("bf16 needs", "sm_75")
+    for turing in ("--capability=75", "--capability=7.5"):
+        check(work, turing, "train.precision=bf16").assert_refused("bf16 needs", "sm_75")
+    for unknown in ("8", "8.65", "6.1", "A100"):
+        check(work, "--capability", unknown).assert_refused("8.6 or 86")
     check(work, "--gpu-memory=24GiB", "run.device=cpu").assert_refused("run.device")
     work.execute([PROGRAM, "check"]).assert_refused("no config file")
 

@@ -87,6 +87,16 @@ def test_the_benchmarks_table(work):
     bench(work, "model.width=65536", "model.layers=48").assert_refused("does not fit")
 
 
+def test_without_fp32_the_table_has_no_ratios(work):
+    work.configure(model={"context": 4096, "width": 128, "layers": 1}, train={"global_batch": 1})
+    work.write("text.txt", b"x" * 10_000)
+    small = {"GPUSIM_MEMORY_MIB": 1100, "GPUSIM_RECORD_ONLY": 1}
+    _, fp32, _, bf16, _ = bench(
+        work, "--steps=2", device="simulator", env=small
+    ).stdout.splitlines()
+    assert "not run" in fp32 and bf16.split()[2] == bf16.split()[-2] == "-"
+
+
 def test_tf32_is_refused_by_name_where_it_is_missing(work):
     work.attempt("train.precision=tf32").assert_refused("train.precision", "tf32 needs", "use fp32")
     turing = {"device": "simulator", "env": {"GPUSIM_CAPABILITY": 75}}
