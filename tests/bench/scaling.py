@@ -73,17 +73,27 @@ def after_a_save(program):
         return {"Memory after a save | Before": jobs.resident_mib(run.job) / before}
 
 
-def records(program):
+def with_and_without_records(program, shape):
     """By the clock, which also sees what happens between steps. The final report is included."""
     off = ("report.timing=false", "report.tensorboard=false", "report.html=false")
     on = ("report.prometheus=run.prom", "profile.steps=10-12")
     first, second, third, fourth = (
-        jobs.whole_command_seconds(program, TINY, "fp32", "train.steps=100", *settings)
+        jobs.whole_command_seconds(program, shape, "fp32", "train.steps=100", *settings)
         for settings in (on, off, off, on)
     )
+    return (first + fourth) / 2, (second + third) / 2
+
+
+def records(program):
+    """A busy machine's noise grows with the arithmetic and hides a cost of 2%. The records do not
+    grow with it, so the second row times them on the same model with next to no arithmetic."""
+    full, bare = with_and_without_records(program, TINY)
+    idle = [with_and_without_records(program, TINY | batch(1, 1, 1)) for _ in range(3)]
+    cost = statistics.median(on - off for on, off in idle)
     return {
-        "A run of 100 steps of tiny, with all records | With none": (first + fourth)
-        / (second + third)
+        "A run of 100 steps of tiny, with all records | With none": full / bare,
+        "The same, with the records' cost timed on batches of one token | With none": 1
+        + cost / bare,
     }
 
 
@@ -121,9 +131,10 @@ def main():
     jobs.print_head("Measured", "Yardstick", "Ratio")
     for measure, weight in map(PARTS.get, args.parts):
         rounds = [measure(args.program) for _ in range(max(1, weight * args.rounds))]
+        style = ".3f" if measure is records else ".2f"
         for row in rounds[0]:
             ratios = [each[row] for each in rounds]
-            jobs.print_row(row, jobs.spread(ratios, ".2f") if weight else f"{ratios[0]:.2f}")
+            jobs.print_row(row, jobs.spread(ratios, style) if weight else format(ratios[0], style))
 
 
 if __name__ == "__main__":
