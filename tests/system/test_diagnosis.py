@@ -9,7 +9,9 @@ from harness import PROGRAM
 from interruptions import preloaded
 
 PHASES = ("data", "copy", "forward", "backward", "reduce", "optimizer", "checkpoint")
-# Sleeps make up nearly all of a step, so that a busy machine does not change its split.
+# Sleeps make up nearly all of a step, so that a busy machine does not change its split. The
+# simulator therefore computes nothing: its arithmetic can take as long as the sleeps.
+NO_ARITHMETIC = {"GPUSIM_RECORD_ONLY": 1}
 SLOW_READS = {"DELAY_READ": 40_000, "DELAY_RANK": 1}
 PLANTED = {
     "healthy": {
@@ -47,7 +49,7 @@ def diagnosis_of(run):
 
 @pytest.mark.parametrize("trouble", PLANTED)
 def test_each_trouble_draws_its_own_diagnosis(work, device, trouble):
-    env = {**preloaded("delays"), **PLANTED[trouble][device]}
+    env = {**preloaded("delays"), **NO_ARITHMETIC, **PLANTED[trouble][device]}
     run = work.train("train.steps=14", SETTING[device], ranks=2, device=device, env=env)
     (said,) = diagnosis_of(run)
     assert re.search(PLANTED[trouble]["says"], said)
