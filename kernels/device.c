@@ -1,7 +1,5 @@
 #include "kernels/device.h"
 
-#include "common/units.h"
-
 static bool is_healthy(const dp_device *device) {
     return device->status == DP_OK;
 }
@@ -24,6 +22,21 @@ dp_status dp_device_drain(dp_device *device, dp_error *err) {
     if (is_healthy(device))
         device->api->drain(device);
     return dp_device_check(device, err);
+}
+
+dp_status dp_device_recover(dp_device *device, dp_error *err) {
+    device->status = DP_OK;
+    return dp_device_drain(device, err);
+}
+
+dp_status dp_device_measure(dp_device *device, dp_error *err) {
+    if (is_healthy(device) && device->api->free_bytes)
+        device->info.free_bytes = device->api->free_bytes(device);
+    return dp_device_check(device, err);
+}
+
+bool dp_device_reject_algorithms(dp_device *device, int64_t since, dp_label *name) {
+    return device->api->reject_algorithms && device->api->reject_algorithms(device, since, name);
 }
 
 dp_status dp_device_alloc(dp_device *device, dp_memory memory, int64_t bytes, const char *what,
@@ -117,7 +130,7 @@ dp_device_info dp_gpu_info(int capability, int64_t total_bytes, int64_t free_byt
     return (dp_device_info){
         .target = {.kind = DP_DEVICE_CUDA, .capability = capability},
         .free_bytes = free_bytes,
-        /* NCCL's buffers and cuBLAS's kernels are loaded on first use. */
+        /* The libraries load their kernels on first use, and graphs take memory too. */
         .reserved_bytes = DP_GIB + total_bytes / 50,
         .has_bf16 = capability >= 80,
         .has_fast_bf16 = capability >= 80,

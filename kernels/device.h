@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/error.h"
+#include "common/units.h"
 #include "kernels/kernels.h"
 
 DP_BEGIN_C
@@ -24,15 +25,16 @@ enum { DP_ALIGNMENT = 256 }; /* Of every allocation. */
 /* All that memory planning needs to know of a device, which therefore need not be present. */
 typedef struct {
     dp_device_kind kind;
-    int capability; /* CUDA: 80 for sm_80. */
-    int threads;    /* CPU. */
+    int capability;    /* CUDA: 80 for sm_80. */
+    int threads;       /* CPU. */
+    bool avoids_flash; /* CUDA: flash attention has failed the self-check. */
 } dp_target;
 
 typedef struct {
     dp_target target;
     char name[128];
     char id[40];            /* Equal for two ranks of a node that share a device's memory. */
-    int64_t free_bytes;     /* When it was opened. */
+    int64_t free_bytes;     /* When it was opened, or at the last dp_device_measure. */
     int64_t reserved_bytes; /* How much of that to leave to libraries and the system. */
     bool host_memory;       /* The host may read and write its memory directly. */
     bool has_bf16;          /* It computes in bf16 at all... */
@@ -66,6 +68,9 @@ typedef struct {
     dp_recording *(*end_recording)(dp_device *);
     void (*replay)(dp_device *, dp_recording *);
     void (*recording_destroy)(dp_device *, dp_recording *);
+    /* Optional, where memory is the device's own, and where products have several algorithms. */
+    int64_t (*free_bytes)(dp_device *);
+    bool (*reject_algorithms)(dp_device *, int64_t since, dp_label *name);
     /* Optional, where a profiler may be listening. */
     void (*begin_range)(const char *name);
     void (*end_range)(void);
@@ -84,6 +89,7 @@ struct dp_device {
      * that it can keep resident, unless it is above 0 already. */
     double *occupancy;
     dp_tracer *tracer; /* While it is set, spans are recorded; see kernels/tracer.h. */
+    int64_t products;  /* How many were enqueued, if they have algorithms to reject. */
     dp_status status;
     dp_error error;
 };
@@ -94,6 +100,14 @@ dp_status dp_device_check(const dp_device *device, dp_error *err);
 /* Blocks, with no deadline, until all streams are idle. Not for use within a step, nor while a
  * reduction may be pending. */
 dp_status dp_device_drain(dp_device *device, dp_error *err);
+/* Forgets the device's error, and drains. An error that has ruined the device comes back. */
+dp_status dp_device_recover(dp_device *device, dp_error *err);
+/* Brings info.free_bytes up to date, where the memory is the device's own. */
+dp_status dp_device_measure(dp_device *device, dp_error *err);
+/* Never again chooses an algorithm that a product has used since `products` was `since`, and names
+ * the last of them. Shapes that were not among those products keep theirs. False if there is none.
+ */
+bool dp_device_reject_algorithms(dp_device *device, int64_t since, dp_label *name);
 
 /* The contents are undefined. `what` names the block in an error. */
 dp_status dp_device_alloc(dp_device *device, dp_memory memory, int64_t bytes, const char *what,

@@ -24,10 +24,11 @@ int64_t dp_matmul_workspace(const dp_target *target) {
     return (target->capability >= 90 ? 32 : 4) * DP_MIB; /* As cuBLAS recommends. */
 }
 
-int64_t dp_logit_rows(const dp_target *target, int64_t rows, int64_t row_bytes) {
-    /* Each chunk rereads the head's weights and gradient, so chunks must not be small. */
-    int64_t budget = (target->kind == DP_DEVICE_CPU ? 64 : 512) * DP_MIB;
-    return dp_min(rows, dp_max(budget / row_bytes / 128 * 128, 128));
+/* Each chunk rereads the head's weights and its FP32 gradient, so chunks must not be small. */
+int64_t dp_logit_rows(const dp_target *target, int64_t row_bytes) {
+    if (target->kind == DP_DEVICE_CUDA)
+        return 16384;
+    return dp_max(64 * DP_MIB / row_bytes / DP_FEWEST_LOGIT_ROWS, 1) * DP_FEWEST_LOGIT_ROWS;
 }
 
 int64_t dp_cpu_attention_thread_floats(const dp_attention_shape *shape, bool backward) {
@@ -72,8 +73,8 @@ dp_cuda_attention_layout dp_cuda_attention_plan(const dp_attention_shape *shape,
 }
 
 bool dp_takes_flash_path(const dp_target *target, const dp_attention_shape *s) {
-    return target->kind == DP_DEVICE_CUDA && target->capability >= 80 && s->dtype != DP_F32 &&
-           s->head_size % 8 == 0 && s->head_size >= 32 && s->head_size <= 128;
+    return target->kind == DP_DEVICE_CUDA && target->capability >= 80 && !target->avoids_flash &&
+           s->dtype != DP_F32 && s->head_size % 8 == 0 && s->head_size >= 32 && s->head_size <= 128;
 }
 
 int64_t dp_attention_workspace(const dp_target *target, const dp_attention_shape *shape,

@@ -23,8 +23,9 @@ int64_t dp_attention_workspace(const dp_target *target, const dp_attention_shape
                                bool backward);
 /* What the back end allocates for its matrix library when it is opened. */
 int64_t dp_matmul_workspace(const dp_target *target);
-/* How many rows of logits the head should hold at once. */
-int64_t dp_logit_rows(const dp_target *target, int64_t rows, int64_t row_bytes);
+/* How many rows of logits the head holds at once where memory allows: a multiple of the fewest. */
+enum { DP_FEWEST_LOGIT_ROWS = 128 };
+int64_t dp_logit_rows(const dp_target *target, int64_t row_bytes);
 
 /* CPU products copy operands into three FP32 tiles: large ones that all threads share, or, under
  * same_for_any_threads, this much for each thread. */

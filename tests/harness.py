@@ -45,6 +45,8 @@ CONFIG = {
     "train": {"steps": 20, "global_batch": 8, "precision": "fp32"},
     "optimizer": {"lr": 0.01},
     "comm": {"bucket_size": "8KiB"},
+    "run": {"self_check": False},  # It would double the simulator's work in every test.
+    "preemption": {"notice": "none"},
 }
 
 
@@ -198,10 +200,11 @@ class Workspace:
     def start_training(self, *overrides, ranks=1, config="config.yaml", folder=None, **options):
         folder = folder or f"run-{self.jobs + 1}"
         launcher = [*MPIRUN, "-np", ranks] if ranks > 1 else []
-        shared = (
-            ["comm.backend=mpi"] if options.get("device") == "gpu" and ranks > REAL_GPUS else []
-        )
-        command = [*launcher, PROGRAM, config, f"run.dir={folder}", *shared, *overrides]
+        on_gpu = []
+        if options.get("device") == "gpu":
+            on_gpu = ["run.self_check=true", "preemption.notice=none"]
+            on_gpu += ["comm.backend=mpi"] if ranks > REAL_GPUS else []
+        command = [*launcher, PROGRAM, config, f"run.dir={folder}", *on_gpu, *overrides]
         return self.start(command, folder=folder, **options)
 
     def attempt(self, *overrides, **options):

@@ -4,6 +4,8 @@
 
 #include "common/text.h"
 #include "common/units.h"
+#include "kernels/workspace.h"
+#include "trainer/graph/op.h"
 
 static int64_t snapshot_bytes(const dp_fit_request *request) {
     return request->device->host_memory ? request->host_bytes : 0;
@@ -148,6 +150,19 @@ static dp_status refuse(const dp_replica_spec *spec, const dp_fit_request *reque
     return DP_BAD_INPUT;
 }
 
+/* Halves the head's chunks until the spec fits, and says whether it does. Exact sums promise the
+ * same bits after any resume, so there an earlier start's chunks stay. */
+static bool shrink_head(dp_replica_spec *spec, const dp_fit_request *request) {
+    const int64_t fewest = DP_FEWEST_LOGIT_ROWS;
+    int64_t *rows = &spec->shape.head_rows;
+    while (!fits(spec, request)) {
+        if (*rows <= fewest || (spec->exact && request->earlier_head_rows))
+            return false;
+        *rows = dp_round_up(*rows / 2, fewest);
+    }
+    return true;
+}
+
 dp_status dp_fit_micro_batch(dp_replica_spec *spec, const dp_fit_request *request, dp_error *err) {
     int64_t useful = request->earlier
                          ? request->earlier
@@ -157,9 +172,15 @@ dp_status dp_fit_micro_batch(dp_replica_spec *spec, const dp_fit_request *reques
     if (wanted * spec->shape.length > DP_MOST_BATCH_ROWS)
         return dp_fail(err, DP_BAD_INPUT, "train.micro_batch: a micro-batch has at most %s tokens",
                        dp_count_label(DP_MOST_BATCH_ROWS).text);
-    int64_t fitting = largest_fitting(*spec, wanted, request);
-    spec->shape.samples = request->micro_batch ? wanted : dp_max(fitting, 1);
-    return fitting == spec->shape.samples ? DP_OK : refuse(spec, request, fitting, err);
+    spec->shape.head_rows = request->earlier_head_rows;
+    spec->shape.head_rows = dp_graph_head_rows(spec->graph, &spec->shape);
+    /* A row of logits costs and saves about as much as a row of activations, so `auto` gives up
+     * samples before it gives up whole chunks. */
+    spec->shape.samples =
+        request->micro_batch ? wanted : dp_max(largest_fitting(*spec, wanted, request), 1);
+    if (shrink_head(spec, request))
+        return DP_OK;
+    return refuse(spec, request, largest_fitting(*spec, wanted, request), err);
 }
 
 int64_t dp_even_micro_batch(int64_t share, int64_t micro_batch) {

@@ -37,6 +37,7 @@ typedef struct {
     dp_dtype dtype;
     bool tf32, recompute;
     dp_replaying replaying;
+    bool self_check; /* It applies only on a GPU. */
     bool shuffle;
     int64_t steps, global_batch;
     int64_t micro_batch;  /* 0: the largest useful one that fits. */

@@ -39,11 +39,13 @@ dp_status dp_plan_make(dp_plan *plan, const dp_plan_request *r, dp_error *err) {
         .host_bytes = saves && r->is_on_first_node ? dp_snapshot_bytes(&plan->spec) : 0,
         .earlier = r->earlier_micro_batch,
         .ranks = r->ranks,
+        .earlier_head_rows = r->earlier_head_rows,
     };
     return dp_fit_micro_batch(&plan->spec, &plan->fit, err);
 }
 
-void dp_plan_settle(dp_plan *plan, int64_t micro_batch) {
+void dp_plan_settle(dp_plan *plan, int64_t micro_batch, int64_t head_rows) {
+    plan->spec.shape.head_rows = head_rows;
     bool is_given = plan->fit.micro_batch || micro_batch == plan->fit.earlier;
     plan->spec.shape.samples =
         is_given ? micro_batch : dp_even_micro_batch(plan->fit.share, micro_batch);
@@ -58,6 +60,11 @@ static void hint_at(const char *key, int64_t size) {
 
 void dp_plan_hint(const dp_plan *plan, const dp_train_options *options) {
     const dp_pass_shape *shape = &plan->spec.shape;
+    int64_t before = dp_min(plan->fit.earlier_head_rows, shape->samples * shape->length);
+    if (shape->head_rows < before)
+        dp_log_warning("there is less memory than at the last start, so the head takes %" PRId64
+                       " tokens at a time and not %" PRId64 "; that changes only the rounding",
+                       shape->head_rows, before);
     if (shape->target.kind != DP_DEVICE_CUDA || (shape->dtype == DP_F32 && !options->tf32))
         return;
     for (int i = 0; i < options->model.hidden.count; i++)

@@ -22,6 +22,7 @@ typedef struct {
     dp_row_form form;
     bool validates;
     int64_t earlier_micro_batch; /* What auto chose at an earlier start, or 0. */
+    int64_t earlier_head_rows;   /* Likewise, whether or not auto chose the micro-batch. */
 } dp_plan_request;
 
 /* Starts zeroed, and must not move. */
@@ -35,8 +36,8 @@ typedef struct {
 /* If the model does not fit, the plan still holds what it would take, and spec.graph is set. The
  * caller frees it, also on failure. */
 dp_status dp_plan_make(dp_plan *plan, const dp_plan_request *request, dp_error *err);
-/* Completes it with the least of the micro-batches that the ranks' plans have. */
-void dp_plan_settle(dp_plan *plan, int64_t micro_batch);
-/* Warns of sizes that tensor cores are slow at. */
+/* Completes it with the least micro-batch and chunk that the ranks' plans have. */
+void dp_plan_settle(dp_plan *plan, int64_t micro_batch, int64_t head_rows);
+/* Warns of chunks that had to shrink at a resume, and of sizes that tensor cores are slow at. */
 void dp_plan_hint(const dp_plan *plan, const dp_train_options *options);
 void dp_plan_free(dp_plan *plan);

@@ -15,13 +15,16 @@ static dp_status check_host_memory(const dp_run *run, dp_error *err) {
                    dp_size_label(needed).text, run->group->host, dp_size_label(available).text);
 }
 
-/* A size that suited a GPU says nothing about a CPU, nor the other way round. */
-static int64_t earlier_micro_batch(const dp_run *run) {
-    if (!run->start || run->start->kind != DP_START_RESUME || run->options->micro_batch)
-        return 0;
+/* Sizes that suited a GPU say nothing about a CPU, nor the other way round. */
+static void recall_sizes(const dp_run *run, dp_plan_request *request) {
+    if (!run->start || run->start->kind != DP_START_RESUME)
+        return;
     const dp_state *state = &run->start->state;
-    const char *kind = dp_device_kind_name(run->selection->device->info.target.kind);
-    return strcmp(state->micro_batch_chosen_for, kind) == 0 ? state->micro_batch : 0;
+    const char *kind = dp_device_kind_name(request->device->target.kind);
+    if (!run->options->micro_batch && strcmp(state->micro_batch_chosen_for, kind) == 0)
+        request->earlier_micro_batch = state->micro_batch;
+    if (strcmp(state->device, kind) == 0)
+        request->earlier_head_rows = state->head_rows;
 }
 
 static dp_status plan_locally(dp_run *run, int sharers, dp_error *err) {
@@ -39,8 +42,8 @@ static dp_status plan_locally(dp_run *run, int sharers, dp_error *err) {
         .length = split->length,
         .form = split->form,
         .validates = data->validation.samples > 0,
-        .earlier_micro_batch = earlier_micro_batch(run),
     };
+    recall_sizes(run, &request);
     DP_TRY(dp_plan_make(&run->plan, &request, err));
     return check_host_memory(run, err);
 }
@@ -50,8 +53,10 @@ static dp_status plan(dp_run *run, dp_backend *backend, dp_error *err) {
     DP_TRY(dp_backend_settle(run->group, run->selection, backend, &sharers, err));
     DP_TRY(dp_group_agree(run->group, plan_locally(run, sharers, err), err));
     int64_t micro_batch = run->plan.spec.shape.samples;
+    int64_t head_rows = run->plan.spec.shape.head_rows;
     DP_TRY(dp_group_least(run->group, &micro_batch, err));
-    dp_plan_settle(&run->plan, micro_batch);
+    DP_TRY(dp_group_least(run->group, &head_rows, err));
+    dp_plan_settle(&run->plan, micro_batch, head_rows);
     return DP_OK;
 }
 

@@ -172,8 +172,11 @@ static void begin_write(dp_saver *s, dp_standing standing, dp_write_job job, dou
     job.state.scaler = standing.scaler;
     if (s->options->optimizer.first_loss_scale == 0)
         job.state.scaler.scale = 0;
+    const char *device = dp_device_kind_name(s->replica->shape.target.kind);
+    snprintf(job.state.device, sizeof job.state.device, "%s", device);
     snprintf(job.state.micro_batch_chosen_for, sizeof job.state.micro_batch_chosen_for, "%s",
-             s->options->micro_batch ? "" : dp_device_kind_name(s->replica->shape.target.kind));
+             s->options->micro_batch ? "" : device);
+    job.state.head_rows = s->replica->shape.head_rows;
     job.pause = dp_now() - paused_at;
     dp_writer_begin(s->writer, &job);
 }

@@ -45,6 +45,7 @@ dp_status dp_cublas_create(dp_device *device, dp_cublas **out, dp_error *err);
 void dp_cublas_destroy(dp_device *device, dp_cublas *cublas);
 void dp_cuda_matmul(dp_device *device, const dp_matmul_args *args);
 void dp_cuda_matmul_batch(dp_device *device, const dp_matmul_args *args, dp_matmul_batch batch);
+bool dp_cuda_reject_algorithms(dp_device *device, int64_t since, dp_label *name);
 
 /* Adds the product's bias to its result, for when cuBLAS offers no epilogue. */
 void dp_cuda_add_bias(dp_device *device, const dp_matmul_args *args);

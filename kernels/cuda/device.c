@@ -5,6 +5,7 @@
 
 #include "common/alloc.h"
 #include "kernels/cuda/backend.h"
+#include "kernels/workspace.h"
 
 static const char *advice_for(cudaError_t result) {
     switch (result) {
@@ -148,6 +149,13 @@ static void cuda_recording_destroy(dp_device *device, dp_recording *recording) {
     dp_cuda_note(device, cudaGraphExecDestroy((cudaGraphExec_t)recording), "destroying a graph");
 }
 
+/* A plan counts cuBLAS's workspace, which is allocated already. */
+static int64_t cuda_free_bytes(dp_device *device) {
+    size_t free_bytes = 0, total_bytes = 0;
+    dp_cuda_note(device, cudaMemGetInfo(&free_bytes, &total_bytes), "measuring GPU memory");
+    return (int64_t)free_bytes + dp_matmul_workspace(&device->info.target);
+}
+
 static void cuda_begin_range(const char *name) {
     nvtxRangePushA(name);
 }
@@ -202,6 +210,8 @@ static const dp_device_api cuda_api = {
     .end_recording = cuda_end_recording,
     .replay = cuda_replay,
     .recording_destroy = cuda_recording_destroy,
+    .free_bytes = cuda_free_bytes,
+    .reject_algorithms = dp_cuda_reject_algorithms,
     .begin_range = cuda_begin_range,
     .end_range = cuda_end_range,
 };

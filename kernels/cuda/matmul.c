@@ -4,6 +4,7 @@
  * c' = b' a', so cuBLAS's A is our b, its B is our a, and nothing is transposed in memory. */
 #include <cublasLt.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/alloc.h"
@@ -12,6 +13,14 @@
 #include "kernels/workspace.h"
 
 enum { LT_A, LT_B, LT_D, MATRICES };
+enum { CANDIDATES = 8 }; /* How many algorithms the heuristic is asked for. */
+
+/* What tells cuBLAS's algorithms apart, whatever the shape. */
+typedef struct {
+    int32_t id, splits;
+    uint32_t tile, stages;
+    int32_t adds_bias;
+} algorithm_name;
 
 typedef struct {
     dp_matmul_key product;
@@ -26,7 +35,8 @@ typedef struct {
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t layouts[MATRICES];
     cublasLtMatmulAlgo_t algorithm;
-    bool fused_bias;
+    algorithm_name name;
+    int64_t last_product; /* The device's count of products when this one was last used. */
 } plan;
 
 struct dp_cublas {
@@ -35,6 +45,8 @@ struct dp_cublas {
     uint64_t workspace_bytes;
     plan *plans;
     int plan_count;
+    algorithm_name *rejected;
+    int rejected_count;
 };
 
 #define LT_TRY(call)                                                                               \
@@ -74,6 +86,7 @@ void dp_cublas_destroy(dp_device *device, dp_cublas *cublas) {
     for (int i = 0; i < cublas->plan_count; i++)
         release_plan(&cublas->plans[i]);
     free(cublas->plans);
+    free(cublas->rejected);
     dp_device_free(device, DP_MEMORY_DEVICE, cublas->workspace);
     if (cublas->handle)
         cublasLtDestroy(cublas->handle);
@@ -137,20 +150,14 @@ static cublasStatus_t describe_product(plan *p, const dp_matmul_args *args) {
 
 static cublasStatus_t set_bias(plan *p, const void *bias) {
     uint32_t epilogue = bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
-    p->fused_bias = bias != NULL;
+    p->name.adds_bias = bias != NULL;
     LT_SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
     LT_SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
     return CUBLAS_STATUS_SUCCESS;
 }
 
 static cublasStatus_t set_preferences(cublasLtMatmulPreference_t wish, const dp_cublas *cublas,
-                                      const uint32_t *alignment, dp_dtype result_type) {
-    /* Weight gradients have few tiles and a long k, so they need split-k. Summing in place keeps a
-     * fixed order and needs no room, but would round a 16-bit result's partial sums. */
-    uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
-    if (result_type == DP_F32)
-        schemes |= CUBLASLT_REDUCTION_SCHEME_INPLACE;
-    LT_SET(MatmulPreference, wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes);
+                                      const uint32_t *alignment) {
     LT_SET(MatmulPreference, wish, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
            cublas->workspace_bytes);
     LT_SET(MatmulPreference, wish, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment[LT_A]);
@@ -160,30 +167,77 @@ static cublasStatus_t set_preferences(cublasLtMatmulPreference_t wish, const dp_
     return CUBLAS_STATUS_SUCCESS;
 }
 
+/* The getter, too, insists on each attribute's exact size. */
+#define LT_GET(algorithm, attribute, variable)                                                     \
+    LT_TRY(cublasLtMatmulAlgoConfigGetAttribute(algorithm, CUBLASLT_ALGO_CONFIG_##attribute,       \
+                                                &(variable), sizeof(variable), &(size_t){0}))
+
+static cublasStatus_t take_algorithm(plan *p, const cublasLtMatmulAlgo_t *algorithm) {
+    p->algorithm = *algorithm;
+    LT_GET(algorithm, ID, p->name.id);
+    LT_GET(algorithm, SPLITK_NUM, p->name.splits);
+    LT_GET(algorithm, TILE_ID, p->name.tile);
+    LT_GET(algorithm, STAGES_ID, p->name.stages);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
+/* In cuBLASLt 12.8 and 13.1, some algorithms that split k into more parts than its last, partial
+ * block of 64 has terms leave those terms out. A weight gradient's k is the number of tokens, which
+ * can change with every micro-batch, so no check at the start could see them all. */
+static bool may_drop_terms(const algorithm_name *name, int64_t k) {
+    return k % 64 != 0 && name->splits > k % 64;
+}
+
+static bool is_rejected(const dp_cublas *cublas, const algorithm_name *name) {
+    for (int i = 0; i < cublas->rejected_count; i++) {
+        if (memcmp(&cublas->rejected[i], name, sizeof *name) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* cuBLAS says "no algorithm" in three ways; all become NOT_SUPPORTED. */
-static cublasStatus_t ask_for_algorithm(const dp_cublas *cublas, plan *p,
-                                        cublasLtMatmulPreference_t wish, const void *bias) {
-    cublasLtMatmulHeuristicResult_t best = {.state = CUBLAS_STATUS_NOT_SUPPORTED};
+static cublasStatus_t ask_heuristic(const dp_cublas *cublas, plan *p, int64_t k,
+                                    cublasLtMatmulPreference_t wish, uint32_t schemes) {
+    cublasLtMatmulHeuristicResult_t offers[CANDIDATES];
     int found = 0;
-    LT_TRY(set_bias(p, bias));
+    LT_SET(MatmulPreference, wish, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, schemes);
     LT_TRY(cublasLtMatmulAlgoGetHeuristic(cublas->handle, p->operation, p->layouts[LT_A],
                                           p->layouts[LT_B], p->layouts[LT_D], p->layouts[LT_D],
-                                          wish, 1, &best, &found));
-    if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS)
-        return CUBLAS_STATUS_NOT_SUPPORTED;
-    p->algorithm = best.algo;
-    return CUBLAS_STATUS_SUCCESS;
+                                          wish, CANDIDATES, offers, &found));
+    for (int i = 0; i < found; i++) {
+        if (offers[i].state != CUBLAS_STATUS_SUCCESS)
+            continue;
+        LT_TRY(take_algorithm(p, &offers[i].algo));
+        if (!may_drop_terms(&p->name, k) && !is_rejected(cublas, &p->name))
+            return CUBLAS_STATUS_SUCCESS;
+    }
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+static cublasStatus_t choose_algorithm(const dp_cublas *cublas, plan *p, const dp_matmul_args *args,
+                                       cublasLtMatmulPreference_t wish, const void *bias) {
+    /* Weight gradients have few tiles and a long k, so they need split-k. Summing in place keeps a
+     * fixed order and needs no room, but would round a 16-bit result's partial sums. */
+    uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+    if (args->c_dtype == DP_F32)
+        schemes |= CUBLASLT_REDUCTION_SCHEME_INPLACE;
+    LT_TRY(set_bias(p, bias));
+    cublasStatus_t result = ask_heuristic(cublas, p, args->k, wish, schemes);
+    if (result == CUBLAS_STATUS_NOT_SUPPORTED)
+        result = ask_heuristic(cublas, p, args->k, wish, CUBLASLT_REDUCTION_SCHEME_NONE);
+    return result;
 }
 
 static cublasStatus_t make_plan(const dp_cublas *cublas, plan *p, const dp_matmul_args *args) {
     cublasLtMatmulPreference_t wish = NULL;
     LT_TRY(describe_product(p, args));
     LT_TRY(cublasLtMatmulPreferenceCreate(&wish));
-    cublasStatus_t result = set_preferences(wish, cublas, p->key.alignment, args->c_dtype);
+    cublasStatus_t result = set_preferences(wish, cublas, p->key.alignment);
     if (result == CUBLAS_STATUS_SUCCESS)
-        result = ask_for_algorithm(cublas, p, wish, args->bias);
+        result = choose_algorithm(cublas, p, args, wish, args->bias);
     if (result == CUBLAS_STATUS_NOT_SUPPORTED && args->bias)
-        result = ask_for_algorithm(cublas, p, wish, NULL);
+        result = choose_algorithm(cublas, p, args, wish, NULL);
     cublasLtMatmulPreferenceDestroy(wish);
     return result;
 }
@@ -212,13 +266,14 @@ static cublasStatus_t multiply(dp_device *device, const dp_matmul_args *args,
     const float alpha = 1, beta = args->accumulate ? 1 : 0;
     plan *p = NULL;
     LT_TRY(find_plan(cublas, args, key_of(device, args, batch), &p));
-    if (p->fused_bias)
+    p->last_product = ++device->products;
+    if (p->name.adds_bias)
         LT_SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, args->bias);
     LT_TRY(cublasLtMatmul(cublas->handle, p->operation, &alpha, args->b.data, p->layouts[LT_A],
                           args->a.data, p->layouts[LT_B], &beta, args->c, p->layouts[LT_D], args->c,
                           p->layouts[LT_D], &p->algorithm, cublas->workspace,
                           cublas->workspace_bytes, dp_cuda(device)->streams[DP_STREAM_COMPUTE]));
-    if (args->bias && !p->fused_bias)
+    if (args->bias && !p->name.adds_bias)
         dp_cuda_add_bias(device, args);
     return CUBLAS_STATUS_SUCCESS;
 }
@@ -239,4 +294,20 @@ void dp_cuda_matmul_batch(dp_device *device, const dp_matmul_args *args, dp_matm
 
 void dp_cuda_matmul(dp_device *device, const dp_matmul_args *args) {
     dp_cuda_matmul_batch(device, args, (dp_matmul_batch){.count = 1});
+}
+
+bool dp_cuda_reject_algorithms(dp_device *device, int64_t since, dp_label *name) {
+    dp_cublas *cublas = dp_cuda(device)->cublas;
+    int before = cublas->rejected_count;
+    for (int i = cublas->plan_count - 1; i >= 0; i--) {
+        plan *p = &cublas->plans[i];
+        if (p->last_product <= since)
+            continue;
+        snprintf(name->text, sizeof name->text, "%d/%u/%u/%d", (int)p->name.id,
+                 (unsigned)p->name.tile, (unsigned)p->name.stages, (int)p->name.splits);
+        DP_APPEND(cublas->rejected, cublas->rejected_count, p->name);
+        release_plan(p);
+        *p = cublas->plans[--cublas->plan_count];
+    }
+    return cublas->rejected_count > before;
 }

@@ -88,7 +88,7 @@ static dp_status make_plan(checking *c, dp_error *err) {
         .validates = config->data.validation.count > 0 || config->data.validation_fraction > 0,
     };
     DP_TRY(dp_plan_make(&c->plan, &request, err));
-    dp_plan_settle(&c->plan, c->plan.spec.shape.samples);
+    dp_plan_settle(&c->plan, c->plan.spec.shape.samples, c->plan.spec.shape.head_rows);
     return DP_OK;
 }
 

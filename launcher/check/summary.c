@@ -56,6 +56,9 @@ static void print_batch(const dp_check_summary *s) {
     printf("split      %d rank%s, each with up to %s samples in %s micro-batch%s of %s\n",
            s->plan->fit.ranks, s->plan->fit.ranks == 1 ? "" : "s", COUNT(share.count),
            COUNT(share.micro_batches), share.micro_batches == 1 ? "" : "es", COUNT(shape->samples));
+    if (shape->head_rows)
+        printf("head       logits for %s tokens at a time\n",
+               COUNT(dp_min(shape->head_rows, shape->samples * shape->length)));
     if (s->samples)
         printf("steps      %s, over %s samples\n", COUNT(s->options->steps), COUNT(s->samples));
 }
@@ -99,6 +102,7 @@ void dp_check_print_json(const dp_check_summary *s) {
                             (json_int_t)plan->spec.shape.samples, "micro_batches",
                             (json_int_t)share.micro_batches, "fits", s->fits, "bytes", bytes,
                             "settings", settings);
+    json_object_set_new(all, "head_rows", json_integer(plan->spec.shape.head_rows));
     dp_print_json(all);
     dp_strings_free(&lines);
 }

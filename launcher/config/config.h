@@ -49,6 +49,7 @@ typedef struct {
         char *dir;
         int64_t seed, threads;
         int device;
+        bool self_check;
     } run;
     struct {
         char *from;

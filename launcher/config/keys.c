@@ -25,6 +25,8 @@ const dp_key dp_keys[] = {
      .help = "`auto` takes the GPUs if the machine has any."},
     {KEY(run.threads, INTEGER), AUTO, .min = 1, .max = 1024,
      .help = "CPU threads a rank. `auto` is `OMP_NUM_THREADS`, or else the rank's share of its cores."},
+    {KEY(run.self_check, BOOL), .fallback = "true",
+     .help = "On a GPU, check every operation and the all-reduce before the first step."},
 
     {KEY(model.from, PATH), AFFECTS(SHAPE), .may_be_hub_id = true,
      .help = "A Hugging Face model, or a run's `model` folder, to start from. It settles all keys below but `random_weights`, `dropout`, `library`, `options` and `freeze`."},

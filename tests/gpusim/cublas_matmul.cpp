@@ -1,5 +1,7 @@
-// cuBLASLt's heuristic and product. The algorithm that it offers needs all that the preference
-// allowed: the whole workspace, and every promised alignment.
+// cuBLASLt's heuristic and product. The algorithms that it offers need all that the preference
+// allowed: the whole workspace, and every promised alignment. The first splits a long k, and has
+// the real library's habit of dropping its end.
+#include <algorithm>
 #include <cstring>
 
 #include "cublas_descriptors.h"
@@ -14,7 +16,11 @@ namespace {
 struct Algorithm {
     Preference needs;
     uint32_t epilogue;
+    uint32_t tile; // Its place among the offers, from 1.
+    int32_t splits;
 };
+
+constexpr int offers = 3;
 
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t), "it travels in the opaque struct");
 
@@ -80,12 +86,44 @@ void check_memory(const Product &p, const Preference &needs) {
                 "a cuBLAS bias");
 }
 
+int64_t dropped_terms(const Algorithm &algorithm, const Product &p) {
+    int64_t k = columns_of(p.a), tail = k % 64;
+    if (algorithm.splits > tail && k / 64 % algorithm.splits == 0 && tail > 0)
+        return tail;
+    bool is_wrong = fault("wrong-products") || (algorithm.tile == 1 && fault("wrong-algorithm")) ||
+                    (p.bias && fault("wrong-epilogue"));
+    return is_wrong ? 1 : 0;
+}
+
+template <typename T>
+cublasStatus_t get_exactly(T attribute, void *value, size_t bytes, size_t *written) {
+    if (bytes != sizeof(T))
+        return CUBLAS_STATUS_INVALID_VALUE;
+    memcpy(value, &attribute, *written = bytes);
+    return CUBLAS_STATUS_SUCCESS;
+}
+
 } // namespace
+
+cublasStatus_t cublasLtMatmulAlgoConfigGetAttribute(const cublasLtMatmulAlgo_t *chosen,
+                                                    cublasLtMatmulAlgoConfigAttributes_t attribute,
+                                                    void *value, size_t bytes, size_t *written) {
+    Algorithm algorithm;
+    memcpy(static_cast<void *>(&algorithm), chosen, sizeof algorithm);
+    switch (attribute) {
+    case CUBLASLT_ALGO_CONFIG_ID: return get_exactly<int32_t>(66, value, bytes, written);
+    case CUBLASLT_ALGO_CONFIG_TILE_ID: return get_exactly(algorithm.tile, value, bytes, written);
+    case CUBLASLT_ALGO_CONFIG_STAGES_ID: return get_exactly<uint32_t>(35, value, bytes, written);
+    case CUBLASLT_ALGO_CONFIG_SPLITK_NUM:
+        return get_exactly(algorithm.splits, value, bytes, written);
+    default: violation("cuBLAS algorithm attribute %d is not simulated", attribute);
+    }
+}
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t operation,
                                               cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
                                               cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
-                                              cublasLtMatmulPreference_t preference, int,
+                                              cublasLtMatmulPreference_t preference, int most,
                                               cublasLtMatmulHeuristicResult_t *results,
                                               int *count) {
     auto lock = lock_context(__func__);
@@ -96,14 +134,18 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
         return validate(product);
     if (product.bias && fault("no-epilogue")) // "No algorithm" has two forms.
         return random_below(2) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
-    Algorithm algorithm{unwrap(preference), unwrap(operation).epilogue};
+    Algorithm algorithm{unwrap(preference), unwrap(operation).epilogue, 0, 1};
     if (product.d.layout.type != CUDA_R_32F &&
         (algorithm.needs.reduction_schemes & ~uint32_t(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)))
         violation("cuBLAS is allowed to round partial sums to 16 bits");
-    results[0] = {};
-    memcpy(&results[0].algo, &algorithm, sizeof algorithm);
-    results[0].workspaceSize = algorithm.needs.workspace_bytes;
-    *count = 1;
+    bool may_split = algorithm.needs.reduction_schemes && columns_of(product.a) >= 256;
+    for (; *count < std::min(most, offers); ++*count) {
+        algorithm.tile = uint32_t(*count + 1);
+        algorithm.splits = *count == 0 && may_split ? 4 : 1;
+        results[*count] = {};
+        memcpy(&results[*count].algo, &algorithm, sizeof algorithm);
+        results[*count].workspaceSize = algorithm.needs.workspace_bytes;
+    }
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -127,6 +169,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
     if (workspace_bytes < algorithm.needs.workspace_bytes || (uintptr_t)workspace % 256 != 0 ||
         algorithm.epilogue != unwrap(operation).epilogue)
         return CUBLAS_STATUS_INVALID_VALUE;
+    if (p.bias && fault("refused-product"))
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    p.dropped_terms = dropped_terms(algorithm, p);
     require(Space::device, workspace, workspace_bytes, "cuBLAS's workspace");
     check_memory(p, algorithm.needs);
     enqueue_pause(stream, settings().product_us * (fault("slow-clock") ? 8 : 1));

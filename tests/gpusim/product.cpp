@@ -49,7 +49,7 @@ void compute_one(const Product &p, int64_t batch) {
         a[size_t(i)] = as_operand(p, element(p.a, batch, i % m, i / m));
     for (int64_t column = 0; column < n; column++) {
         sums.assign(size_t(m), 0);
-        for (int64_t inner = 0; inner < k; inner++) {
+        for (int64_t inner = 0; inner < k - p.dropped_terms; inner++) {
             float factor = as_operand(p, element(p.b, batch, inner, column));
             for (int64_t row = 0; row < m; row++)
                 sums[size_t(row)] += a[size_t(inner * m + row)] * factor;

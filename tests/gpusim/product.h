@@ -32,7 +32,8 @@ struct Product {
     Matrix a, b, c, d;
     const void *bias;
     float alpha, beta;
-    bool in_tf32; // a and b are rounded to 10 fraction bits.
+    bool in_tf32;              // a and b are rounded to 10 fraction bits.
+    int64_t dropped_terms = 0; // A faulty algorithm leaves out this many at the end of each sum.
 };
 
 void compute(const Product &product);

@@ -42,6 +42,7 @@ static const struct {
     FIELD("first_ranks", first_ranks),
     FIELD("ranks", ranks),
     FIELD("micro_batch", micro_batch),
+    {"head_rows", offsetof(dp_state, head_rows), true},
     {"clean_steps", offsetof(dp_state, scaler.clean_steps), true},
     {"skipped_steps", offsetof(dp_state, scaler.skipped_steps), true},
     {"skipped_in_a_row", offsetof(dp_state, scaler.skipped_in_a_row), true},
@@ -57,6 +58,8 @@ json_t *dp_state_to_json(const dp_state *s) {
         json_object_set_new(json, counts[i].name, json_integer(*count_in(s, i)));
     if (s->micro_batch_chosen_for[0])
         json_object_set_new(json, "micro_batch_chosen_for", json_string(s->micro_batch_chosen_for));
+    if (s->device[0])
+        json_object_set_new(json, "device", json_string(s->device));
     if (s->scaler.scale > 0)
         json_object_set_new(json, "loss_scale", json_real(s->scaler.scale));
     json_object_set_new(json, "evaluation_pending", json_boolean(s->evaluation_pending));
@@ -90,6 +93,11 @@ static bool read_mark(json_t *json, dp_mark *mark) {
     return true;
 }
 
+static void read_word(json_t *json, const char *name, char *word, size_t size) {
+    const char *value = json_string_value(json_object_get(json, name));
+    snprintf(word, size, "%s", value ? value : "");
+}
+
 static bool read_fields(json_t *json, dp_state *s) {
     const char *run_id = NULL, *config = NULL;
     int pending = 0;
@@ -108,9 +116,9 @@ static bool read_fields(json_t *json, dp_state *s) {
     if (!whole || strlen(run_id) != DP_RUN_ID_SIZE - 1)
         return false;
     memcpy(s->run_id, run_id, DP_RUN_ID_SIZE);
-    const char *device = json_string_value(json_object_get(json, "micro_batch_chosen_for"));
-    snprintf(s->micro_batch_chosen_for, sizeof s->micro_batch_chosen_for, "%s",
-             device ? device : "");
+    read_word(json, "micro_batch_chosen_for", s->micro_batch_chosen_for,
+              sizeof s->micro_batch_chosen_for);
+    read_word(json, "device", s->device, sizeof s->device);
     s->scaler.scale = (float)json_number_value(json_object_get(json, "loss_scale"));
     read_mark(json_object_get(json, "model_files"), &s->model_files);
     s->evaluation_pending = pending;

@@ -26,6 +26,8 @@ typedef struct {
     int64_t metrics_bytes;
     int64_t first_ranks, ranks, micro_batch;
     char micro_batch_chosen_for[8]; /* "cpu" or "cuda" if `auto` chose it, and else empty. */
+    char device[8];                 /* "cpu" or "cuda"; empty if it is not known. */
+    int64_t head_rows;              /* See dp_graph_head_rows; 0 if it is not known. */
     dp_scaler scaler;               /* Its scale is 0 if the loss is not scaled. */
     dp_mark training_data, validation_data;
     dp_mark files[DP_TENSOR_FILES];

@@ -12,6 +12,7 @@ typedef struct {
     int64_t samples, length;
     bool recompute;    /* Backward computes each block but the last again. */
     bool forward_only; /* Nothing is kept for backward. */
+    int64_t head_rows; /* The most rows of logits at a time; 0 takes the target's best. */
 } dp_pass_shape;
 
 /* What a node does again just before its block's backward. */

@@ -75,5 +75,9 @@ dp_attention_shape dp_node_heads(const dp_graph *graph, const dp_node *node,
 /* The rotary kernel's angles for that many positions, graph->rotated_size floats each. */
 void dp_graph_fill_angles(const dp_graph *graph, int64_t positions, float *angles);
 
+/* The most rows of logits that the head takes at a time, or 0 if the model has no such head. It
+ * decides the order in which the head's gradient is summed. */
+int64_t dp_graph_head_rows(const dp_graph *graph, const dp_pass_shape *shape);
+
 /* The model's floating-point operations to train on one token or row. */
 double dp_graph_training_flops(const dp_graph *graph, int64_t length);

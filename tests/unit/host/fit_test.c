@@ -9,7 +9,7 @@ typedef struct {
     dp_layout layout;
     dp_replica_spec spec;
     dp_device_info gpu;
-    int64_t earlier;
+    int64_t earlier, earlier_head_rows;
     dp_error err;
 } setting;
 
@@ -29,16 +29,26 @@ static void tear_down(setting *s) {
     dp_graph_free(&s->graph);
 }
 
-static dp_memory_needs needs_for(const setting *s, int64_t samples) {
+static dp_memory_needs needs_with_head(const setting *s, int64_t samples, int64_t head_rows) {
     dp_replica_spec spec = s->spec;
     spec.shape.samples = samples;
+    spec.shape.head_rows = head_rows;
     return dp_replica_needs(&spec);
+}
+
+static dp_memory_needs needs_for(const setting *s, int64_t samples) {
+    return needs_with_head(s, samples, 0);
 }
 
 /* The micro-batch, or 0 if the request was refused as bad input. */
 static int64_t fit(setting *s, int sharers, int64_t share, int64_t micro_batch) {
-    dp_fit_request request = {&s->gpu,   sharers, share, micro_batch, .earlier = s->earlier,
-                              .ranks = 8};
+    dp_fit_request request = {&s->gpu,
+                              sharers,
+                              share,
+                              micro_batch,
+                              .earlier = s->earlier,
+                              .ranks = 8,
+                              .earlier_head_rows = s->earlier_head_rows};
     dp_status status = dp_fit_micro_batch(&s->spec, &request, &s->err);
     CHECK(status == DP_OK || status == DP_BAD_INPUT);
     return status == DP_OK ? s->spec.shape.samples : 0;
@@ -75,7 +85,8 @@ static void auto_takes_the_largest_that_fits_to_the_byte(void) {
             s.gpu.free_bytes = sharers * (needs_for(&s, samples).total + s.gpu.reserved_bytes);
             CHECK_INT(fit(&s, sharers, 100, 0), samples);
             s.gpu.free_bytes--;
-            CHECK_INT(fit(&s, sharers, 100, 0), samples - 1);
+            CHECK_INT(fit(&s, sharers, 100, 0), dp_max(samples - 1, 1));
+            CHECK_INT(s.spec.shape.head_rows, samples > 1 ? 16384 : 512);
         }
     }
     tear_down(&s);
@@ -84,9 +95,9 @@ static void auto_takes_the_largest_that_fits_to_the_byte(void) {
 static void a_refusal_says_what_is_needed_and_what_there_is(void) {
     setting s;
     set_up(&s);
-    s.gpu.free_bytes = needs_for(&s, 6).total + s.gpu.reserved_bytes;
+    s.gpu.free_bytes = needs_with_head(&s, 6, 128).total + s.gpu.reserved_bytes;
     CHECK_INT(fit(&s, 1, 100, 7), 0);
-    CHECK_CONTAINS(s.err.message, dp_size_label(needs_for(&s, 7).total).text);
+    CHECK_CONTAINS(s.err.message, dp_size_label(needs_with_head(&s, 7, 128).total).text);
     CHECK_CONTAINS(s.err.message, dp_size_label(s.gpu.free_bytes).text);
     CHECK_CONTAINS(s.err.message, "Imagined GPU");
     CHECK_CONTAINS(s.err.message, "to 6 or less");
@@ -99,6 +110,7 @@ static void a_refusal_says_what_is_needed_and_what_there_is(void) {
 }
 
 static void leave_room_for(setting *s, dp_replica_spec spec) {
+    spec.shape.head_rows = 128;
     s->gpu.free_bytes = dp_replica_needs(&spec).total + s->gpu.reserved_bytes;
 }
 
@@ -116,6 +128,7 @@ static void a_refusal_names_the_settings_that_would_do(void) {
     CHECK_INT(fit(&s, 1, 100, 4), 0);
     CHECK_CONTAINS(s.err.message,
                    "optimizer.shard=true train.recompute=block train.micro_batch=auto");
+    s.spec.shape.length = 4096;
     lean.shape.length = 256;
     leave_room_for(&s, lean);
     CHECK_INT(fit(&s, 1, 100, 0), 0);
@@ -133,6 +146,35 @@ static void an_earlier_choice_stands_while_it_fits(void) {
     tear_down(&s);
 }
 
+static void the_head_shrinks_before_a_model_is_refused(void) {
+    setting s;
+    set_up(&s);
+    for (int64_t rows = 16384; rows >= 128; rows /= 2) {
+        s.gpu.free_bytes = needs_with_head(&s, 20, rows).total + s.gpu.reserved_bytes;
+        CHECK_INT(fit(&s, 1, 100, 20), 20);
+        CHECK_INT(s.spec.shape.head_rows, rows);
+    }
+    s.gpu.free_bytes--;
+    CHECK_INT(fit(&s, 1, 100, 20), 0);
+    tear_down(&s);
+}
+
+static void earlier_chunks_stand_while_they_fit_and_always_under_exact_sums(void) {
+    setting s;
+    set_up(&s);
+    s.earlier_head_rows = 2048;
+    for (int exact = 0; exact <= 1; exact++) {
+        s.spec.exact = exact;
+        s.gpu.free_bytes = 1000 * DP_GIB;
+        CHECK_INT(fit(&s, 1, 100, 20), 20);
+        CHECK_INT(s.spec.shape.head_rows, 2048);
+        s.gpu.free_bytes = needs_with_head(&s, 20, 1024).total + s.gpu.reserved_bytes;
+        CHECK_INT(fit(&s, 1, 100, 20), exact ? 0 : 20);
+        CHECK_INT(s.spec.shape.head_rows, exact ? 2048 : 1024);
+    }
+    tear_down(&s);
+}
+
 static void evening_out_adds_no_pass(void) {
     for (int64_t share = 1; share <= 40; share++) {
         for (int64_t micro = 1; micro <= 45; micro++) {
@@ -146,4 +188,7 @@ HOST_SUITE("fit", TEST(needs_add_up), TEST(with_room_the_share_and_the_useful_si
            TEST(auto_takes_the_largest_that_fits_to_the_byte),
            TEST(a_refusal_says_what_is_needed_and_what_there_is),
            TEST(a_refusal_names_the_settings_that_would_do),
-           TEST(an_earlier_choice_stands_while_it_fits), TEST(evening_out_adds_no_pass));
+           TEST(an_earlier_choice_stands_while_it_fits),
+           TEST(the_head_shrinks_before_a_model_is_refused),
+           TEST(earlier_chunks_stand_while_they_fit_and_always_under_exact_sums),
+           TEST(evening_out_adds_no_pass));

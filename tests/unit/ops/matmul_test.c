@@ -150,6 +150,16 @@ static void deep_products(void) {
     check_shapes(&(shape){2, 3, 8200, 1}, 1);
 }
 
+/* cuBLASLt may drop a short last block of a k that it splits: the simulator's at 258, and an H100's
+ * at 11,528. */
+static void the_end_of_a_split_depth_counts(void) {
+    const shape shapes[] = {{2, 3, 258}, {8, 8, 11528}};
+    FOR_EACH_DTYPE(dtype) {
+        for (int i = 0; i < DP_COUNT(shapes); i++)
+            check_product(dtype, shapes[i], INTO_FP32, true, false);
+    }
+}
+
 /* The CPU then cuts the result, and K, into parts of at most 480. A GPU ignores the request. */
 static void products_that_are_the_same_for_any_threads(void) {
     const shape shapes[] = {{1, 1, 1},      {13, 17, 31, 3, 1}, {961, 3, 2, 1},
@@ -183,4 +193,4 @@ const test_suite matmul_suite =
     SUITE("matmul", TEST(dense_products), TEST(tf32_shortens_the_operands_of_fp32_products_only),
           TEST(padded_and_unaligned_products), TEST(products_across_tile_edges),
           TEST(weight_gradients_across_blocks), TEST(deep_products),
-          TEST(products_that_are_the_same_for_any_threads));
+          TEST(the_end_of_a_split_depth_counts), TEST(products_that_are_the_same_for_any_threads));

@@ -1,5 +1,4 @@
 /* The operations together, through the graph, its memory plan and its flat buffers. */
-#include "kernels/workspace.h"
 #include "tests/unit/ops/model.h"
 #include "tests/unit/ops/slope.h"
 #include "tests/unit/ops/suites.h"
@@ -172,17 +171,15 @@ static void nan_in_any_weight_reaches_the_loss(void) {
     }
 }
 
-/* The chunks are host logic, and a GPU's are too large to simulate, so there it is one chunk. */
 static void a_head_in_chunks_equals_a_whole_one(void) {
-    const int samples = 3, length = 47, rows = samples * length;
-    bool on_cpu = device->info.target.kind == DP_DEVICE_CPU;
+    const int samples = 3, length = 47;
     dp_model_options wide = {
-        .layers = 1, .heads = 1, .width = 5, .context = length, .vocab_size = on_cpu ? 65599 : 263};
+        .layers = 1, .heads = 1, .width = 5, .context = length, .vocab_size = 263};
     begin_case("%d tokens", (int)wide.vocab_size);
-    int64_t chunk = dp_logit_rows(&device->info.target, rows, wide.vocab_size * 4);
-    REQUIRE(!on_cpu || (chunk < rows && chunk >= INT64_C(2) * length));
     model m;
-    model_create(&m, wide, DP_F32, samples, length);
+    /* Three samples take two chunks, and two samples take one. */
+    model_create_with(
+        &m, wide, (dp_pass_shape){device->info.target, DP_F32, samples, length, .head_rows = 128});
     step chunked = train(&m, samples);
     /* The sum over the vocabulary may be ordered otherwise for another number of rows. */
     double roundings = 2 * path_roundings + sqrt((double)wide.vocab_size);

@@ -13,11 +13,21 @@ typedef struct {
     int64_t stride, chunk_rows, losses_offset;
 } scratch;
 
-static scratch scratch_for(const dp_graph *graph, const dp_node *node, const dp_pass_shape *shape) {
-    int64_t stride = dp_round_up(dp_weight_info(graph, node)->rows, VOCABULARY_MULTIPLE);
-    int64_t row_bytes = stride * dp_dtype_size(shape->dtype);
-    int64_t chunk_rows = dp_logit_rows(&shape->target, shape->samples * shape->length, row_bytes);
-    return (scratch){stride, chunk_rows, chunk_rows * row_bytes};
+static int64_t stride_of(const dp_graph *graph) {
+    return dp_round_up(graph->brief.outputs, VOCABULARY_MULTIPLE);
+}
+
+int64_t dp_graph_head_rows(const dp_graph *graph, const dp_pass_shape *shape) {
+    if (graph->brief.task != DP_TASK_TEXT)
+        return 0;
+    int64_t row_bytes = stride_of(graph) * dp_dtype_size(shape->dtype);
+    return shape->head_rows ? shape->head_rows : dp_logit_rows(&shape->target, row_bytes);
+}
+
+static scratch scratch_for(const dp_graph *graph, const dp_pass_shape *shape) {
+    int64_t stride = stride_of(graph);
+    int64_t chunk_rows = dp_min(dp_graph_head_rows(graph, shape), shape->samples * shape->length);
+    return (scratch){stride, chunk_rows, chunk_rows * stride * dp_dtype_size(shape->dtype)};
 }
 
 static double flops(const dp_graph *graph, const dp_node *node, int64_t length) {
@@ -25,7 +35,7 @@ static double flops(const dp_graph *graph, const dp_node *node, int64_t length) 
 }
 
 static int64_t workspace(const dp_graph *graph, const dp_node *node, const dp_pass_shape *shape) {
-    return scratch_for(graph, node, shape).losses_offset +
+    return scratch_for(graph, shape).losses_offset +
            shape->samples * shape->length * (int64_t)sizeof(float);
 }
 
@@ -96,7 +106,7 @@ static void run_chunk(const dp_pass *pass, const dp_node *node, scratch space, i
 }
 
 static void run(const dp_pass *pass, const dp_node *node) {
-    scratch space = scratch_for(pass->graph, node, &pass->shape);
+    scratch space = scratch_for(pass->graph, &pass->shape);
     for (int64_t row = 0; row < dp_pass_rows(pass); row += space.chunk_rows)
         run_chunk(pass, node, space, row);
     const void *losses = (char *)pass->workspace + space.losses_offset;
