@@ -11,6 +11,7 @@
 
 static const char environment[] = "environment";
 static dp_strings exported_lines;
+static bool has_exported_default;
 
 /* An equal value keeps the origin that it had: a launcher, or this process, has exported it. */
 static void override(dp_nccl_settings *settings, const char *name, const char *value,
@@ -88,11 +89,31 @@ static void add_user_file(dp_nccl_settings *settings, const dp_nccl_settings *co
 static void add_environment(dp_nccl_settings *settings) {
     for (char **entry = environ; *entry; entry++) {
         char *name = dp_copy_n(*entry, strcspn(*entry, "="));
-        const char *value = getenv(name);
+        bool is_our_default = has_exported_default && strcmp(name, "NCCL_NVLS_ENABLE") == 0;
+        const char *value = is_our_default ? NULL : getenv(name);
         if (value && (dp_nccl_concerns(name) || dp_nccl_settings_find(settings, name)))
             override(settings, name, value, environment, false);
         free(name);
     }
+}
+
+static bool asks_for_nvls(const dp_nccl_setting *algorithms) {
+    return algorithms && !strchr(algorithms->value, '^') && strcasestr(algorithms->value, "nvls");
+}
+
+/* NVLS leaves the order of a sum to the switch, and that order can differ from call to call. */
+static void avoid_nvls(dp_nccl_settings *settings, dp_strings *doubts) {
+    const dp_nccl_setting *algorithms = dp_nccl_settings_find(settings, "NCCL_ALGO");
+    const dp_nccl_setting *wish = dp_nccl_settings_find(settings, "NCCL_NVLS_ENABLE");
+    if (!wish && asks_for_nvls(algorithms))
+        wish = algorithms;
+    if (!wish)
+        dp_nccl_settings_put(settings, "NCCL_NVLS_ENABLE", "0", DP_NO_NVLS_ORIGIN);
+    else if (strcmp(wish->value, "0") != 0)
+        dp_strings_add(doubts, dp_format("%s: %s allows NVLS, whose sums may not repeat, so a "
+                                         "resumed run is the same only to rounding; with "
+                                         "comm.reduce=exact it is the same to the bit",
+                                         wish->origin, wish->name));
 }
 
 static int by_name(const void *a, const void *b) {
@@ -106,6 +127,8 @@ static dp_nccl_settings resolve(const dp_nccl_settings *configured, const char *
     add_user_file(&settings, configured, root, doubts);
     override_all(&settings, configured);
     add_environment(&settings);
+    if (configured->must_repeat)
+        avoid_nvls(&settings, doubts);
     if (settings.count)
         qsort(settings.items, (size_t)settings.count, sizeof *settings.items, by_name);
     return settings;
@@ -168,8 +191,10 @@ void dp_nccl_settings_warn(const dp_nccl_settings *configured) {
  * NCCL_CONF_FILE, and then other settings would be in force than those shown. */
 void dp_nccl_settings_export(const dp_nccl_settings *configured) {
     dp_nccl_settings settings = dp_nccl_settings_in_force(configured, "");
-    for (int i = 0; i < settings.count; i++)
+    for (int i = 0; i < settings.count; i++) {
         setenv(settings.items[i].name, settings.items[i].value, 0);
+        has_exported_default |= strcmp(settings.items[i].origin, DP_NO_NVLS_ORIGIN) == 0;
+    }
     dp_strings_free(&exported_lines);
     exported_lines = lines_of(&settings);
     dp_nccl_settings_free(&settings);

@@ -14,7 +14,12 @@ typedef struct {
 typedef struct {
     dp_nccl_setting *items;
     int count;
+    /* Sums of floats must give the same bits each time, so NVLS is off unless a setting names it.
+     */
+    bool must_repeat;
 } dp_nccl_settings;
+
+#define DP_NO_NVLS_ORIGIN "the default, so that sums repeat"
 
 /* "debug" and "nccl_debug" become "NCCL_DEBUG". The caller frees it. */
 char *dp_nccl_full_name(const char *name);

@@ -119,6 +119,7 @@ dp_status dp_job_config_load(dp_group *group, int count, char *const *arguments,
                              dp_error *err) {
     request r = {arguments[0], count - 1, arguments + 1, true};
     DP_TRY(distribute(group, &r, config, err));
+    config->nccl.must_repeat = config->comm.reduce != DP_REDUCE_EXACT;
     return apply(group, config, err);
 }
 

@@ -96,6 +96,7 @@ static dp_status plan_and_print(checking *c, dp_error *err) {
     dp_status status = make_plan(c, err);
     if (!c->plan.spec.graph)
         return status;
+    c->job.config.nccl.must_repeat &= !c->target.device.host_memory;
     dp_check_summary summary = {&c->plan, &c->options, c->job.inputs.dataset.train.samples,
                                 status == DP_OK, &c->job.config.nccl};
     dp_config_warn(&c->job.config);

@@ -124,7 +124,9 @@ def test_bf16_and_recomputing_save_activations(work):
     sizes = [plan(work, "--gpu-memory=80GB", *each)["bytes"] for each in settings]
     fp32, bf16, recomputed = (size["activations"] for size in sizes)
     assert bf16 <= 0.6 * fp32 and recomputed <= bf16 / 4
-    assert sizes[1]["workspace"] < 16 * 1024 * 50257 * 2 / 2  # Less than half of the logits.
+    larger = ("train.precision=bf16", "train.global_batch=64", "train.micro_batch=64")
+    workspace = plan(work, "--gpu-memory=80GB", *larger)["bytes"]["workspace"]
+    assert workspace < 64 * 1024 * 50257 * 2 / 2  # Less than half of the logits.
 
 
 def test_what_does_not_fit_names_the_settings_that_do(work):

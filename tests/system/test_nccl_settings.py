@@ -44,6 +44,7 @@ IN_FORCE = {
     "NCCL_DEBUG=INFO": "environment, over nccl/aws-efa.conf:",
     "NCCL_NET=AWS Libfabric": "nccl/aws-efa.conf:",
     "NCCL_NSOCKS_PERTHREAD=4": "nccl/ethernet.conf:",
+    "NCCL_NVLS_ENABLE=0": "the default",
     "NCCL_P2P_DISABLE=1": "job.yaml:5",
     "NCCL_SOCKET_IFNAME=^docker0,lo": "nccl/aws-efa.conf:",
     "NCCL_SOCKET_NTHREADS=2": "job.yaml:7, over site.conf:2",
@@ -154,3 +155,21 @@ def test_a_secret_is_neither_shown_nor_stored(work):
     assert "MY_TOKEN=<hidden>" in run.stderr and "swordfish" not in run.stderr
     files = [path for path in run.folder.rglob("*") if path.is_file()]
     assert files and not any(b"swordfish" in path.read_bytes() for path in files)
+
+
+@pytest.mark.parametrize(
+    "override, value, warns",
+    [
+        ("comm.reduce=fp32", "0", False),
+        ("nccl.algo=^Tree", "0", False),
+        ("comm.reduce=exact", None, False),
+        ("nccl.algo=NVLS,Ring", None, True),
+        ("nccl.nvls_enable=1", "1", True),
+    ],
+)
+def test_nvls_is_off_unless_sums_are_exact_or_it_is_asked_for(work, override, value, warns):
+    run = work.train(BRIEF, override, ranks=2, device="simulator")
+    wanted = {f"NCCL_NVLS_ENABLE={value}"} if value else set()
+    for seen in (seen_by_nccl(run, 0), seen_by_nccl(run, 1), settings_in(run.stderr)):
+        assert {setting for setting in seen if "NVLS_ENABLE" in setting} == wanted
+    assert any("may not repeat" in line for line in warnings_of(run)) == warns

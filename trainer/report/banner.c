@@ -28,8 +28,11 @@ static void print_device(const dp_run *run) {
     else
         dp_log_info("ranks      1");
     const dp_strings *settings = dp_nccl_exported_lines();
-    for (int i = 0; i < settings->count; i++)
-        dp_log_info("%-10s %s", i ? "" : "settings", settings->items[i]);
+    bool uses_nccl = transport && dp_starts_with(transport, "NCCL");
+    for (int i = 0, shown = 0; i < settings->count; i++) {
+        if (uses_nccl || !strstr(settings->items[i], DP_NO_NVLS_ORIGIN))
+            dp_log_info("%-10s %s", shown++ ? "" : "settings", settings->items[i]);
+    }
 }
 
 static void print_data(const dp_run *run) {
