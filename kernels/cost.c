@@ -65,13 +65,18 @@ dp_cost dp_cost_of_add_norm_backward(const dp_add_norm_backward_args *a) {
                          (a->d_branch ? 2 : 1) * SIZE(a->dtype));
 }
 
+static int64_t turned_width(const dp_attention_shape *s) {
+    return (s->heads + s->kv_heads) * s->head_size;
+}
+
 dp_cost dp_cost_of_rotary(const dp_rotary_args *a) {
-    return streaming(a->shape.samples * a->shape.length, dp_qkv_width(&a->shape),
+    return streaming(a->shape.samples * a->shape.length,
+                     a->in == a->out ? turned_width(&a->shape) : dp_qkv_width(&a->shape),
                      2 * SIZE(a->shape.dtype));
 }
 
 dp_cost dp_cost_of_rotary_backward(const dp_rotary_args *a) {
-    return streaming(a->shape.samples * a->shape.length, dp_qkv_width(&a->shape),
+    return streaming(a->shape.samples * a->shape.length, turned_width(&a->shape),
                      (a->gains[0] ? 3 : 2) * SIZE(a->shape.dtype));
 }
 

@@ -1,9 +1,9 @@
 /* The table of kernels that each back end fills, and what each one computes.
  *
  * A call only enqueues on the compute stream. Pointers are device memory, 16-byte aligned unless
- * said otherwise; matrices are row-major. `void *` tensors have the call's `dtype`, and all
- * arithmetic is FP32 whatever that is. Results repeat bit for bit: nothing adds with atomics.
- * Workspace sizes are in kernels/workspace.h. */
+ * said otherwise; matrices are row-major, and have fewer than 2^31 rows. `void *` tensors have the
+ * call's `dtype`, and all arithmetic is FP32 whatever that is. Results repeat bit for bit: nothing
+ * adds with atomics. Workspace sizes are in kernels/workspace.h. */
 #pragma once
 
 #include "common/dtype.h"
@@ -119,6 +119,11 @@ typedef struct {
     float *moments; /* For each row, its mean and the reciprocal of its deviation. */
 } dp_add_norm_args;
 
+/* With z = (sum - mean) / deviation, g = d_out gain, and means taken along each row:
+ *   d_stream = (g - mean(g) - z mean(g z)) / deviation + d_sum, without mean(g) for an RMS norm;
+ *   d_branch = dropout(d_stream).
+ * Down the columns, d_gain sums d_out z, d_bias sums d_out, and d_branch_bias sums d_branch as it
+ * is stored, that is, after rounding to `dtype`. */
 typedef struct {
     dp_dtype dtype;
     int64_t samples, length, width;
@@ -129,6 +134,7 @@ typedef struct {
     float *d_stream;
     void *d_branch;             /* Optional. */
     dp_gradient d_gain, d_bias; /* The latter has no data for an RMS norm. */
+    dp_gradient d_branch_bias;  /* Optional, with d_branch: for the layer that made the branch. */
     void *workspace;
 } dp_add_norm_backward_args;
 
@@ -151,19 +157,26 @@ DP_INLINE int64_t dp_qkv_column(const dp_attention_shape *s, int64_t part, int64
     return (part == DP_QUERY ? head : shared) * s->head_size;
 }
 
-/* Rotary positions: turns each pair (i, i + head_size / 2) of the query and key heads, after an RMS
- * norm of the head if there are gains. Values are copied. Backward maps `out`'s gradient to `in`'s.
- */
+/* Rotary positions. With c and s the cosine and sine for pair i at a row's position in its sample,
+ * the elements (x, y) at (i, i + head_size / 2) of each query and key head become
+ * (x c - y s, y c + x s). With gains, a head first becomes z gain, where z = head x scale and
+ * scale = 1 / sqrt(mean(head^2) + epsilon).
+ *
+ * Forward works in place if `in` is `out`, which it may be only without gains. It then leaves the
+ * value heads alone, and otherwise copies them.
+ *
+ * Backward always works in place, and leaves the value heads alone: `out` holds the output's
+ * gradient, and gets the input's. That is d, the gradient turned with -s for s. With gains it is
+ * scale (g - z mean(g z)) for g = d gain, and d_gains sum d z over all rows and their heads. */
 typedef struct {
     dp_attention_shape shape;
-    const void *in;        /* Backward reads it only with gains. */
-    void *out;             /* In backward, its gradient. */
+    const void *in; /* Backward reads it only with gains. */
+    void *out;
     const float *angles;   /* For each position, head_size / 2 cosines and then as many sines. */
     const float *gains[2]; /* Optional: for queries and for keys. */
     float epsilon;
-    float *scales; /* With gains: [samples, length, heads + kv_heads] */
-    void *d_in;    /* The rest is for backward only. */
-    dp_gradient d_gains[2];
+    float *scales;          /* With gains: [samples, length, heads + kv_heads] */
+    dp_gradient d_gains[2]; /* The rest is for backward with gains only. */
     void *workspace;
 } dp_rotary_args;
 

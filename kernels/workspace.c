@@ -7,11 +7,12 @@ int64_t dp_bias_backward_workspace(int64_t rows, int64_t width) {
 }
 
 int64_t dp_add_norm_backward_workspace(int64_t rows, int64_t width) {
-    return 2 * dp_bias_backward_workspace(rows, width);
+    return 3 * dp_max(dp_column_partials(rows), dp_cuda_norm_partials(rows, width)) * width *
+           float_bytes;
 }
 
 int64_t dp_rotary_backward_workspace(const dp_attention_shape *shape) {
-    return dp_add_norm_backward_workspace(shape->samples * shape->length, shape->head_size);
+    return 2 * dp_bias_backward_workspace(shape->samples * shape->length, shape->head_size);
 }
 
 int64_t dp_squares_workspace(void) {

@@ -13,6 +13,13 @@ DP_INLINE int64_t dp_column_partials(int64_t rows) {
     return dp_min(dp_ceil_div(rows, 64), 1024);
 }
 
+/* On a GPU, a norm's backward makes a partial sum in each block, with a thread for every 8 columns.
+ * These many blocks fill a large GPU once, and each has rows enough to pay for writing its sums. */
+DP_INLINE int64_t dp_cuda_norm_partials(int64_t rows, int64_t width) {
+    int64_t filling = (1 << 20) / dp_round_up(width, 256);
+    return dp_min(dp_ceil_div(rows, 16), dp_max(filling, 256));
+}
+
 enum { DP_NORM_PARTIALS = 1024 }; /* The most blocks that sum squares or a checksum on a GPU. */
 
 int64_t dp_bias_backward_workspace(int64_t rows, int64_t width);

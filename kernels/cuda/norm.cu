@@ -138,6 +138,11 @@ static void add_norm_backward(dp_device *device, const dp_add_norm_backward_args
               (unsigned)parts, BLOCK, *args);
     dp_cuda_add_partials(device, (const float *)args->workspace, parts, args->width, args->d_gain,
                          args->d_bias);
+    dp_bias_backward_args bias = {
+        args->dtype, args->samples * args->length, args->width,    args->d_branch,
+        NULL,        args->d_branch_bias,          args->workspace};
+    if (bias.d_bias.data)
+        device->kernels.bias_backward(device, &bias);
 }
 
 void dp_cuda_install_norm(dp_kernels *kernels) {

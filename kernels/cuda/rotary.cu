@@ -1,6 +1,6 @@
-/* Rotary positions, with the optional RMS norm of each query and key head. A thread takes one pack
- * from each half of a head. For the norm it reads the whole head, which its neighbours have brought
- * into the cache. */
+/* Rotary positions, with the optional RMS norm of each query and key head. A warp takes a row, and
+ * a team of its lanes takes a head. A lane touches only its own packs, one from each half of the
+ * head at a time, so it can work in place. */
 #include "kernels/cuda/pack.cuh"
 #include "kernels/workspace.h"
 
@@ -10,46 +10,45 @@ struct pairs {
 };
 
 typedef struct {
-    int64_t start, half;
-    const float *angles, *gain; /* Values have neither. */
-    float *scale;
+    int64_t start, scale; /* Where it lies, and where in `scales` its scale does. */
+    int half;
+    bool turns; /* It is a query or a key head. */
+    const float *angles, *gain;
 } head;
 
-static __device__ inline head find_head(const dp_rotary_args &a, int64_t row, int64_t number) {
+static __device__ inline const float *angles_of(const dp_rotary_args &a, int64_t row) {
+    return a.angles + (uint32_t)row % (uint32_t)a.shape.length * a.shape.head_size;
+}
+
+static __device__ inline head find_head(const dp_rotary_args &a, int64_t row, int number,
+                                        const float *angles) {
     const dp_attention_shape &s = a.shape;
-    head h = {row * dp_qkv_width(&s) + number * s.head_size, s.head_size / 2, NULL, NULL, NULL};
-    if (number < s.heads + s.kv_heads) {
-        h.angles = a.angles + row % s.length * s.head_size;
-        h.gain = number < s.heads ? a.gains[0] : a.gains[1];
-        h.scale = h.gain ? a.scales + row * (s.heads + s.kv_heads) + number : NULL;
-    }
-    return h;
-}
-
-static __host__ __device__ inline int64_t all_pairs(const dp_attention_shape &s) {
-    return s.samples * s.length * dp_qkv_width(&s) / 2;
-}
-
-static __device__ inline head head_of_pair(const dp_rotary_args &a, int64_t pair) {
-    int64_t number = pair / (a.shape.head_size / 2), heads = a.shape.heads + 2 * a.shape.kv_heads;
-    return find_head(a, number / heads, number % heads);
+    int size = (int)s.head_size, turning = (int)(s.heads + s.kv_heads);
+    return {row * dp_qkv_width(&s) + (int64_t)number * size,
+            row * turning + number,
+            size / 2,
+            number < turning,
+            angles,
+            number < (int)s.heads ? a.gains[0] : a.gains[1]};
 }
 
 template <typename T, int N>
-static __device__ inline pairs<N> load_pairs(const void *data, const head &h, int64_t column) {
-    return {load<T, N>(data, h.start + column), load<T, N>(data, h.start + h.half + column)};
+static __device__ inline pairs<N> load_pairs(const void *data, const head &h, int column) {
+    const T *low = (const T *)data + h.start + column;
+    return {load<T, N>(low, 0), load<T, N>(low, h.half)};
 }
 
 template <typename T, int N>
-static __device__ inline void store_pairs(void *data, const head &h, int64_t column,
+static __device__ inline void store_pairs(void *data, const head &h, int column,
                                           const pairs<N> &x) {
-    store<T, N>(data, h.start + column, x.low);
-    store<T, N>(data, h.start + h.half + column, x.high);
+    T *low = (T *)data + h.start + column;
+    store<T, N>(low, 0, x.low);
+    store<T, N>(low, h.half, x.high);
 }
 
 template <int N>
-static __device__ inline pairs<N> gained(pairs<N> x, const head &h, int64_t column, float scale) {
-    pack<N> low = load<float, N>(h.gain, column), high = load<float, N>(h.gain, h.half + column);
+static __device__ inline pairs<N> gained(pairs<N> x, const head &h, int column, float scale) {
+    pack<N> low = load<float, N>(h.gain, column), high = load<float, N>(h.gain + column, h.half);
     for (int i = 0; i < N; i++) {
         x.low.at[i] = x.low.at[i] * scale * low.at[i];
         x.high.at[i] = x.high.at[i] * scale * high.at[i];
@@ -59,12 +58,10 @@ static __device__ inline pairs<N> gained(pairs<N> x, const head &h, int64_t colu
 
 /* `direction` is 1 or -1. */
 template <int N>
-static __device__ inline pairs<N> turned(const pairs<N> &x, const head &h, int64_t column,
+static __device__ inline pairs<N> turned(const pairs<N> &x, const head &h, int column,
                                          float direction) {
-    if (!h.angles)
-        return x;
     pack<N> cosine = load<float, N>(h.angles, column),
-            sine = load<float, N>(h.angles, h.half + column);
+            sine = load<float, N>(h.angles + column, h.half);
     pairs<N> y;
     for (int i = 0; i < N; i++) {
         y.low.at[i] = x.low.at[i] * cosine.at[i] - x.high.at[i] * (direction * sine.at[i]);
@@ -81,65 +78,94 @@ static __device__ inline float dot(const pairs<N> &x, const pairs<N> &y) {
     return total;
 }
 
-template <typename T, int N>
-static __device__ inline float norm_scale(const dp_rotary_args &a, const head &h) {
-    float squares = 0;
-    for (int64_t column = 0; column < h.half; column += N) {
-        pairs<N> x = load_pairs<T, N>(a.in, h, column);
-        squares += dot(x, x);
-    }
-    return 1.0F / sqrtf(squares / (float)(2 * h.half) + a.epsilon);
-}
+/* A lane's share of a head. */
+typedef struct {
+    int first, end, step; /* Columns of the first half. A team without a head has none. */
+    int lanes;
+} share;
 
-template <typename T, int N>
-static __global__ void rotary_kernel(dp_rotary_args a) {
-    DP_FOR_GRID (item, all_pairs(a.shape) / N, 1) {
-        head h = head_of_pair(a, item * N);
-        int64_t column = item * N % h.half;
-        pairs<N> x = load_pairs<T, N>(a.in, h, column);
-        if (h.gain) {
-            float scale = norm_scale<T, N>(a, h);
-            x = gained(x, h, column, scale);
-            if (column == 0)
-                *h.scale = scale;
+#define DP_FOR_SHARE(column, own)                                                                  \
+    DP_KEEP_ROLLED                                                                                 \
+    for (int column = (own).first; (column) < (own).end; (column) += (own).step)
+
+/* Calls work(head, share) for the first `heads` of each row, with all lanes together. A team has
+ * 2^team_bits lanes. */
+template <int N, typename Work>
+static __device__ inline void for_each_head(const dp_rotary_args &a, int heads, int team_bits,
+                                            Work work) {
+    int lanes = 1 << team_bits;
+    DP_FOR_GRID (row, a.shape.samples * a.shape.length, WARP) {
+        const float *angles = angles_of(a, row);
+        DP_KEEP_ROLLED
+        for (int first = 0; first < heads; first += WARP >> team_bits) {
+            int number = first + (lane() >> team_bits);
+            head h = find_head(a, row, number, angles);
+            work(h,
+                 share{(lane() & (lanes - 1)) * N, number < heads ? h.half : 0, lanes * N, lanes});
         }
-        store_pairs<T, N>(a.out, h, column, turned(x, h, column, 1));
     }
 }
 
+static __device__ inline float head_mean(float value, const head &h, const share &own) {
+    for (int distance = own.lanes / 2; distance > 0; distance /= 2)
+        value += __shfl_xor_sync(0xffffffffU, value, distance);
+    return value / (float)(2 * h.half);
+}
+
+/* Without gains, this serves both directions. */
 template <typename T, int N>
-static __device__ inline pairs<N> turned_back(const dp_rotary_args &a, const head &h,
-                                              int64_t column) {
+static __global__ void rotary_kernel(dp_rotary_args a, int heads, int team_bits, float direction) {
+    for_each_head<N>(a, heads, team_bits, [&](const head &h, const share &own) {
+        DP_FOR_SHARE (column, own) {
+            pairs<N> x = load_pairs<T, N>(a.in, h, column);
+            store_pairs<T, N>(a.out, h, column, h.turns ? turned(x, h, column, direction) : x);
+        }
+    });
+}
+
+template <typename T, int N>
+static __global__ void norm_rotary_kernel(dp_rotary_args a, int heads, int team_bits) {
+    for_each_head<N>(a, heads, team_bits, [&](const head &h, const share &own) {
+        float squares = 0;
+        DP_FOR_SHARE (column, own) {
+            pairs<N> x = load_pairs<T, N>(a.in, h, column);
+            squares += dot(x, x);
+        }
+        float scale = 1.0F / sqrtf(head_mean(squares, h, own) + a.epsilon);
+        if (h.turns && own.first == 0)
+            a.scales[h.scale] = scale;
+        DP_FOR_SHARE (column, own) {
+            pairs<N> x = load_pairs<T, N>(a.in, h, column);
+            if (h.turns)
+                x = turned(gained(x, h, column, scale), h, column, 1);
+            store_pairs<T, N>(a.out, h, column, x);
+        }
+    });
+}
+
+template <typename T, int N>
+static __device__ inline pairs<N> turned_back(const dp_rotary_args &a, const head &h, int column) {
     return turned(load_pairs<T, N>(a.out, h, column), h, column, -1);
 }
 
-/* With z the normalised input and g its gradient: d_x = scale (g - z mean(g z)). */
 template <typename T, int N>
-static __device__ inline pairs<N> through_norm(const dp_rotary_args &a, const head &h,
-                                               int64_t column) {
-    float scale = *h.scale, total = 0;
-    for (int64_t other = 0; other < h.half; other += N)
-        total += dot(gained(turned_back<T, N>(a, h, other), h, other, scale),
-                     load_pairs<T, N>(a.in, h, other));
-    float mean = total / (float)(2 * h.half);
-    pairs<N> g = gained(turned_back<T, N>(a, h, column), h, column, 1),
-             x = load_pairs<T, N>(a.in, h, column);
-    for (int i = 0; i < N; i++) {
-        g.low.at[i] = (g.low.at[i] - x.low.at[i] * scale * mean) * scale;
-        g.high.at[i] = (g.high.at[i] - x.high.at[i] * scale * mean) * scale;
-    }
-    return g;
-}
-
-template <typename T, int N>
-static __global__ void rotary_backward_kernel(dp_rotary_args a) {
-    DP_FOR_GRID (item, all_pairs(a.shape) / N, 1) {
-        head h = head_of_pair(a, item * N);
-        int64_t column = item * N % h.half;
-        store_pairs<T, N>(a.d_in, h, column,
-                          h.gain ? through_norm<T, N>(a, h, column)
-                                 : turned_back<T, N>(a, h, column));
-    }
+static __global__ void norm_rotary_backward_kernel(dp_rotary_args a, int heads, int team_bits) {
+    for_each_head<N>(a, heads, team_bits, [&](const head &h, const share &own) {
+        float scale = h.turns ? a.scales[h.scale] : 0, total = 0;
+        DP_FOR_SHARE (column, own)
+            total += dot(gained(turned_back<T, N>(a, h, column), h, column, scale),
+                         load_pairs<T, N>(a.in, h, column));
+        float mean = head_mean(total, h, own);
+        DP_FOR_SHARE (column, own) {
+            pairs<N> g = gained(turned_back<T, N>(a, h, column), h, column, 1),
+                     x = load_pairs<T, N>(a.in, h, column);
+            for (int i = 0; i < N; i++) {
+                g.low.at[i] = (g.low.at[i] - x.low.at[i] * scale * mean) * scale;
+                g.high.at[i] = (g.high.at[i] - x.high.at[i] * scale * mean) * scale;
+            }
+            store_pairs<T, N>(a.out, h, column, g);
+        }
+    });
 }
 
 /* Block x makes partial sum x, of the queries' gain for z = 0 and of the keys' for z = 1. */
@@ -147,17 +173,19 @@ template <typename T>
 static __global__ void gain_gradient_kernel(dp_rotary_args a) {
     DP_SHARED(float, shared, 2 * BLOCK);
     const dp_attention_shape &s = a.shape;
-    int64_t rows = s.samples * s.length, column = own_column<1>(), middle = s.head_size / 2;
-    int64_t first_head = blockIdx.z ? s.heads : 0, heads = blockIdx.z ? s.kv_heads : s.heads;
+    int64_t rows = s.samples * s.length;
+    int column = (int)own_column<1>(), middle = (int)s.head_size / 2;
+    int first_head = blockIdx.z ? (int)s.heads : 0,
+        heads = (int)(blockIdx.z ? s.kv_heads : s.heads);
     int64_t end = column < middle ? dp_part_start(rows, gridDim.x, blockIdx.x + 1) : 0;
     pack<2> total = {};
     for (int64_t row = dp_part_start(rows, gridDim.x, blockIdx.x) + warp(); row < end;
          row += BLOCK_WARPS) {
-        for (int64_t number = first_head; number < first_head + heads; number++) {
-            head h = find_head(a, row, number);
+        const float *angles = angles_of(a, row);
+        for (int number = first_head; number < first_head + heads; number++) {
+            head h = find_head(a, row, number, angles);
             pairs<1> d = turned_back<T, 1>(a, h, column), x = load_pairs<T, 1>(a.in, h, column);
-            float scale =
-                *h.scale; // NOLINT(*NullDereference): launched only where there are gains.
+            float scale = a.scales[h.scale];
             total.at[0] += d.low.at[0] * (x.low.at[0] * scale);
             total.at[1] += d.high.at[0] * (x.high.at[0] * scale);
         }
@@ -170,28 +198,49 @@ static __global__ void gain_gradient_kernel(dp_rotary_args a) {
     }
 }
 
-static dim3 pair_grid(dp_device *device, const dp_attention_shape &s) {
-    return grid_for(device, all_pairs(s) / pack_size(s.head_size / 2));
+template <typename Kernel, typename... Rest>
+static void launch_on_heads(dp_device *device, const char *name, Kernel kernel,
+                            const dp_rotary_args &a, bool with_values, Rest... rest) {
+    const dp_attention_shape &s = a.shape;
+    int64_t packs = s.head_size / 2 / pack_size(s.head_size / 2);
+    int team_bits = 0;
+    while (1 << team_bits < dp_min(packs, WARP))
+        team_bits++;
+    dp_launch(device, name, kernel, grid_for(device, s.samples * s.length * WARP), BLOCK, a,
+              (int)(s.heads + (with_values ? 2 : 1) * s.kv_heads), team_bits, rest...);
 }
+
+#define FOR_HEADS(kernel, shape) FOR_TYPE_AND_WIDTH(kernel, (shape).dtype, (shape).head_size / 2)
 
 static void rotary(dp_device *device, const dp_rotary_args *args) {
-    const dp_attention_shape &s = args->shape;
-    dp_launch(device, "rotary", FOR_TYPE_AND_WIDTH(rotary_kernel, s.dtype, s.head_size / 2),
-              pair_grid(device, s), BLOCK, *args);
+    if (args->gains[0])
+        launch_on_heads(device, "norm_rotary", FOR_HEADS(norm_rotary_kernel, args->shape), *args,
+                        true);
+    else
+        launch_on_heads(device, "rotary", FOR_HEADS(rotary_kernel, args->shape), *args,
+                        args->in != args->out, 1.0F);
 }
 
-static void rotary_backward(dp_device *device, const dp_rotary_args *args) {
+static void gain_gradients(dp_device *device, const dp_rotary_args *args) {
     const dp_attention_shape &s = args->shape;
-    dp_launch(device, "rotary_backward",
-              FOR_TYPE_AND_WIDTH(rotary_backward_kernel, s.dtype, s.head_size / 2),
-              pair_grid(device, s), BLOCK, *args);
-    if (!args->gains[0])
-        return;
     int64_t parts = dp_column_partials(s.samples * s.length);
     dp_launch(device, "head_gain_gradient", FOR_TYPE(gain_gradient_kernel, s.dtype),
               dim3((unsigned)parts, (unsigned)dp_ceil_div(s.head_size / 2, WARP), 2), BLOCK, *args);
     dp_cuda_add_partials(device, (const float *)args->workspace, parts, s.head_size,
                          args->d_gains[0], args->d_gains[1]);
+}
+
+static void rotary_backward(dp_device *device, const dp_rotary_args *args) {
+    if (args->gains[0]) {
+        gain_gradients(device, args); /* First, since the rest overwrites what it reads. */
+        launch_on_heads(device, "norm_rotary_backward",
+                        FOR_HEADS(norm_rotary_backward_kernel, args->shape), *args, false);
+        return;
+    }
+    dp_rotary_args in_place = *args;
+    in_place.in = args->out;
+    launch_on_heads(device, "rotary_backward", FOR_HEADS(rotary_kernel, args->shape), in_place,
+                    false, -1.0F);
 }
 
 void dp_cuda_install_rotary(dp_kernels *kernels) {

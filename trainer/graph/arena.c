@@ -121,13 +121,37 @@ int dp_first_rerun(const dp_graph *graph, int node) {
 
 typedef enum { IN_FORWARD, READ, REWRITTEN, GRADIENT } use;
 
+/* Other readers come earlier, and have copies. An input must stay as it is if its producer saves
+ * it, or if it is from another block, because recomputing would start from it. */
+static bool overwrites_input(const dp_graph *graph, const dp_node *node) {
+    if (!node->op->may_overwrite_input)
+        return false;
+    const dp_value_info *input = dp_input_info(graph, node, 0);
+    const dp_node *producer = &graph->nodes[input->producer];
+    return producer->block == node->block &&
+           !is_among(producer->outputs, DP_NODE_OUTPUTS, producer->op->saved_outputs,
+                     node->inputs[0]);
+}
+
+/* The first of the values that follow each other in this one's place, or its gradient's. */
+static int owner_of(const dp_graph *graph, int value, use how) {
+    for (;;) {
+        const dp_node *node = &graph->nodes[graph->values[value].producer];
+        bool in_place = how == GRADIENT ? node->op->shares_gradient : overwrites_input(graph, node);
+        if (!in_place || node->outputs[0] != value)
+            return value;
+        value = node->inputs[0];
+    }
+}
+
 static int64_t *offset_for(planner *p, int value, use how) {
+    int owner = owner_of(p->graph, value, how);
     if (how == IN_FORWARD || how == GRADIENT)
-        return &(how == GRADIENT ? p->plan.gradient_offsets : p->plan.value_offsets)[value];
-    if (!p->current[value])
-        p->current[value] =
-            &(how == READ ? p->plan.value_offsets : p->plan.backward_offsets)[value];
-    return p->current[value];
+        return &(how == GRADIENT ? p->plan.gradient_offsets : p->plan.value_offsets)[owner];
+    if (!p->current[owner])
+        p->current[owner] =
+            &(how == READ ? p->plan.value_offsets : p->plan.backward_offsets)[owner];
+    return p->current[owner];
 }
 
 /* Of the slots whose bit is set in `mask`. */
@@ -189,8 +213,11 @@ static void place(planner *p) {
         if (*p->touches[i].offset == UNPLACED)
             *p->touches[i].offset = take(p, p->touches[i].value);
     }
-    for (int value = 0; value < p->graph->value_count; value++)
+    for (int value = 0; value < p->graph->value_count; value++) {
+        p->plan.value_offsets[value] = *offset_for(p, value, IN_FORWARD);
         p->plan.backward_offsets[value] = *offset_for(p, value, READ);
+        p->plan.gradient_offsets[value] = *offset_for(p, value, GRADIENT);
+    }
 }
 
 /* A shorter micro-batch may need more: a kernel then takes more of it at a time. */

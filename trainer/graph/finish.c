@@ -112,6 +112,7 @@ static void connect_node(dp_graph *graph, dp_node *node) {
         if (node->inputs[slot] == DP_NONE)
             continue;
         graph->values[node->inputs[slot]].consumer = node->index;
+        graph->values[node->inputs[slot]].readers++;
         node->runs_backward |= dp_needs_gradient(graph, node->inputs[slot]);
     }
     for (int slot = 0; slot < DP_NODE_OUTPUTS; slot++) {

@@ -16,6 +16,7 @@ typedef struct {
     int64_t width;
     bool always_fp32;       /* Otherwise it has the run's compute type. */
     int producer, consumer; /* Nodes. The consumer is the last one that reads it. */
+    int readers;            /* How many inputs it is, once the graph is finished. */
 } dp_value_info;
 
 typedef struct {

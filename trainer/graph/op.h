@@ -12,6 +12,10 @@ struct dp_op {
     bool reads_any_type; /* Instead. */
     /* Bit i is set if backward reads input or output i, which keeps it alive until then. */
     unsigned saved_inputs, saved_outputs;
+    /* Output 0 may take input 0's place, which the plan gives it where nothing else needs that. */
+    bool may_overwrite_input;
+    /* The gradients of output 0 and input 0 always have one place. */
+    bool shares_gradient;
     /* Forward's floating-point operations for one token. Optional. */
     double (*flops)(const dp_graph *, const dp_node *, int64_t length);
     /* Scratch bytes for either direction. Optional. */
@@ -66,6 +70,12 @@ static inline const dp_value_info *dp_input_info(const dp_graph *graph, const dp
 static inline const dp_param_info *dp_weight_info(const dp_graph *graph, const dp_node *node) {
     return &graph->params[node->params[0]];
 }
+
+/* Whether the value is a norm's branch, and nothing else reads it. */
+bool dp_is_only_a_branch(const dp_graph *graph, int value);
+/* If a linear layer made this branch and leaves its bias's gradient to the norm, that gradient.
+ * Otherwise it has no data. */
+dp_gradient dp_branch_bias_gradient(const dp_pass *pass, int branch);
 
 /* For operations on a qkv tensor. The first fails the graph unless the input holds these heads. */
 bool dp_node_take_heads(dp_graph *graph, dp_node *node, dp_heads heads);

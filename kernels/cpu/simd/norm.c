@@ -41,8 +41,9 @@ static void add_norm(dp_device *device, const dp_add_norm_args *args) {
 }
 
 /* With z the normalised input and g = d_out gain: d_x = scale (g - mean(g) - z mean(g z)). */
-VEC_INLINE void backward_row(dp_add_norm_backward_args a, dp_dtype type, int64_t row, float *d_gain,
-                             float *d_bias) {
+VEC_INLINE void backward_row(dp_add_norm_backward_args a, dp_dtype type, int64_t row,
+                             float *partials, int64_t spacing) {
+    float *d_gain = partials, *d_bias = d_gain + spacing, *d_branch_bias = d_bias + spacing;
     int64_t start = row * a.width;
     float mean = a.moments[2 * row], scale = a.moments[2 * row + 1];
     vec g_total = {0}, gz_total = {0};
@@ -68,24 +69,31 @@ VEC_INLINE void backward_row(dp_add_norm_backward_args a, dp_dtype type, int64_t
         if (a.d_branch)
             store_as(a.d_branch, type, start + i, apply_dropout(d_x, &a.dropout, key, i), n);
     });
+    if (a.d_branch_bias.data)
+        DP_EACH_VEC(i, n, a.width, {
+            vec d_branch = load_as(a.d_branch, type, start + i, n);
+            store(d_branch_bias + i, load(d_branch_bias + i, n) + d_branch, n);
+        });
 }
 
 static void add_norm_backward(dp_device *device, const dp_add_norm_backward_args *args) {
+    const dp_gradient sums[] = {args->d_gain, args->d_bias, args->d_branch_bias};
     int64_t rows = args->samples * args->length, width = args->width;
-    int64_t parts = dp_column_partials(rows);
-    float *gain_partials = args->workspace, *bias_partials = gain_partials + parts * width;
+    int64_t parts = dp_column_partials(rows), spacing = parts * width;
+    float *partials = args->workspace;
 #pragma omp parallel for
     for (int64_t part = 0; part < parts; part++) {
-        float *d_gain = gain_partials + part * width, *d_bias = bias_partials + part * width;
-        memset(d_gain, 0, (size_t)width * sizeof(float));
-        memset(d_bias, 0, (size_t)width * sizeof(float));
+        float *own = partials + part * width;
+        for (int i = 0; i < DP_COUNT(sums); i++)
+            memset(own + i * spacing, 0, (size_t)width * sizeof(float));
         int64_t end = dp_part_start(rows, parts, part + 1);
         for (int64_t row = dp_part_start(rows, parts, part); row < end; row++)
-            DP_WITH_TYPE(type, args->dtype, backward_row(*args, type, row, d_gain, d_bias));
+            DP_WITH_TYPE(type, args->dtype, backward_row(*args, type, row, own, spacing));
     }
-    add_partials(gain_partials, parts, width, args->d_gain);
-    if (args->d_bias.data)
-        add_partials(bias_partials, parts, width, args->d_bias);
+    for (int i = 0; i < DP_COUNT(sums); i++) {
+        if (sums[i].data)
+            add_partials(partials + i * spacing, parts, width, sums[i]);
+    }
 }
 
 void DP_PER_ISA(dp_cpu_install_norm)(dp_kernels *kernels) {

@@ -81,13 +81,13 @@ static void backward_normed_head(const dp_rotary_args *a, head h, float *d_gain)
         pairs g = gained(turned(load_pairs(a->out, h, i, n), h, i, n, -1), h, i, n);
         pairs z = scaled(load_pairs(a->in, h, i, n), *h.scale);
         pairs d_z = {g.low - z.low * mean, g.high - z.high * mean};
-        store_pairs(a->d_in, h, i, scaled(d_z, *h.scale), n);
+        store_pairs(a->out, h, i, scaled(d_z, *h.scale), n);
     });
 }
 
 static void backward_plain_head(const dp_rotary_args *a, head h) {
     DP_EACH_VEC(i, n, h.half, {
-        store_pairs(a->d_in, h, i, turned(load_pairs(a->out, h, i, n), h, i, n, -1), n);
+        store_pairs(a->out, h, i, turned(load_pairs(a->out, h, i, n), h, i, n, -1), n);
     });
 }
 
@@ -103,24 +103,21 @@ static void rotary(dp_device *device, const dp_rotary_args *a) {
     for (int64_t row = 0; row < s->samples * s->length; row++) {
         for (int64_t number = 0; number < s->heads + s->kv_heads; number++)
             forward_head(a, find_head(a, row, number));
-        copy_values(s, row, a->out, a->in);
+        if (a->out != a->in)
+            copy_values(s, row, a->out, a->in);
     }
 }
 
 /* The keys' partial sums lie `keys_at` after the queries'. */
-static void backward_row(const dp_rotary_args *a, int64_t row, float *partial, int64_t keys_at) {
+static void backward_normed_row(const dp_rotary_args *a, int64_t row, float *partial,
+                                int64_t keys_at) {
     const dp_attention_shape *s = &a->shape;
-    for (int64_t number = 0; number < s->heads + s->kv_heads; number++) {
-        head h = find_head(a, row, number);
-        if (h.gain)
-            backward_normed_head(a, h, number < s->heads ? partial : partial + keys_at);
-        else
-            backward_plain_head(a, h);
-    }
-    copy_values(s, row, a->d_in, a->out);
+    for (int64_t number = 0; number < s->heads + s->kv_heads; number++)
+        backward_normed_head(a, find_head(a, row, number),
+                             number < s->heads ? partial : partial + keys_at);
 }
 
-static void rotary_backward(dp_device *device, const dp_rotary_args *a) {
+static void backward_normed(const dp_rotary_args *a) {
     int64_t rows = a->shape.samples * a->shape.length, width = a->shape.head_size;
     int64_t parts = dp_column_partials(rows);
     float *partials = memset(a->workspace, 0, (size_t)dp_rotary_backward_workspace(&a->shape));
@@ -128,10 +125,26 @@ static void rotary_backward(dp_device *device, const dp_rotary_args *a) {
     for (int64_t part = 0; part < parts; part++) {
         int64_t end = dp_part_start(rows, parts, part + 1);
         for (int64_t row = dp_part_start(rows, parts, part); row < end; row++)
-            backward_row(a, row, partials + part * width, parts * width);
+            backward_normed_row(a, row, partials + part * width, parts * width);
     }
-    for (int i = 0; a->gains[0] && i < 2; i++)
+    for (int i = 0; i < 2; i++)
         add_partials(partials + i * parts * width, parts, width, a->d_gains[i]);
+}
+
+static void backward_plain(const dp_rotary_args *a) {
+    const dp_attention_shape *s = &a->shape;
+#pragma omp parallel for
+    for (int64_t row = 0; row < s->samples * s->length; row++) {
+        for (int64_t number = 0; number < s->heads + s->kv_heads; number++)
+            backward_plain_head(a, find_head(a, row, number));
+    }
+}
+
+static void rotary_backward(dp_device *device, const dp_rotary_args *a) {
+    if (a->gains[0])
+        backward_normed(a);
+    else
+        backward_plain(a);
 }
 
 void DP_PER_ISA(dp_cpu_install_rotary)(dp_kernels *kernels) {

@@ -107,4 +107,60 @@ static void sizes_pass_32_bits(void) {
     CHECK_INT(checked_plan_bytes(GPT2_7B, DP_BF16, 128), 128 * one);
 }
 
-HOST_SUITE("arena", TEST(live_tensors_never_overlap), TEST(sizes_pass_32_bits));
+static void check_rotary_places(dp_model_options model, bool recompute) {
+    dp_graph graph = gpt2_graph(model);
+    dp_pass_shape shape = {{DP_DEVICE_CPU, .threads = 1}, DP_F32, 2, 5, .recompute = recompute};
+    dp_arena_plan plan = dp_arena_plan_make(&graph, &shape);
+    bool is_normed = model.variant == DP_VARIANT_QWEN3;
+    int found = 0;
+    for (const dp_node *node = graph.nodes; node < graph.nodes + graph.node_count; node++) {
+        if (!strstr(node->op->name, "rotary"))
+            continue;
+        int in = node->inputs[0], out = node->outputs[0];
+        CHECK((plan.value_offsets[in] == plan.value_offsets[out]) == !is_normed);
+        CHECK((plan.backward_offsets[in] == plan.backward_offsets[out]) == !is_normed);
+        CHECK_INT(plan.gradient_offsets[in], plan.gradient_offsets[out]);
+        found++;
+    }
+    CHECK_INT(found, model.layers);
+    dp_arena_plan_free(&plan);
+    dp_graph_free(&graph);
+}
+
+static void rotary_works_in_place_unless_it_saves_its_input(void) {
+    dp_model_options model = {.family = DP_FAMILY_LLAMA,
+                              .layers = 3,
+                              .heads = 4,
+                              .kv_heads = 2,
+                              .head_size = 6,
+                              .width = 15,
+                              .ffn_width = 19,
+                              .context = 5,
+                              .vocab_size = 11,
+                              .rope_theta = 20};
+    for (int i = 0; i < 4; i++) {
+        model.variant = i / 2 ? DP_VARIANT_QWEN3 : DP_VARIANT_LLAMA;
+        check_rotary_places(model, i % 2);
+    }
+}
+
+static void rotary_spares_what_its_producer_saves(void) {
+    dp_graph graph = {.brief = {.outputs = 7, .context = 5}};
+    dp_error err;
+    dp_param tokens = dp_matrix(&graph, "tokens", "weight", 7, 12, 1);
+    dp_value x = dp_embedding(&graph, tokens, DP_NO_PARAM, 0);
+    x = dp_linear(&graph, "qkv", x, 36, (dp_linear_options){0});
+    dp_value saved = dp_attention(&graph, x, (dp_heads){3, 3}, 0);
+    dp_value turned = dp_rotary(&graph, saved, (dp_heads){1, 1}, (dp_rotation){20}, NULL, 0);
+    dp_head_loss(&graph, turned, tokens);
+    REQUIRE_OK(dp_graph_finish(&graph, &err), &err);
+    dp_pass_shape shape = {{DP_DEVICE_CPU, .threads = 1}, DP_F32, 2, 5};
+    dp_arena_plan plan = dp_arena_plan_make(&graph, &shape);
+    CHECK(plan.value_offsets[saved.id] != plan.value_offsets[turned.id]);
+    dp_arena_plan_free(&plan);
+    dp_graph_free(&graph);
+}
+
+HOST_SUITE("arena", TEST(rotary_spares_what_its_producer_saves),
+           TEST(rotary_works_in_place_unless_it_saves_its_input), TEST(live_tensors_never_overlap),
+           TEST(sizes_pass_32_bits));

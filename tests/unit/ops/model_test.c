@@ -28,6 +28,46 @@ static const dp_model_options llama = {.family = DP_FAMILY_LLAMA,
                                        .attention_bias = true,
                                        .mlp_bias = true};
 
+static dp_value layer(dp_graph *g, const char *scope, dp_value x, int64_t width) {
+    return dp_linear(g, scope, x, width, (dp_linear_options){0});
+}
+
+static dp_value turn(dp_graph *g, dp_value qkv) {
+    int64_t heads = dp_width(g, qkv) / 12;
+    return dp_rotary(g, qkv, (dp_heads){heads, heads}, (dp_rotation){20}, NULL, 0);
+}
+
+/* It has each case in which a norm must not sum a bias's gradient, or rotary not work in place. */
+static void build_tangle(dp_graph *g) {
+    const dp_norm_options norm = {.dropout = 0.2};
+    dp_param tokens = dp_matrix(g, "tokens", "weight", dp_output_size(g), 12, 1);
+    dp_value stream = dp_embedding(g, tokens, DP_NO_PARAM, 0);
+    dp_begin_block(g);
+    dp_value read_twice = layer(g, "read_twice", stream, 12);
+    dp_value bent =
+        dp_linear(g, "bent", read_twice, 12, (dp_linear_options){0, DP_ACTIVATION_TANH});
+    dp_value first = dp_add_norm(g, "first", &stream, read_twice, norm);
+    dp_value second = dp_add_norm(g, "second", &stream, bent, norm);
+    /* Larger scores would bend the loss too sharply for finite differences. */
+    dp_value gentle = dp_activate(g, dp_add(g, first, second), DP_ACTIVATION_TANH);
+    dp_value from_earlier_block = layer(g, "qkv", gentle, 36);
+    dp_begin_block(g);
+    dp_value saved = dp_attention(g, turn(g, from_earlier_block), (dp_heads){3, 3}, 0);
+    dp_value read_later = layer(g, "read_later", turn(g, turn(g, saved)), 12);
+    dp_value both = dp_add(g, turn(g, read_later), read_later);
+    dp_value for_later_block = turn(g, layer(g, "late", both, 12));
+    dp_begin_block(g);
+    dp_value as_stream = layer(g, "as_stream", for_later_block, 12);
+    dp_value third = dp_add_norm(g, "third", &as_stream, second, norm);
+    dp_head_loss(g, dp_add_norm(g, "last", &stream, layer(g, "out", third, 12), norm), tokens);
+}
+
+static const dp_model_options tangle = {.family = DP_FAMILY_PLUGIN,
+                                        .width = 12,
+                                        .context = 7,
+                                        .vocab_size = 11,
+                                        .plugin = build_tangle};
+
 /* A gradient has some 64 roundings behind it, which add up like a random walk. */
 static const double path_roundings = 8;
 
@@ -81,6 +121,7 @@ static void expect_slopes(dp_model_options options) {
 static void every_gradient_matches_finite_differences(void) {
     expect_slopes(small);
     expect_slopes(llama);
+    expect_slopes(tangle);
 }
 
 static void micro_batches_add_up_to_the_whole_batch(void) {
@@ -136,6 +177,7 @@ static void compare_recomputing(dp_model_options options) {
 static void recomputing_changes_no_bit(void) {
     compare_recomputing(small);
     compare_recomputing(llama);
+    compare_recomputing(tangle);
 }
 
 static void only_training_drops_out(void) {

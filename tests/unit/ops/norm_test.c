@@ -10,7 +10,14 @@ typedef struct {
     double mean, deviation; /* Of the stream and the branch. */
 } shape;
 
-typedef enum { BRANCH = 1, DROPOUT = 2, D_SUM = 4, ACCUMULATE = 8, RMS = 16 } option;
+typedef enum {
+    BRANCH = 1,
+    DROPOUT = 2,
+    D_SUM = 4,
+    ACCUMULATE = 8,
+    RMS = 16,
+    BRANCH_BIAS = 32
+} option;
 
 /* Optional tensors are zeroed when absent. */
 typedef struct {
@@ -19,7 +26,7 @@ typedef struct {
     bool accumulate;
     dropout_pair dropout;
     tensor stream, branch, gain, bias, sum, out, moments;
-    tensor d_out, d_sum, d_stream, d_branch, d_gain, d_bias;
+    tensor d_out, d_sum, d_stream, d_branch, d_gain, d_bias, d_branch_bias;
 } norm;
 
 typedef struct {
@@ -51,6 +58,8 @@ static norm draw_norm(dp_dtype dtype, shape s, int options) {
     n.d_gain = gradient_tensor(s.width, n.accumulate);
     if (n.bias.data)
         n.d_bias = gradient_tensor(s.width, n.accumulate);
+    if (options & BRANCH_BIAS)
+        n.d_branch_bias = gradient_tensor(s.width, n.accumulate);
     return n;
 }
 
@@ -89,6 +98,7 @@ static void backward(const norm *n) {
         .d_branch = n->d_branch.data,
         .d_gain = {n->d_gain.data, n->accumulate},
         .d_bias = {n->d_bias.data, n->accumulate},
+        .d_branch_bias = {n->d_branch_bias.data, n->accumulate},
         .workspace = poisoned_block(dp_add_norm_backward_workspace(n->rows, n->s.width)),
     };
     device->kernels.add_norm_backward(device, &args);
@@ -161,6 +171,14 @@ static reference reference_for(const norm *n) {
     return r;
 }
 
+static series *stored_column_sums(tensor t, int64_t width) {
+    series *sums = HOST_ARRAY(series, width);
+    const double *values = download(t);
+    for (int64_t i = 0; i < t.count; i++)
+        add_term(&sums[i % width], exact(values[i]));
+    return sums;
+}
+
 static void check_against_reference(dp_dtype dtype, shape s, int options) {
     norm n = draw_norm(dtype, s, options);
     reference r = reference_for(&n);
@@ -175,6 +193,8 @@ static void check_against_reference(dp_dtype dtype, shape s, int options) {
     EXPECT_SUMS(n.d_gain, r.d_gain, n.accumulate);
     if (n.bias.data)
         EXPECT_SUMS(n.d_bias, r.d_bias, n.accumulate);
+    if (options & BRANCH_BIAS)
+        EXPECT_SUMS(n.d_branch_bias, stored_column_sums(n.d_branch, s.width), n.accumulate);
 }
 
 static void both_directions_match_the_reference(void) {
@@ -182,8 +202,12 @@ static void both_directions_match_the_reference(void) {
     const shape shapes[] = {{1, 1, 1, 0, 1},    {3, 5, 7, 0, 1},    {2, 3, 16, 1, 2},
                             {5, 13, 37, 0, 1},  {3, 47, 8, 0, 1},   {2, 5, 264, 0, 1},
                             {1, 3, 19, 300, 1}, {1, 3, 19, 0, 2e-3}};
-    const int options[] = {0, DROPOUT | D_SUM, BRANCH | ACCUMULATE, BRANCH | DROPOUT | D_SUM,
-                           RMS | BRANCH | D_SUM};
+    const int options[] = {0,
+                           DROPOUT | D_SUM,
+                           BRANCH | ACCUMULATE | BRANCH_BIAS,
+                           BRANCH | DROPOUT | D_SUM | BRANCH_BIAS,
+                           RMS | BRANCH | D_SUM,
+                           RMS | BRANCH | BRANCH_BIAS};
     FOR_EACH_DTYPE(dtype) {
         for (int i = 0; i < DP_COUNT(shapes); i++) {
             for (int j = 0; j < DP_COUNT(options); j++)

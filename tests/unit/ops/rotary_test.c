@@ -26,7 +26,7 @@ static problem draw_problem(dp_dtype dtype, const int size[5], bool normed) {
     p.d_out = normal_tensor(dtype, count, 0, 1);
     p.angles = normal_tensor(DP_F32, p.shape.length * p.shape.head_size, 0, 0.7);
     p.out = poisoned(dtype, count);
-    p.d_in = poisoned(dtype, count);
+    p.d_in = converted(p.d_out, dtype);
     p.scales = poisoned(DP_F32, rows * (p.shape.heads + p.shape.kv_heads));
     for (int i = 0; normed && i < 2; i++) {
         p.gains[i] = normal_tensor(DP_F32, p.shape.head_size, 1, 0.5);
@@ -46,12 +46,22 @@ static void forward(const problem *p) {
     device->kernels.rotary(device, &args);
 }
 
+static tensor forward_in_place(const problem *p) {
+    tensor both = converted(p->in, p->in.dtype);
+    dp_rotary_args args = arguments(p, both);
+    args.in = both.data;
+    device->kernels.rotary(device, &args);
+    return both;
+}
+
 static void backward(const problem *p) {
-    dp_rotary_args args = arguments(p, p->d_out);
-    args.d_in = p->d_in.data;
-    for (int i = 0; i < 2; i++)
+    dp_rotary_args args = arguments(p, p->d_in);
+    for (int i = 0; p->gains[0].data && i < 2; i++)
         args.d_gains[i] = (dp_gradient){p->d_gains[i].data, p->accumulate};
-    args.workspace = poisoned_block(dp_rotary_backward_workspace(&p->shape));
+    if (p->gains[0].data)
+        args.workspace = poisoned_block(dp_rotary_backward_workspace(&p->shape));
+    else
+        args.in = NULL;
     device->kernels.rotary_backward(device, &args);
 }
 
@@ -108,13 +118,15 @@ static void check_against_reference(problem p) {
     backward(&p);
     EXPECT(p.out, r.out);
     EXPECT(p.d_in, r.d_in);
+    if (!p.gains[0].data)
+        EXPECT(forward_in_place(&p), r.out);
     for (int i = 0; p.gains[0].data && i < 2; i++)
         EXPECT_SUMS(p.d_gains[i], r.d_gains[i], p.accumulate);
 }
 
 static void both_directions_match_the_reference(void) {
-    const int sizes[][5] = {
-        {1, 1, 1, 1, 2}, {2, 5, 3, 1, 6}, {3, 24, 4, 2, 16}, {1, 3, 2, 2, 74}, {1, 2, 2, 1, 128}};
+    const int sizes[][5] = {{1, 1, 1, 1, 2},  {2, 5, 3, 1, 6},   {3, 24, 4, 2, 16},
+                            {1, 3, 2, 2, 74}, {1, 2, 2, 1, 128}, {2, 2, 7, 1, 80}};
     FOR_EACH_DTYPE(dtype) {
         for (int i = 0; i < 2 * DP_COUNT(sizes); i++)
             check_against_reference(draw_problem(dtype, sizes[i / 2], i % 2));

@@ -55,6 +55,7 @@ static void backward(const dp_pass *pass, const dp_node *node) {
         .d_branch = dp_pass_gradient(pass, node->inputs[BRANCH]),
         .d_gain = dp_pass_weight_gradient(pass, node, GAIN),
         .d_bias = dp_pass_weight_gradient(pass, node, BIAS),
+        .d_branch_bias = dp_branch_bias_gradient(pass, node->inputs[BRANCH]),
         .workspace = pass->workspace,
     };
     pass->device->kernels.add_norm_backward(pass->device, &args);
@@ -68,6 +69,13 @@ static const dp_op add_norm = {.name = "add_norm",
                                .forward = forward,
                                .backward = backward,
                                .replay = replay};
+
+bool dp_is_only_a_branch(const dp_graph *graph, int value) {
+    if (graph->values[value].readers != 1)
+        return false;
+    const dp_node *reader = &graph->nodes[graph->values[value].consumer];
+    return reader->op == &add_norm && reader->inputs[BRANCH] == value;
+}
 
 dp_value dp_add_norm(dp_graph *graph, const char *scope, dp_value *stream, dp_value branch,
                      dp_norm_options options) {

@@ -35,6 +35,16 @@ static bool fuses_gelu(const dp_node *node) {
     return node->linear.activation == DP_ACTIVATION_GELU && !node->linear.no_bias;
 }
 
+static bool trains_bias(const dp_graph *graph, const dp_node *node) {
+    return node->params[BIAS] != DP_NONE && !graph->params[node->params[BIAS]].is_frozen;
+}
+
+/* A norm that writes the output's whole gradient sums it on the way, which saves reading it. */
+static bool leaves_bias_to_norm(const dp_graph *graph, const dp_node *node) {
+    return trains_bias(graph, node) && node->linear.activation == DP_ACTIVATION_NONE &&
+           dp_is_only_a_branch(graph, node->outputs[OUT]);
+}
+
 /* For the activations that have no kernel of their own. */
 static void apply_curve(const dp_pass *pass, const dp_node *node, void *in, void *at, void *out) {
     dp_pointwise_args args = dp_node_pointwise(pass, node, node->outputs[OUT]);
@@ -123,7 +133,8 @@ static void backward(const dp_pass *pass, const dp_node *node) {
     } else if (before && !bias.gelu_input) {
         apply_curve(pass, node, bias.d_out, before, bias.d_out);
     }
-    if (bias.gelu_input || (bias.d_bias.data && !pass->graph->params[node->params[BIAS]].is_frozen))
+    if (bias.gelu_input ||
+        (trains_bias(pass->graph, node) && !leaves_bias_to_norm(pass->graph, node)))
         pass->device->kernels.bias_backward(pass->device, &bias);
     if (!dp_weight_info(pass->graph, node)->is_frozen)
         weight_gradient(pass, node, bias.d_out);
@@ -139,6 +150,15 @@ static const dp_op linear = {.name = "linear",
                              .workspace = workspace,
                              .forward = forward,
                              .backward = backward};
+
+dp_gradient dp_branch_bias_gradient(const dp_pass *pass, int branch) {
+    if (branch == DP_NONE)
+        return (dp_gradient){0};
+    const dp_node *producer = &pass->graph->nodes[pass->graph->values[branch].producer];
+    if (producer->op != &linear || !leaves_bias_to_norm(pass->graph, producer))
+        return (dp_gradient){0};
+    return dp_pass_weight_gradient(pass, producer, BIAS);
+}
 
 static void add_params(dp_graph *graph, dp_node *node, const dp_projection *parts, int count) {
     int64_t in = in_width(graph, node), out = parts[0].width;

@@ -55,7 +55,6 @@ static void forward(const dp_pass *pass, const dp_node *node) {
 static void backward(const dp_pass *pass, const dp_node *node) {
     dp_rotary_args args = arguments(pass, node);
     args.out = dp_pass_gradient(pass, node->outputs[OUT]);
-    args.d_in = dp_pass_gradient(pass, node->inputs[0]);
     for (int slot = QUERY_GAIN; slot <= KEY_GAIN; slot++)
         args.d_gains[slot] = dp_pass_weight_gradient(pass, node, slot);
     pass->device->kernels.rotary_backward(pass->device, &args);
@@ -63,13 +62,17 @@ static void backward(const dp_pass *pass, const dp_node *node) {
 
 static const dp_op rotary = {.name = "rotary",
                              .needed_inputs = 1,
-                             .workspace = workspace,
+                             .may_overwrite_input = true,
+                             .shares_gradient = true,
                              .forward = forward,
                              .backward = backward};
+/* Its backward needs the input, and to save the queries and keys costs more than to copy the
+ * values. */
 static const dp_op norm_rotary = {.name = "norm_rotary",
                                   .needed_inputs = 1,
                                   .saved_inputs = 1U,
                                   .saved_outputs = 1U << SCALES,
+                                  .shares_gradient = true,
                                   .workspace = workspace,
                                   .forward = forward,
                                   .backward = backward};
