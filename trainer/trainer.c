@@ -10,6 +10,7 @@
 #include "trainer/graph/op.h"
 #include "trainer/report/banner.h"
 #include "trainer/run.h"
+#include "trainer/timing/steps.h"
 
 static dp_status write_config(const dp_run *run, dp_error *err) {
     char *checkpoints = dp_format("%s/checkpoints", run->options->run_dir);
@@ -123,7 +124,8 @@ static dp_status try_out(dp_run *run, dp_trial *trial, dp_error *err) {
     trial->flops_per_token = dp_graph_training_flops(&run->plan.graph, run->plan.spec.shape.length);
     trial->micro_batch = run->plan.spec.shape.samples;
     DP_TRY(dp_group_fail_alone(run->group, run_trial_steps(run, trial, err)));
-    return unless_cancelled(&trial->steps[run->options->steps - 1], err);
+    DP_TRY(unless_cancelled(&trial->steps[run->options->steps - 1], err));
+    return dp_steps_check_finite(trial->steps, run->options->steps, err);
 }
 
 dp_status dp_try_out(dp_group *group, const dp_selection *selection, const dp_dataset *dataset,
@@ -137,9 +139,12 @@ dp_status dp_try_out(dp_group *group, const dp_selection *selection, const dp_da
 
 double dp_trial_rate(const dp_trial *trial, int64_t steps) {
     double *rates = DP_NEW_ARRAY(double, steps);
-    for (int64_t i = 0; i < steps; i++)
-        rates[i] = (double)trial->steps[i].tokens / fmax(trial->steps[i].seconds, 1e-9);
-    double rate = dp_median(rates, steps);
+    int64_t timed = 0;
+    for (const dp_step_result *step = trial->steps; step < trial->steps + steps; step++) {
+        if (dp_step_is_finite(step))
+            rates[timed++] = (double)step->tokens / fmax(step->seconds, 1e-9);
+    }
+    double rate = dp_median(rates, timed);
     free(rates);
     return rate;
 }

@@ -22,8 +22,9 @@ typedef struct {
     double flops_per_token;
 } dp_trial;
 
-/* Runs the first steps of a fresh run, and writes nothing. */
+/* Runs the first steps of a fresh run, and writes nothing. Steps that are not finite make it
+ * DP_DIVERGED; see trainer/timing/steps.h. */
 dp_status dp_try_out(dp_group *group, const dp_selection *selection, const dp_dataset *dataset,
                      const dp_train_options *options, dp_trial *trial, dp_error *err);
-/* Local. The median step's tokens a second, which leaves out the slow first ones. */
+/* Local. The median finite step's tokens a second, which leaves out the slow first ones. */
 double dp_trial_rate(const dp_trial *trial, int64_t steps);

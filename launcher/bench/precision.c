@@ -16,7 +16,8 @@ static const char usage[] =
     "Usage: [mpirun -np N] dptrain bench precision [OPTION ...] CONFIG [key=value ...]\n"
     "\n"
     "Trains the config's first steps in each precision that the device has, and compares their\n"
-    "speed, their memory and their losses with fp32's. It writes no run folder.\n"
+    "speed, their memory and their losses with fp32's. It writes no run folder. If a precision's\n"
+    "steps are not finite, its row says so, and the exit status is 3.\n"
     "\n"
     "  --steps N  steps in each precision (20)\n"
     "  --json     print one JSON object a precision\n";
@@ -30,6 +31,7 @@ typedef struct {
     bool as_json;
     dp_trial trials[PRECISIONS];
     char *absences[PRECISIONS]; /* Why a precision has no figures. */
+    bool failed[PRECISIONS];    /* It ran, but its steps were not finite. */
 } comparison;
 
 typedef struct {
@@ -55,7 +57,8 @@ static figures figures_of(const comparison *c, dp_precision precision) {
 static void print_json(const comparison *c, dp_precision precision) {
     json_t *row = json_pack("{s:s}", "precision", dp_precision_names[precision]);
     if (c->absences[precision]) {
-        json_object_set_new(row, "not_run", dp_json_text(c->absences[precision]));
+        json_object_set_new(row, c->failed[precision] ? "failed" : "not_run",
+                            dp_json_text(c->absences[precision]));
     } else {
         figures f = figures_of(c, precision);
         json_object_set_new(row, "tokens_per_s", json_real(f.tokens_per_second));
@@ -70,7 +73,8 @@ static void print_json(const comparison *c, dp_precision precision) {
 
 static void print_row(const comparison *c, dp_precision precision) {
     if (c->absences[precision]) {
-        printf("%-9s  not run: %s\n", dp_precision_names[precision], c->absences[precision]);
+        printf("%-9s  %s: %s\n", dp_precision_names[precision],
+               c->failed[precision] ? "failed" : "not run", c->absences[precision]);
         return;
     }
     const dp_trial *trial = &c->trials[precision];
@@ -116,14 +120,24 @@ static dp_status try_all(comparison *c, dp_error *err) {
     for (dp_precision precision = DP_PRECISION_FP32; precision <= DP_PRECISION_FP16; precision++) {
         c->trials[precision].steps = DP_NEW_ARRAY(dp_step_result, c->steps);
         dp_status status = try_precision(c, precision, err);
-        if (status != DP_OK &&
+        c->failed[precision] = status == DP_DIVERGED;
+        if (status != DP_OK && !c->failed[precision] &&
             (status != DP_BAD_INPUT || !c->job.selection.device || c->job.group->broken))
             return status;
         const char *lack = dp_precision_lack(precision, &c->job.selection.device->info);
         c->absences[precision] = status == DP_OK ? NULL : dp_copy(lack ? lack : err->message);
-        any |= status == DP_OK;
+        any |= status == DP_OK || c->failed[precision];
     }
     return any ? DP_OK : DP_BAD_INPUT;
+}
+
+static dp_status first_failure(const comparison *c, dp_error *err) {
+    for (dp_precision precision = DP_PRECISION_FP32; precision <= DP_PRECISION_FP16; precision++) {
+        if (c->failed[precision])
+            return dp_fail(err, DP_DIVERGED, "in %s, %s", dp_precision_names[precision],
+                           c->absences[precision]);
+    }
+    return DP_OK;
 }
 
 static dp_status read_arguments(comparison *c, int count, char *const *arguments, dp_error *err) {
@@ -141,7 +155,8 @@ static dp_status compare(comparison *c, int count, char *const *arguments, dp_er
     j->config.train.precision = DP_PRECISION_FP32;
     DP_TRY(dp_job_open_device(j, err)); /* So that its failure is not taken for a precision's. */
     DP_TRY(try_all(c, err));
-    return dp_group_agree(j->group, j->group->rank == 0 ? print_all(c, err) : DP_OK, err);
+    DP_TRY(dp_group_agree(j->group, j->group->rank == 0 ? print_all(c, err) : DP_OK, err));
+    return first_failure(c, err);
 }
 
 static dp_status run(dp_group *group, int count, char *const *arguments, dp_error *err) {

@@ -6,7 +6,6 @@
 
 #include "common/alloc.h"
 #include "common/host.h"
-#include "common/log.h"
 #include "common/units.h"
 #include "kernels/peak.h"
 #include "launcher/command.h"
@@ -22,7 +21,8 @@ static const char usage[] =
     "Trains the config's model from random weights on random tokens, and prints the median step's\n"
     "speed and MFU. It needs none of the config's text, and writes no run folder. Tables and "
     "arrays\n"
-    "are read, since the model's sizes come from them.\n"
+    "are read, since the model's sizes come from them. A loss or gradient that is not finite is\n"
+    "exit status 3; steps that overflow while fp16's scale settles are only left out.\n"
     "\n"
     "  --steps N  how many (20)\n"
     "  --json     print one JSON object\n";
@@ -128,15 +128,6 @@ static dp_status print(const bench *b, dp_error *err) {
     return dp_output_flush(err);
 }
 
-static void warn_if_skipped(const bench *b) {
-    int64_t skipped = 0;
-    for (int64_t i = 0; i < b->steps; i++)
-        skipped += b->trial.steps[i].skipped;
-    if (2 * skipped > b->steps)
-        dp_log_warning("most steps were skipped for non-finite gradients, which makes them too "
-                       "fast; lower optimizer.lr or train.loss_scale");
-}
-
 static dp_status read_arguments(bench *b, int count, char *const *arguments, dp_error *err) {
     const dp_flag flags[] = {{"--steps", .number = &b->steps, .least = 1, .most = 1000000},
                              {"--json", .is_given = &b->as_json},
@@ -158,7 +149,6 @@ static dp_status time_steps(bench *b, int count, char *const *arguments, dp_erro
     b->options.pretrained = NULL;
     b->trial.steps = DP_NEW_ARRAY(dp_step_result, b->steps);
     DP_TRY(dp_try_out(j->group, &j->selection, &j->inputs.dataset, &b->options, &b->trial, err));
-    warn_if_skipped(b);
     DP_TRY(dp_group_agree(j->group, find_peak(b, err), err));
     return dp_group_agree(j->group, j->group->rank == 0 ? print(b, err) : DP_OK, err);
 }

@@ -17,6 +17,7 @@
 #include "common/stop.h"
 #include "common/units.h"
 #include "trainer/mirror/child.h"
+#include "trainer/timing/steps.h"
 
 /* The first steps connect the ranks and choose kernels. */
 enum { UNTIMED_STEPS = 5, NAP_US = 50000 };
@@ -53,27 +54,46 @@ static dp_strings command_for(const dp_trial_plan *plan, const dp_candidate *can
     return words;
 }
 
-/* False until all the steps are in the metrics. */
-static bool read_median(const dp_trial_plan *plan, double *median) {
+/* The metrics write what is not finite as null. */
+static double figure_of(const json_t *event, const char *name) {
+    const json_t *value = json_object_get(event, name);
+    return json_is_null(value) ? NAN : json_number_value(value);
+}
+
+/* False until that many steps are in the metrics. */
+static bool read_steps(const dp_trial_plan *plan, dp_step_result *steps, int64_t wanted) {
     char *path = dp_format("%s/metrics.jsonl", plan->run_dir);
-    double *times = DP_NEW_ARRAY(double, plan->steps);
-    int64_t count = -UNTIMED_STEPS;
+    int64_t count = 0;
     dp_text text = {0};
     dp_error absent;
     dp_file_read(path, DP_GIB, &text, &absent);
     char *cursor = text.data;
-    for (char *line; cursor && count < plan->steps && (line = dp_next_line(&cursor));) {
+    for (char *line; cursor && count < wanted && (line = dp_next_line(&cursor));) {
         json_t *event = json_loads(line, 0, NULL);
-        const json_t *seconds = json_object_get(event, "step_s");
-        if (json_is_number(seconds) && count++ >= 0)
-            times[count - 1] = json_number_value(seconds);
+        if (json_is_number(json_object_get(event, "step_s")))
+            steps[count++] = (dp_step_result){.loss = figure_of(event, "loss"),
+                                              .gradient_norm = figure_of(event, "grad_norm"),
+                                              .loss_scale = figure_of(event, "loss_scale"),
+                                              .seconds = figure_of(event, "step_s")};
         json_decref(event);
     }
-    *median = fmax(dp_median(times, plan->steps), 1e-9);
     free(text.data);
-    free(times);
     free(path);
-    return count == plan->steps;
+    return count == wanted;
+}
+
+static dp_status time_steps(const dp_step_result *steps, int64_t count, double *median,
+                            dp_error *err) {
+    DP_TRY(dp_steps_check_finite(steps, count, err));
+    double *times = DP_NEW_ARRAY(double, count);
+    int64_t timed = 0;
+    for (int64_t i = UNTIMED_STEPS; i < count; i++) {
+        if (dp_step_is_finite(&steps[i]))
+            times[timed++] = steps[i].seconds;
+    }
+    *median = timed ? fmax(dp_median(times, timed), 1e-9) : INFINITY;
+    free(times);
+    return timed ? DP_OK : dp_fail(err, DP_DIVERGED, "all of the timed steps overflowed");
 }
 
 /* The job's first error, or else the end of what it said. */
@@ -96,13 +116,13 @@ static dp_status explain_end(const dp_child *child, dp_error *err) {
     return is_known ? (dp_status)child->exit_code : DP_FAULT;
 }
 
-static dp_status follow(const dp_trial_plan *plan, dp_child *child, double *seconds,
-                        dp_error *err) {
+static dp_status follow(const dp_trial_plan *plan, dp_child *child, dp_step_result *steps,
+                        int64_t count, dp_error *err) {
     for (double start = dp_now();; usleep(NAP_US)) {
         bool has_ended = dp_child_has_ended(child);
         if (dp_stop_requested() != DP_OK)
             return dp_fail(err, dp_stop_requested(), "tuning was stopped; nothing was written");
-        if (read_median(plan, seconds))
+        if (read_steps(plan, steps, count))
             return DP_OK;
         if (has_ended)
             return explain_end(child, err);
@@ -127,11 +147,16 @@ static void await_orphans(void) {
 dp_status dp_trial_run(const dp_trial_plan *plan, const dp_candidate *candidate, double *seconds,
                        dp_error *err) {
     dp_strings command = command_for(plan, candidate);
+    const int64_t count = UNTIMED_STEPS + plan->steps;
+    dp_step_result *steps = DP_NEW_ARRAY(dp_step_result, count);
     dp_child child;
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     int failure = dp_child_start(&child, command.items, environ);
     dp_status status = failure ? dp_fail(err, DP_FAULT, "cannot start a job: %s", strerror(failure))
-                               : follow(plan, &child, seconds, err);
+                               : follow(plan, &child, steps, count, err);
+    if (status == DP_OK)
+        status = time_steps(steps, count, seconds, err);
+    free(steps);
     dp_child_close(&child);
     await_orphans();
     dp_path_remove(plan->run_dir);

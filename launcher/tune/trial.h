@@ -10,7 +10,7 @@ typedef struct {
     double timeout;                 /* Seconds for a whole trial; may be infinite. */
 } dp_trial_plan;
 
-/* Gives the median time of a step. When it returns, all of the job's processes are gone. A request
- * to stop ends it, with that status. */
+/* Gives the median time of a finite step, or DP_DIVERGED. When it returns, all of the job's
+ * processes are gone. A request to stop ends it, with that status. */
 dp_status dp_trial_run(const dp_trial_plan *plan, const dp_candidate *candidate, double *seconds,
                        dp_error *err);

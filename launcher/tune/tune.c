@@ -28,7 +28,7 @@ static const char usage[] =
     "  --trial-timeout TIME  when to give up on a trial (a minute and four times the first's)\n"
     "\n"
     "Exit status: 0 done, with a winner or without; 1 a fault; 2 bad usage, config or input;\n"
-    "4 stopped by the user; 75 preempted.\n";
+    "3 the config's own steps are not finite; 4 stopped by the user; 75 preempted.\n";
 
 typedef struct {
     dp_strings launch_words, tries;

@@ -77,6 +77,8 @@ class Training:
             lines = [line for line in file if line.endswith(b"\n")]
         self.read += sum(map(len, lines))
         self.steps += [e for e in map(json.loads, lines) if e["event"] == "step"]
+        if skipped := [step["step"] for step in self.steps if step["skipped"]]:
+            sys.exit(f"step {skipped[0]} was not finite, so the speed would mean nothing")
 
     def end(self):
         if self.job.poll() is None:

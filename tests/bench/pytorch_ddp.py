@@ -94,12 +94,14 @@ def train(model, ddp, optimizer, steps, args):
                 with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
                     loss = model(tokens) / passes
                 loss.backward()
-        torch.nn.utils.clip_grad_norm_(ddp.parameters(), 1.0, foreach=True)
+        norm = torch.nn.utils.clip_grad_norm_(ddp.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
         if device == "cuda":
             torch.cuda.synchronize()
         seconds.append(time.perf_counter() - start)
+        if not (loss.isfinite() and norm.isfinite()):
+            sys.exit(f"a step's loss is {loss.item()} and its gradient's norm {norm.item()}")
     return seconds
 
 

@@ -161,9 +161,3 @@ def test_bench_train_needs_no_data_and_leaves_nothing(work, device):
     assert figures["flops_per_s"] == pytest.approx(figures["tokens_per_s"] * per_token, 1e-6)
     assert device == "gpu" or (figures["mfu"] is None) == (device == "simulator")
     assert not result.folder.exists() and [path.name for path in scratch.iterdir()] == ["other"]
-
-
-def test_bench_train_warns_of_skipped_steps(work):
-    command = [PROGRAM, "bench", "train", "--steps=5", "config.yaml", "train.precision=fp16"]
-    runs = [work.execute([*command, f"train.loss_scale={s}"], **SIMULATED) for s in (1, 2**30)]
-    assert ["most steps were skipped" in run.stderr for run in runs] == [False, True]

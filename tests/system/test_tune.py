@@ -88,6 +88,26 @@ def test_the_usual_candidates_leave_out_what_the_environment_fixes(work):
     assert "nccl.NCCL_ALGO" not in tried and "CROSS_NIC" not in tried
 
 
+def write_steps(*steps):
+    """Rules' text that ends the job with these (loss, norm, loss scale, seconds)."""
+    line = '{"event":"step","loss":%s,"grad_norm":%s,"loss_scale":%s,"step_s":%s}\\n'
+    figures = " ".join(str(figure) for step in steps for figure in step)
+    return (
+        f"""{{ mkdir -p "$folder"; printf '{line}' {figures} >"$folder/metrics.jsonl"; exit; }}"""
+    )
+
+
+def test_steps_that_are_not_finite_never_win(work):
+    broken = write_steps(*[(1, 1, 1, 0.1)] * 7, ("null", "null", 1, 0.1))
+    overflowing = write_steps(*[(1, "null", 8, 0.1)] * 7, (1, 1, 8, 2))
+    rules = f"[[ $* == *Tree* ]] && {broken}\n[[ $* == *size=1* ]] && {overflowing}"
+    run = start_made_up(work, rules, tries=[TREE, SMALL]).finish()
+    assert run.status == 0 and "No winner" in run.stdout
+    assert "Tree: the loss of step 8 is not finite" in run.stdout and "2000.000 ms" in run.stdout
+    run = start_made_up(work, broken, tries=[TREE]).finish()
+    assert run.status == 3 and "the config as it is failed" in run.errors[0]
+
+
 def test_a_candidate_that_hangs_is_given_up(work):
     rules = "[[ $* == *Tree* ]] && exec sleep 100"
     run = start_made_up(work, rules, "--trial-timeout=3s", tries=[TREE]).finish()
