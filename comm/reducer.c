@@ -4,6 +4,8 @@
 
 #include "common/alloc.h"
 #include "common/clock.h"
+#include "common/host.h"
+#include "common/random.h"
 #include "common/units.h"
 #include "kernels/tracer.h"
 
@@ -18,6 +20,7 @@ typedef struct {
     int node;
     dp_device_kind kind;
     char id[sizeof((dp_device_info *)NULL)->id];
+    uint64_t nccl_host; /* A hash of NCCL_HOSTID, or 0. */
 } placement;
 
 /* Devices are compared by identity, not by number: a scheduler may show each rank its own GPU as
@@ -26,12 +29,18 @@ static bool same_device(const placement *a, const placement *b) {
     return a->node == b->node && strcmp(a->id, b->id) == 0;
 }
 
+/* NCCL takes ranks with different NCCL_HOSTIDs to be on different hosts, so they may share a GPU.
+ * That is how its collectives are tested on a machine with only one. */
+static bool same_for_nccl(const placement *a, const placement *b) {
+    return same_device(a, b) && a->nccl_host == b->nccl_host;
+}
+
 static int devices_on_node(const placement *all, int ranks, int node) {
     int devices = 0;
     for (int rank = 0; rank < ranks; rank++) {
         bool is_new = all[rank].node == node;
         for (int earlier = 0; is_new && earlier < rank; earlier++)
-            is_new = !same_device(&all[earlier], &all[rank]);
+            is_new = !same_for_nccl(&all[earlier], &all[rank]);
         devices += is_new;
     }
     return devices;
@@ -72,7 +81,10 @@ dp_status dp_backend_settle(dp_group *group, const dp_selection *selection, dp_b
     const dp_device_info *info = &selection->device->info;
     if (*backend == DP_BACKEND_AUTO)
         *backend = fastest_backend(group, selection);
-    placement mine = {.node = group->node, .kind = info->target.kind};
+    const char *host_id = dp_variable("NCCL_HOSTID");
+    placement mine = {.node = group->node,
+                      .kind = info->target.kind,
+                      .nccl_host = host_id ? dp_random_named(0, host_id) : 0};
     memcpy(mine.id, info->id, sizeof mine.id);
     placement *all = DP_NEW_ARRAY(placement, group->size);
     dp_status status = dp_group_gather(group, &mine, sizeof mine, all, err);

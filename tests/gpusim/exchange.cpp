@@ -17,6 +17,7 @@ constexpr size_t round_bytes = size_t(1) << 20;
 // Two letters are enough: a rank posts round n + 2 only after all have posted n + 1, and so have
 // read n.
 struct Exchange::Mailbox {
+    uint64_t host; // It is written before the GPU, which announces the rank.
     std::atomic<int> gpu_plus_one;
     std::atomic<uint64_t> rounds_posted;
     struct {
@@ -25,7 +26,7 @@ struct Exchange::Mailbox {
     } letters[2];
 };
 
-Exchange::Exchange(std::string file, int own_rank, int rank_count, int gpu)
+Exchange::Exchange(std::string file, int own_rank, int rank_count, uint64_t host, int gpu)
     : rank(own_rank), ranks(rank_count), name(std::move(file)) {
     size_t bytes = size_t(ranks) * sizeof(Mailbox);
     int descriptor = shm_open(name.c_str(), O_RDWR | O_CREAT, 0600);
@@ -36,6 +37,7 @@ Exchange::Exchange(std::string file, int own_rank, int rank_count, int gpu)
         violation("cannot map the shared-memory file '%s'", name.c_str());
     close(descriptor);
     mailboxes = static_cast<Mailbox *>(memory);
+    mailboxes[rank].host = host;
     mailboxes[rank].gpu_plus_one = gpu + 1;
 }
 
@@ -55,7 +57,8 @@ bool Exchange::all_have_joined() {
 bool Exchange::shares_a_gpu() const {
     for (int a = 0; a < ranks; a++) {
         for (int b = 0; b < a; b++) {
-            if (mailboxes[a].gpu_plus_one == mailboxes[b].gpu_plus_one)
+            if (mailboxes[a].host == mailboxes[b].host &&
+                mailboxes[a].gpu_plus_one == mailboxes[b].gpu_plus_one)
                 return true;
         }
     }

@@ -36,7 +36,7 @@ struct Call {
 
 class Exchange {
   public:
-    Exchange(std::string name, int rank, int ranks, int gpu);
+    Exchange(std::string name, int rank, int ranks, uint64_t host, int gpu);
     ~Exchange();
     Exchange(const Exchange &) = delete;
     Exchange &operator=(const Exchange &) = delete;

@@ -45,6 +45,12 @@ void read_environment_once() {
     read = true;
 }
 
+// NCCL tells GPUs apart by host and bus id, and this variable stands for the host.
+uint64_t host_hash() {
+    const char *id = getenv("NCCL_HOSTID");
+    return std::hash<std::string>()(id ? id : "");
+}
+
 ncclResult_t poll(ncclComm_t comm) {
     ncclResult_t result = comm->pending ? comm->pending() : comm->error;
     if (result != ncclInProgress) {
@@ -156,7 +162,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int ranks, ncclUniqueId id,
     if (config->size != sizeof *config || config->blocking != 0)
         violation("NCCL: only a non-blocking config from NCCL_CONFIG_INITIALIZER is simulated");
     ncclComm_t comm = *out = new ncclComm;
-    comm->exchange = std::make_shared<Exchange>(id.internal, rank, ranks, chosen_gpu());
+    comm->exchange =
+        std::make_shared<Exchange>(id.internal, rank, ranks, host_hash(), chosen_gpu());
     keep_streams_moving();
     return begin(comm, [comm] {
         if (!comm->exchange->all_have_joined())
