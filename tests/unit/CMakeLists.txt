@@ -39,6 +39,7 @@ dp_add_unit_test(ops.cpu-3-threads COMMAND op_tests cpu --threads 3
 set_target_properties(op_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(DP_HAS_CUDA)
   dp_add_unit_test(ops.cuda COMMAND op_tests cuda)
+  dp_add_unit_test(ops.cuda-index COMMAND op_tests cuda index)
 else() # A GPU that this build has no module for is a skip, not a failure.
   dp_add_unit_test(ops.cuda COMMAND op_tests cuda ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endif()
@@ -50,6 +51,7 @@ function(dp_add_simulator_test name setting)
 endfunction()
 
 dp_add_simulator_test(gpusim GPUSIM_SEED=1)
+dp_add_simulator_test(gpusim-index GPUSIM_SEED=1 --index-bits 12 index)
 dp_add_simulator_test(gpusim-no-epilogue GPUSIM_FAULT=no-epilogue matmul)
 dp_add_simulator_test(gpusim-sm75 GPUSIM_CAPABILITY=75 matmul elementwise optimizer verdict flash)
 dp_add_simulator_test(gpusim-sm86 "GPUSIM_CAPABILITY=86;GPUSIM_SEED=2" flash)

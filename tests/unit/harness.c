@@ -3,16 +3,32 @@
 #include <CUnit/CUnit.h>
 #include <inttypes.h>
 #include <math.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { MOST_REPORTS = 10 }; /* For one test; a broken loop would print thousands. */
 
 static char context[256];
 static int64_t checks, failures; /* In the current test. */
-static int failed_tests;
+static const char *skip_reason;
+
+/* A child process shares this with its parent, and with the child that comes after it. */
+typedef struct {
+    int finished, failed;
+    char running[200]; /* The test's name, or empty between tests. */
+    bool is_spoiled;
+} tally;
+
+static tally own_tally, *progress = &own_tally;
+static const test_fixture *current_fixture;
+static int listed_tests;
 
 void set_context(const char *format, ...) {
     va_list args;
@@ -80,22 +96,44 @@ void abandon_test(void) {
     abort();
 }
 
+void skip_test(const char *reason) {
+    skip_reason = reason;
+}
+
 static void start_test(CU_pTest test, CU_pSuite suite) {
     context[0] = '\0';
     checks = failures = 0;
+    skip_reason = NULL;
+    snprintf(progress->running, sizeof progress->running, "%s: %s", suite->pName, test->pName);
+    if (current_fixture)
+        alarm(current_fixture->seconds);
+}
+
+static void count_test(bool passed) {
+    progress->running[0] = '\0';
+    progress->finished++;
+    progress->failed += !passed;
 }
 
 static void report_test(CU_pTest test, CU_pSuite suite, CU_pFailureRecord failure) {
-    bool passed = checks > 0 && !failure;
-    failed_tests += !passed;
-    printf("%s %s: %s (%" PRId64 " checks)\n", passed ? "ok    " : "FAILED", suite->pName,
-           test->pName, checks);
+    progress->is_spoiled = current_fixture && current_fixture->is_spoiled();
+    bool passed = (checks > 0 || skip_reason) && !failure && !progress->is_spoiled;
+    if (passed && skip_reason)
+        printf("skipped %s (%s)\n", progress->running, skip_reason);
+    else
+        printf("%s %s (%" PRId64 " checks)\n", passed ? "ok    " : "FAILED", progress->running,
+               checks);
+    count_test(passed);
+    if (progress->is_spoiled)
+        _exit(EXIT_FAILURE);
 }
 
 static void add_suite(const test_suite *suite) {
     CU_pSuite added = CU_add_suite(suite->name, NULL, NULL);
-    for (const test_case *test = suite->tests; test->run; test++)
-        CU_add_test(added, test->name, test->run);
+    for (const test_case *test = suite->tests; test->run; test++) {
+        if (listed_tests++ >= progress->finished)
+            CU_add_test(added, test->name, test->run);
+    }
 }
 
 static bool add_named(const test_suite *const *suites, const char *name) {
@@ -117,8 +155,52 @@ int run_suites(const test_suite *const *suites, char **names) {
         ready = add_named(suites, names[i]);
     CU_set_test_start_handler(start_test);
     CU_set_test_complete_handler(report_test);
-    bool ran = ready && CU_run_all_tests() == CUE_SUCCESS && CU_get_number_of_tests_run() > 0;
-    printf("%u tests, %d failed\n", CU_get_number_of_tests_run(), failed_tests);
+    bool ran = ready && CU_run_all_tests() == CUE_SUCCESS && progress->finished > 0;
+    printf("%d tests, %d failed\n", progress->finished, progress->failed);
     CU_cleanup_registry();
-    return ran && failed_tests == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return ran && progress->failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int run_in_fixture(const test_suite *const *suites, char **names) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    int status = current_fixture->open();
+    if (status != EXIT_SUCCESS)
+        return status;
+    status = run_suites(suites, names);
+    current_fixture->close();
+    return status;
+}
+
+static void report_end(const char *during, int how) {
+    if (WIFEXITED(how))
+        printf("FAILED %s (exit status %d)\n", during, WEXITSTATUS(how));
+    else
+        printf("FAILED %s (%s)\n", during,
+               WTERMSIG(how) == SIGALRM ? "out of time" : strsignal(WTERMSIG(how)));
+}
+
+int run_suites_apart(const test_suite *const *suites, char **names, const test_fixture *fixture) {
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    current_fixture = fixture;
+    progress =
+        mmap(NULL, sizeof *progress, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    int how = 0;
+    for (bool goes_on = true; goes_on;) {
+        pid_t child = progress == MAP_FAILED ? -1 : fork();
+        if (child == 0)
+            exit(run_in_fixture(suites, names));
+        if (child < 0 || waitpid(child, &how, 0) < 0) {
+            perror("cannot start the tests' process");
+            return EXIT_FAILURE;
+        }
+        goes_on = progress->running[0] || progress->is_spoiled;
+        progress->is_spoiled = false;
+        if (progress->running[0]) {
+            report_end(progress->running, how);
+            count_test(false);
+        } else if (!WIFEXITED(how)) {
+            report_end("outside any test", how);
+        }
+    }
+    return progress->failed == 0 && WIFEXITED(how) ? WEXITSTATUS(how) : EXIT_FAILURE;
 }

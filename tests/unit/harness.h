@@ -22,6 +22,18 @@ typedef struct {
  * status. A test that checks nothing fails. */
 int run_suites(const test_suite *const *suites, char **names);
 
+/* What tests share, and may spoil: a GPU after an illegal access serves only a new process. */
+typedef struct {
+    int (*open)(void); /* Returns an exit status; the tests run only after EXIT_SUCCESS. */
+    bool (*is_spoiled)(void);
+    void (*close)(void);
+    unsigned seconds; /* For one test, or 0 for no limit. */
+} test_fixture;
+
+/* As run_suites, but in a child process. After a test that spoils the fixture, crashes or takes too
+ * long, the others go on in a new one. */
+int run_suites_apart(const test_suite *const *suites, char **names, const test_fixture *fixture);
+
 /* Names what the current test is trying, for the failures that follow. */
 void set_context(const char *format, ...) DP_PRINTF(1);
 
@@ -49,3 +61,5 @@ bool check_owned_text(const char *file, int line, char *got, const char *wanted)
 bool check_contains(const char *file, int line, const char *text, const char *part);
 void require_ok(const char *file, int line, dp_status status, const dp_error *err);
 _Noreturn void abandon_test(void);
+/* Reports the current test as skipped, unless a check fails. The test then returns by itself. */
+void skip_test(const char *reason);

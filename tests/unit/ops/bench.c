@@ -110,9 +110,14 @@ static void *allocate(dp_memory memory, int64_t bytes) {
     return data;
 }
 
-void *copy_on_device(const void *from, int64_t bytes) {
+void *device_block(int64_t bytes) {
     void *data = allocate(DP_MEMORY_DEVICE, bytes);
     DP_APPEND(blocks, block_count, (block){data, true});
+    return data;
+}
+
+void *copy_on_device(const void *from, int64_t bytes) {
+    void *data = device_block(bytes);
     write_device(data, from, bytes);
     return data;
 }

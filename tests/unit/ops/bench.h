@@ -31,6 +31,8 @@ double draw_normal(void);
 /* These blocks last until the next case. This one is zeroed. */
 void *host_block(int64_t bytes);
 #define HOST_ARRAY(type, count) ((type *)host_block((count) * (int64_t)sizeof(type)))
+/* Its contents are undefined. */
+void *device_block(int64_t bytes);
 /* Reads as NaN in every floating-point type. */
 void *poisoned_block(int64_t bytes);
 void *copy_on_device(const void *from, int64_t bytes);
