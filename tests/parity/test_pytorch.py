@@ -16,6 +16,10 @@ SHAPES = {
 }
 LENGTHS = {"even": 32, "odd": 37}
 SPLIT = {"ranks": 2}
+# One plain SGD step, so long that the weights' own rounding vanishes beside it.
+LONG_RATE = 2.0**30
+SGD = {"name": "sgd", "lr": LONG_RATE, "schedule": "constant", "weight_decay": 0, "clip_norm": 0}
+LONG_STEP = ("train.steps=1", *(f"optimizer.{key}={value}" for key, value in SGD.items()))
 
 
 @pytest.fixture(params=SHAPES)
@@ -43,28 +47,33 @@ def initial_model(work, device, *overrides):
 
 def loss_on(model, text, length, samples):
     tokens = torch.tensor([list(text[i * length : (i + 1) * length + 1]) for i in samples])
+    tokens = tokens.to(model.device)
     logits = model(tokens[:, :-1]).logits
-    return torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+    return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), tokens[:, 1:].flatten())
 
 
 def relative_error(actual, expected):
     return ((actual - expected).norm() / expected.norm()).item()
 
 
+def gradients_of(run, model):
+    """Those of a LONG_STEP that started from this model."""
+    moved, start = run.weights, dict(model.named_parameters())
+    assert moved.keys() == start.keys()
+    return {
+        name: (weight.detach() - torch.tensor(moved[name], device=weight.device)) / LONG_RATE
+        for name, weight in start.items()
+    }
+
+
 def test_every_gradient_of_step_1(work, length, device):
     model = initial_model(work, device)
     loss_on(model, TEXT, length, range(BATCH)).backward()
-    # One plain SGD step, so long that the weights' own rounding vanishes beside it.
-    rate = 2.0**30
-    sgd = {"name": "sgd", "lr": rate, "schedule": "constant", "weight_decay": 0, "clip_norm": 0}
-    overrides = [f"optimizer.{key}={value}" for key, value in sgd.items()]
-    moved = work.train("train.steps=1", *overrides, **SPLIT, device=device).weights
+    ours = gradients_of(work.train(*LONG_STEP, **SPLIT, device=device), model)
     errors = {
-        name: relative_error((weight.detach() - torch.tensor(moved[name])) / rate, weight.grad)
-        for name, weight in model.named_parameters()
+        name: relative_error(ours[name], weight.grad) for name, weight in model.named_parameters()
     }
     print(f"{len(errors)} gradients, largest relative error {max(errors.values()):.1e}")
-    assert errors.keys() == moved.keys()
     assert {name: error for name, error in errors.items() if not error <= 1e-4} == {}
 
 

@@ -1,0 +1,121 @@
+"""Random Transformers models of any size, and one step of dptrain against one of PyTorch."""
+
+import json
+
+import numpy as np
+import torch
+import transformers
+from harness import assert_close
+from shards import WIDE, llmc_shard
+from test_pytorch import LONG_STEP, gradients_of, loss_on, relative_error
+
+DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
+FLASH_KERNELS = {"flash_forward", "flash_query_gradient", "flash_key_gradient"}
+# PyTorch takes a large batch in parts of this many tokens, which bounds its logits.
+REFERENCE_ROWS = 2048
+
+
+def config_of(shape):
+    """For a shape of tests/bench/workloads.py. The llama family's is Qwen2, with its biases."""
+    keys = {
+        "num_hidden_layers": shape["layers"],
+        "num_attention_heads": shape["heads"],
+        "hidden_size": shape["width"],
+        "max_position_embeddings": shape["context"],
+        "vocab_size": shape["vocab_size"],
+        "tie_word_embeddings": True,
+        "bos_token_id": None,
+        "eos_token_id": None,
+    }
+    if shape["family"] == "gpt2":
+        return transformers.GPT2Config(**keys, resid_pdrop=0.0, embd_pdrop=0.0, attn_pdrop=0.0)
+    sizes = {"num_key_value_heads": shape["kv_heads"], "intermediate_size": shape["ffn_width"]}
+    return transformers.Qwen2Config(**keys, **sizes)
+
+
+def random_model(shape, device, seed=0):
+    """No bias is 0 and no gain 1, or a mistake could hide. Beside a GPU, PyTorch uses it too."""
+    torch.manual_seed(seed)
+    torch.backends.cuda.matmul.allow_tf32 = False
+    with torch.device("cuda" if device == "gpu" else "cpu"), torch.no_grad():
+        model = transformers.AutoModelForCausalLM.from_config(config_of(shape)).float().eval()
+        for weight in model.parameters():
+            if weight.dim() == 1:
+                weight.add_(0.05 * torch.randn_like(weight))
+    model.config.use_cache = False
+    return model
+
+
+def start_from(work, model, data, **sections):
+    model.save_pretrained(work.path / "base")
+    config = {"model": {"from": "base"}, "data": {"shuffle": False, **data}, **sections}
+    work.write("config.yaml", json.dumps({**config, "preemption": {"notice": "none"}}))
+
+
+def train(work, *overrides, **options):
+    """As Workspace.train, without a limit on the time."""
+    run = work.start_training(*overrides, **options).finish(timeout=None)
+    assert run.status == 0, run.stderr
+    return run
+
+
+def launches(run, rank=0):
+    return [entry["name"] for entry in run.record(rank) if entry["op"] == "launch"]
+
+
+def head_rows(run):
+    (state,) = run.folder.glob("checkpoints/*/state.json")
+    return json.loads(state.read_text())["head_rows"]
+
+
+class OneStep:
+    """A random model and random tokens from the whole vocabulary, on both sides."""
+
+    def __init__(self, work, shape, length, most_samples, device):
+        self.work, self.length, self.device = work, length, device
+        self.model = random_model(shape, device)
+        ids = np.random.default_rng(0).integers(shape["vocab_size"], size=most_samples * length + 1)
+        work.write("tokens.bin", llmc_shard(ids, WIDE))
+        self.ids = ids.tolist()
+        start_from(work, self.model, {"train": "tokens.bin", "sequence_length": length})
+
+    def in_pytorch(self, samples, dtype=None):
+        """The loss and the gradients. fp16 gets the loss scale that dptrain gets."""
+        self.model.zero_grad()
+        total, part, scale = 0, max(1, REFERENCE_ROWS // self.length), 1024
+        for first in range(0, samples, part):
+            some = range(first, min(first + part, samples))
+            with torch.autocast(self.model.device.type, dtype, enabled=dtype is not None):
+                loss = loss_on(self.model, self.ids, self.length, some) * len(some) / samples
+            (scale * loss).backward()
+            total += loss.item()
+        return total, {name: weight.grad / scale for name, weight in self.model.named_parameters()}
+
+    def tolerances(self, samples, precision, exact):
+        """In 16 bits a gradient may be twice as far from fp32's as autocast's is."""
+        if precision == "fp32":
+            return 1e-4, dict.fromkeys(exact, 1e-4)
+        _, theirs = self.in_pytorch(samples, DTYPES[precision])
+        return 2e-3, {name: 2 * relative_error(theirs[name], exact[name]) for name in exact}
+
+    def compare(self, samples, precision, *overrides, **options):
+        """All samples go in one micro-batch. Returns dptrain's run."""
+        loss, exact = self.in_pytorch(samples)
+        loss_tolerance, allowed = self.tolerances(samples, precision, exact)
+        torch.cuda.empty_cache()
+        batch = (f"train.global_batch={samples}", f"train.micro_batch={samples}")
+        scaling = ["train.loss_scale=1024"] * (precision == "fp16")
+        settings = (*LONG_STEP, *batch, f"train.precision={precision}", *scaling, *overrides)
+        run = train(self.work, *settings, device=self.device, **options)
+        ours = gradients_of(run, self.model)
+        errors = {name: relative_error(ours[name], exact[name]) for name in exact}
+        worst = max(errors, key=lambda name: errors[name] / allowed[name])
+        print(
+            f"{precision}, {samples} x {self.length} tokens: loss {run.losses[0]:.6f}, PyTorch "
+            f"{loss:.6f}; of {len(errors)} gradients the nearest to its limit is {worst}, "
+            f"off by {errors[worst]:.1e} of {allowed[worst]:.1e}"
+        )
+        assert_close(run.losses, [loss], loss_tolerance)
+        wrong = {name: errors[name] for name in errors if not errors[name] <= allowed[name]}
+        assert not wrong, f"these gradients are off, relative to their norms: {wrong}"
+        return run
