@@ -19,6 +19,7 @@ PYTEST = -m pytest -ra
 # Two files at a time, each with its own fixtures, and so PyTorch on one thread.
 VENV_PYTEST = DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" OMP_NUM_THREADS=1 \
     "$(VENVS)/venv-parity/bin/python" $(PYTEST) -n 2 --dist loadfile
+TEST_MODULES = PYTHONPATH="$$PWD/tests:$$PWD/tests/bench:$$PWD/tests/gpu_check$${PYTHONPATH:+:$$PYTHONPATH}"
 FAULT_TESTS = tests/system/test_crashes.py tests/system/test_mirror.py
 REQUIRE_CUDA = $(if $(filter 1,$(DPTRAIN_REQUIRE_CUDA)),-DDPTRAIN_CUDA=ON)
 
@@ -32,7 +33,7 @@ MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: build install deb demo test test-faults test-cluster test-toolchains test-image sanitize parity fuzz
 .PHONY: bench bench-checkpoints bench-memory bench-model bench-scaling bench-tokenizer check-kernels
-.PHONY: gpu-check gpu-bundle gpu-rehearsal lint format clean help parity-venv lint-venv
+.PHONY: gpu-check gpu-bundle gpu-rehearsal main-job lint format clean help parity-venv lint-venv
 
 build: ## Build the program, at build/dptrain
 	@scripts/install-packages build
@@ -99,9 +100,14 @@ fuzz: ## Fuzz the parsers briefly, from fixed seeds; ARGS goes to tests/fuzz/run
 check-kernels: ## Check nvcc's output for spills, tensor-core instructions and 128-bit accesses
 	"$(SYSTEM_PYTHON)" scripts/check_kernels.py
 
-gpu-check: ## Build, test and time on this machine's GPUs, offline, in ten minutes; writes a report
-	@DPTRAIN_BUILD="$$(realpath -m "$(BUILD)-gpu-check")" PYTHONPATH="$$PWD/tests:$$PWD/tests/bench:$$PYTHONPATH" \
+gpu-check: ## Build, test and time on this machine's GPUs, offline; ARGS=--help lists the options
+	@DPTRAIN_BUILD="$$(realpath -m "$(BUILD)-gpu-check")" $(TEST_MODULES) \
 	    tests/gpu_check/with-bundle "$(PYTHON)" tests/gpu_check/check.py $(ARGS)
+
+main-job: parity-venv ## Train GPT-2 in bf16 beside PyTorch, on GPUs or the simulator; ARGS='--text FILE'
+	$(call compile,$(BUILD),-DDPTRAIN_TESTS=ON)
+	DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" $(TEST_MODULES) \
+	    "$(VENVS)/venv-parity/bin/python" tests/parity/main_job.py $(ARGS)
 
 gpu-bundle: ## Download the packages that gpu-check needs into gpu-bundle; needs root
 	@scripts/install-packages root
@@ -109,7 +115,7 @@ gpu-bundle: ## Download the packages that gpu-check needs into gpu-bundle; needs
 
 gpu-rehearsal: ## Run gpu-check on the simulator, offline, in a fresh root; needs root and gpu-bundle
 	@scripts/install-packages root
-	@tests/gpu_check/rehearse gpu-bundle "$(BUILD)-gpu-check/report.md"
+	@tests/gpu_check/rehearse gpu-bundle "$(BUILD)-gpu-check/rehearsal" $(REHEARSAL_ROOT)
 
 bench-model: ## Model a GPT-2 124M step on H100s, from the simulator's record
 	@scripts/install-packages test

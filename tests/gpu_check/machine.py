@@ -2,39 +2,48 @@
 
 import importlib.util
 import os
-import tempfile
-from pathlib import Path
+import sys
 
-from harness import BUILD, MPI_ENVIRONMENT, MPIRUN, PROGRAM, REAL_GPUS, ROOT
+from harness import MPI_ENVIRONMENT, MPIRUN, PROGRAM, REAL_GPUS, ROOT
 from report import Skipped
 
-REHEARSED_GPUS = 2
+
+def has_module(name):
+    return importlib.util.find_spec(name) is not None
 
 
 def need_modules(*names):
-    if missing := [name for name in names if not importlib.util.find_spec(name)]:
+    if missing := [name for name in names if not has_module(name)]:
         raise Skipped(f"this Python has no {' or '.join(missing)}; set PYTHON to one that has")
 
 
 class Machine:
-    def __init__(self, report, rehearsal):
-        self.report, self.rehearsal = report, rehearsal
-        self.gpus = REHEARSED_GPUS if rehearsal else REAL_GPUS
-        self.device = "simulator" if rehearsal else "gpu"
+    def __init__(self, simulated_gpus=0):
+        self.report, self.rehearsal = None, simulated_gpus > 0
+        self.gpus = simulated_gpus or REAL_GPUS
+        self.device = "simulator" if self.rehearsal else "gpu"
         self.cores = len(os.sched_getaffinity(0))
-        self.scratch = Path(tempfile.mkdtemp(dir=BUILD, prefix="scratch-"))
+
+    @property
+    def scratch(self):
+        """The current stage's own folder."""
+        return self.report.folder
 
     def on_gpus(self, *command, ranks=1, **options):
         wrapper = [ROOT / "tests/gpusim/run"] if self.rehearsal else []
         launcher = [*MPIRUN, "-np", ranks] if ranks > 1 else []
-        variables = {**os.environ, **MPI_ENVIRONMENT, "GPUSIM_GPUS": str(self.gpus)}
+        simulated = {"GPUSIM_GPUS": str(self.gpus), "GPUSIM_CAPABILITY": "90"}
+        variables = {**os.environ, **MPI_ENVIRONMENT, **simulated}
         return self.report.run(
             *wrapper, *launcher, *command, env=variables, cwd=self.scratch, **options
         )
 
-    def dptrain(self, *arguments, **options):
-        return self.on_gpus(PROGRAM, *arguments, **options)
+    def job(self, *arguments, under=(), **options):
+        """For a command that takes a config. A borrowed machine's cloud is not ours to ask."""
+        settings = ("run.device=cuda", "preemption.notice=none")
+        return self.on_gpus(*under, PROGRAM, *arguments, *settings, **options)
 
-    def need_several_gpus(self):
-        if self.gpus < 2:
-            raise Skipped("it takes two GPUs")
+    def python(self, *arguments):
+        """Returns the last line that it printed."""
+        printed = self.report.run(sys.executable, "-u", *arguments, cwd=ROOT)
+        return printed.strip().splitlines()[-1]

@@ -1,14 +1,20 @@
-"""Runs stages within one time budget, and keeps the report up to date after each."""
+"""Runs stages within one time budget, and rewrites the report and the archive after each."""
 
 import contextlib
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import time
+import traceback
+
+from archive import write_archive
 
 KEPT_LINES = 70
+# How long an interrupted command may take to say where it was.
+GRACE_SECONDS = 4
 PASSED, FAILED, SKIPPED, CUT_SHORT = "passed", "FAILED", "skipped", "out of time"
 
 
@@ -24,6 +30,11 @@ class OutOfTime(Exception):
     pass
 
 
+def signal_group(process, number):
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, number)
+
+
 def run_until(deadline, words, log, **options):
     """The exit status, or None at the deadline. Ranks follow their mpirun when it is ended."""
     with subprocess.Popen(
@@ -32,10 +43,12 @@ def run_until(deadline, words, log, **options):
         try:
             return process.wait(max(deadline - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
+            signal_group(process, signal.SIGINT)  # Python then prints its tracebacks.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(GRACE_SECONDS)
             return None
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            signal_group(process, signal.SIGKILL)
 
 
 def fenced(text):
@@ -47,11 +60,16 @@ def fenced(text):
 
 
 class Report:
-    def __init__(self, folder, heading, budget):
-        self.path, self.logs, self.heading = folder / "report.md", folder / "logs", heading
-        self.logs.mkdir(parents=True, exist_ok=True)
+    """Each stage works in folder/stages/NAME, which stays unless the stage passes."""
+
+    def __init__(self, folder, out, heading, budget):
+        self.top, self.heading = folder, heading
+        self.path, self.archive = out / "report.md", out / "logs.tar.gz"
+        for needed in (out, folder / "logs"):
+            needed.mkdir(parents=True, exist_ok=True)
         self.end = self.deadline = time.monotonic() + budget
-        self.rows, self.parts, self.commands = [], [], 0
+        self.rows, self.parts, self.logs, self.kept = [], [], [], []
+        self.name = self.folder = None
         self.passed = True
 
     def say(self, text):
@@ -60,13 +78,15 @@ class Report:
     def run(self, *command, show=True, **options):
         """What the command printed. The report gets it if it failed, or with `show`."""
         words = [str(word) for word in command]
-        self.commands += 1
-        path = self.logs / f"{self.commands:02}.txt"
-        with path.open("w") as log:
+        path = self.top / f"logs/{len(self.logs) + 1:02}-{self.name}.txt"
+        self.logs.append(path)
+        line = f"$ {shlex.join(words)}\n"
+        path.write_text(line)
+        with path.open("a") as log:
             status = run_until(self.deadline, words, log, **options)
-        printed = path.read_text(errors="replace").replace("\0", "")
+        printed = path.read_text(errors="replace").removeprefix(line).replace("\0", "")
         if show or status != 0:
-            self.say(fenced(f"$ {shlex.join(words)}") + "\n\n" + fenced(printed))
+            self.say(fenced(line) + "\n\n" + fenced(printed))
         if status is None:
             raise OutOfTime(f"see logs/{path.name}")
         if status != 0:
@@ -82,20 +102,34 @@ class Report:
             return SKIPPED, reason
         except OutOfTime as reason:
             return CUT_SHORT, reason
-        except (Failed, OSError, ValueError) as reason:
+        except Failed as reason:
             return FAILED, reason
+        except Exception as error:  # A mistake in one stage must not cost the machine's other time.
+            self.say(fenced(traceback.format_exc()))
+            return FAILED, repr(error)
 
-    def stage(self, title, seconds, work, is_test=True):
+    def stage(self, name, seconds, work, is_test=True):
         """Returns whether it passed. A benchmark that runs out of time is no failure."""
-        print(f"{title} ...", end=" ", flush=True)
+        print(f"{name} ...", end=" ", flush=True)
         start = time.monotonic()
         self.deadline = min(self.end, start + seconds)
-        self.say(f"## {title}")
+        self.name, self.folder = name, self.top / "stages" / name
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        self.say(f"## {name}")
         outcome, remark = self.outcome_of(work)
         self.passed &= outcome != FAILED and not (outcome == CUT_SHORT and is_test)
         self.say(f"{outcome}: {remark}" if remark else outcome)
         print(self.parts[-1], flush=True)
-        self.rows.append(f"| {title} | {outcome} | {time.monotonic() - start:.0f} | {remark} |")
+        self.rows.append(f"| {name} | {outcome} | {time.monotonic() - start:.0f} | {remark} |")
+        if outcome in (PASSED, SKIPPED):
+            shutil.rmtree(self.folder, ignore_errors=True)
+        else:
+            self.kept.append(self.folder)
+        self.write()
+        return outcome == PASSED
+
+    def write(self):
         table = "\n".join(["| Stage | Outcome | Seconds | |", "|---|---|---|---|", *self.rows])
         self.path.write_text("\n\n".join([self.heading, table, *self.parts]) + "\n")
-        return outcome == PASSED
+        write_archive(self.archive, self.top, self.logs, self.kept)

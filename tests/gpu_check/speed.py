@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 
-from harness import MPIRUN, ROOT
+from harness import MPIRUN, PROGRAM, ROOT, sample_text
 from machine import need_modules
 from report import Skipped
 from workloads import GPT2_124M, QWEN25_05B, batch, config_of, gpt2, llama, steady_rate
@@ -46,18 +46,23 @@ class Speed:
             samples, room = samples // 2, room * 2
         return {**model, **batch(samples, 1024, 2), "steps": 16}
 
+    def write_config(self, name):
+        text, config = self.machine.scratch / "text.txt", self.machine.scratch / f"{name}.yaml"
+        text.write_bytes(sample_text(100_000))
+        config.write_text(json.dumps(config_of(self.shape(name), "auto", text)))
+        return config
+
     def bench_train(self, name, *settings, ranks=1):
-        shape = self.shape(name)
-        config = self.machine.scratch / f"{name}.yaml"
-        config.write_text(json.dumps(config_of(shape, "auto", "unused")))
-        words = ("bench", "train", "--json", f"--steps={shape['steps']}", config, "run.device=cuda")
-        return last_json(self.machine.dptrain(*words, *settings, ranks=ranks))
+        """It fails on steps that are not finite. The self-check has a stage of its own."""
+        words = ("bench", "train", "--json", f"--steps={self.shape(name)['steps']}")
+        config = (self.write_config(name), "run.self_check=false", *settings)
+        return last_json(self.machine.job(*words, *config, ranks=ranks))
 
     def operations(self):
         for name in ["tiny"] if self.machine.rehearsal else FULL_SIZE:
             samples = f"--samples={self.shape(name)['micro_batch']}" if name != "tiny" else None
-            self.machine.dptrain(
-                "bench", "ops", "--device=cuda", f"--model={name}", samples or "--rounds=1"
+            self.machine.on_gpus(
+                PROGRAM, "bench", "ops", "--device=cuda", f"--model={name}", samples or "--rounds=1"
             )
 
     def training(self, name):
@@ -70,8 +75,9 @@ class Speed:
         )
 
     def rate_alone(self, name):
+        """It is measured now if --only has left that stage out."""
         if name not in self.results:
-            raise Skipped("dptrain's own benchmark did not finish")
+            self.results[name] = self.bench_train(name)
         return self.results[name]["tokens_per_s"]
 
     def pytorch(self, name, *flags):
@@ -83,18 +89,17 @@ class Speed:
             *(*MPIRUN, "-np", 1, sys.executable, ROOT / "tests/bench/pytorch_ddp.py", *flags),
             *("--shape", json.dumps(shape), "--steps", shape["steps"], "--precision", "bf16"),
             *("--device", "cpu" if self.machine.rehearsal else "cuda"),
-            *("--rendezvous", self.machine.scratch / f"rendezvous-{name}{''.join(flags)}"),
+            *("--rendezvous", self.machine.scratch / "rendezvous"),
         )
         theirs = steady_rate(shape, last_json(printed))
         return f"{theirs:,.0f} tokens/s; dptrain is {ours / theirs:.2f} times as fast"
 
     def scaling(self, name):
         """One bucket for everything can start only after backward, so it has no overlap."""
-        self.machine.need_several_gpus()
         gpus, alone = self.machine.gpus, self.rate_alone(name)
         largest = "64KiB" if self.machine.rehearsal else "256MiB"
-        sweep = ("--factor=8", f"--max-size={largest}", "run.device=cuda", "comm.backend=nccl")
-        self.machine.dptrain("bench", "comm", *sweep, ranks=gpus)
+        sweep = ("--factor=8", f"--max-size={largest}", "comm.backend=nccl")
+        self.machine.job("bench", "comm", *sweep, ranks=gpus)
         overlapped, exposed = (
             self.bench_train(name, "comm.backend=nccl", *more, ranks=gpus)["tokens_per_s"]
             for more in ([], ["comm.bucket_size=1GiB"])
