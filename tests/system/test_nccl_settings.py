@@ -61,7 +61,7 @@ def test_every_ranks_nccl_sees_exactly_what_check_printed(work, starter):
     env = {"NCCL_DEBUG": "INFO", "NCCL_CONF_FILE": "site.conf"}
     job = ["job.yaml", BRIEF, "nccl.buffsize=4M"]
 
-    check = work.execute([PROGRAM, "check", "-n", 3, *job], env=env)
+    check = work.execute([PROGRAM, "check", "-n", 3, "--gpu-memory=8GB", *job], env=env)
     printed = settings_in(check.stdout)
     assert printed.keys() == IN_FORCE.keys(), check.stderr
     assert all(printed[setting].startswith(origin) for setting, origin in IN_FORCE.items())
