@@ -1,7 +1,10 @@
 """One small archive of the logs and of what failed stages left, to take back from a machine."""
 
+import contextlib
 import io
+import os
 import tarfile
+from pathlib import Path
 
 FILE_BYTES, ARCHIVE_BYTES = 1 << 20, 12 << 20
 
@@ -19,9 +22,12 @@ def shortened(path):
 
 def files_of(folders):
     """Newest first, since those were in use at a deadline. Weights and tokens tell little."""
-    files = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
-    telling = [path for path in files if path.suffix not in (".safetensors", ".bin")]
-    return sorted(telling, key=lambda path: -path.stat().st_mtime)
+    times = {}
+    for path in (Path(top, n) for f in folders for top, _, names in os.walk(f) for n in names):
+        with contextlib.suppress(OSError):  # A rank may outlive its job by a moment.
+            if path.is_file() and path.suffix not in (".safetensors", ".bin"):
+                times[path] = path.stat().st_mtime
+    return sorted(times, key=times.get, reverse=True)
 
 
 def write_archive(path, top, logs, folders):
@@ -36,7 +42,8 @@ def write_archive(path, top, logs, folders):
 
         for file in [*logs, *files_of(folders)]:
             if raw.tell() < ARCHIVE_BYTES:
-                add(file.relative_to(top), shortened(file))
+                with contextlib.suppress(FileNotFoundError):
+                    add(file.relative_to(top), shortened(file))
             else:
                 left_out.append(f"{file.relative_to(top)}\n")
         if left_out:

@@ -54,7 +54,7 @@ def parts_for(machine, inputs):
     ]
     return {
         "correctness": [
-            test("machine", 15, correctness.examine, is_brief=True),
+            test("machine", 15, correctness.examine),
             test("operations", 80, correctness.op_tests),
             test("indexes", 40, correctness.test_indexes),
             test("gradients-gpt2", 70, correctness.test_real_size, GPT2),

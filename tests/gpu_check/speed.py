@@ -3,6 +3,8 @@
 import contextlib
 import json
 import sys
+import sysconfig
+from pathlib import Path
 
 from harness import MPIRUN, PROGRAM, ROOT, sample_text
 from machine import need_modules
@@ -82,6 +84,8 @@ class Speed:
 
     def pytorch(self, name, *flags):
         need_modules("torch", "transformers")
+        if flags and not Path(sysconfig.get_path("include"), "Python.h").exists():
+            raise Skipped("torch.compile needs Python's headers, which python3-dev has")
         ours, shape = self.rate_alone(name), self.shape(name)
         if self.results[name]["precision"] != "bf16":
             raise Skipped("the comparison is in bf16, which this GPU lacks")

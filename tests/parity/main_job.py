@@ -55,7 +55,10 @@ class MainJob:
         self.work, self.size, self.ranks = work, argparse.Namespace(**SIZES[args.size]), args.ranks
         self.device = "gpu" if args.size == "full" else "simulator"
         self.gpus = REAL_GPUS if self.device == "gpu" else args.gpus
+        self.is_toy = args.size == "toy"
         self.batch = self.ranks * self.size.samples
+        if self.ranks > self.gpus:  # Their sums go through sockets, which is slow.
+            self.size.seeds = 1
         shutil.copy(find_tokenizer(args.tokenizer), work.path / "tokenizer.json")
         tokenizer = Tokenizer.from_file(str(work.path / "tokenizer.json"))
         text = find_text(args.text).decode()
@@ -139,6 +142,7 @@ def compare(job):
     ours, theirs = [], []
     for seed in SEEDS:
         exact, autocast = job.in_pytorch(seed), job.in_pytorch(seed, torch.bfloat16)
+        assert job.is_toy or exact[-1] < exact[0] - 0.5, "PyTorch learns too little to compare"
         theirs.append(np.abs(autocast - exact).max())
         if len(ours) < job.size.seeds:
             losses = job.in_dptrain(seed)
