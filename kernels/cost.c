@@ -55,8 +55,9 @@ dp_cost dp_cost_of_embedding_backward(const dp_embedding_backward_args *a) {
 }
 
 dp_cost dp_cost_of_add_norm(const dp_add_norm_args *a) {
+    bool writes_sum = a->branch || a->sum != a->stream;
     return streaming(a->samples * a->length, a->width,
-                     FLOAT + FLOAT + (a->branch ? 2 : 1) * SIZE(a->dtype));
+                     FLOAT + (writes_sum ? FLOAT : 0) + (a->branch ? 2 : 1) * SIZE(a->dtype));
 }
 
 dp_cost dp_cost_of_add_norm_backward(const dp_add_norm_backward_args *a) {

@@ -15,6 +15,7 @@ typedef struct {
     dp_cublas *cublas;
     int multiprocessors;
     int resident_threads;  /* Over all of them. */
+    int most_shared_bytes; /* That a block can have. */
     const void **prepared; /* Kernels. */
     int prepared_count;
 } dp_cuda_device;
@@ -28,8 +29,10 @@ dp_status dp_cuda_open(int place, dp_device **out, dp_error *err);
 /* Keeps a failure as the device's error unless it has one. Returns whether the call succeeded. */
 bool dp_cuda_note(dp_device *device, cudaError_t result, const char *doing);
 
-/* Lets a kernel that is written for sm_80 have that much dynamic shared memory, the first time. */
-void dp_cuda_prepare_kernel(dp_device *device, const void *kernel, size_t shared_bytes);
+/* Lets a kernel have that much dynamic shared memory, the first time. It fails the device if the
+ * kernel was built for a GPU before `least_capability`. */
+void dp_cuda_prepare_kernel(dp_device *device, const void *kernel, size_t shared_bytes,
+                            int least_capability);
 void dp_cuda_note_occupancy(dp_device *device, const void *kernel, int threads,
                             size_t shared_bytes);
 
@@ -49,10 +52,19 @@ bool dp_cuda_reject_algorithms(dp_device *device, int64_t since, dp_label *name)
 
 /* Adds the product's bias to its result, for when cuBLAS offers no epilogue. */
 void dp_cuda_add_bias(dp_device *device, const dp_matmul_args *args);
-/* Adds up `count` partial sums of `width` columns each into `out`, and as many after them into
- * `second`, if that has data. */
+void dp_cuda_bias_backward(dp_device *device, const dp_bias_backward_args *args);
+
+typedef struct {
+    dp_gradient first, second, third; /* Those without data are left out. */
+} dp_column_sums;
+
+/* Adds up `count` partial sums of `width` columns each into the first, as many after them into the
+ * second, and so on. */
 void dp_cuda_add_partials(dp_device *device, const float *partials, int64_t count, int64_t width,
-                          dp_gradient out, dp_gradient second);
+                          dp_column_sums sums);
+/* For any width. */
+void dp_cuda_general_add_norm(dp_device *device, const dp_add_norm_args *args);
+void dp_cuda_general_add_norm_backward(dp_device *device, const dp_add_norm_backward_args *args);
 /* Where dp_takes_flash_path says so. */
 void dp_cuda_flash_attention(dp_device *device, const dp_attention_args *args);
 void dp_cuda_flash_attention_backward(dp_device *device, const dp_attention_args *args);
@@ -61,6 +73,7 @@ void dp_cuda_probe(dp_device *device);
 
 void dp_cuda_install_attention(dp_kernels *kernels);
 void dp_cuda_install_cached_attention(dp_kernels *kernels);
+void dp_cuda_install_cross_entropy(dp_kernels *kernels);
 void dp_cuda_install_elementwise(dp_kernels *kernels);
 void dp_cuda_install_embedding(dp_kernels *kernels);
 void dp_cuda_install_exact(dp_kernels *kernels);

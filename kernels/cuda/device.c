@@ -164,7 +164,8 @@ static void cuda_end_range(void) {
     nvtxRangePop();
 }
 
-void dp_cuda_prepare_kernel(dp_device *device, const void *kernel, size_t shared_bytes) {
+void dp_cuda_prepare_kernel(dp_device *device, const void *kernel, size_t shared_bytes,
+                            int least_capability) {
     dp_cuda_device *cuda = dp_cuda(device);
     for (int i = 0; i < cuda->prepared_count; i++) {
         if (cuda->prepared[i] == kernel)
@@ -173,12 +174,13 @@ void dp_cuda_prepare_kernel(dp_device *device, const void *kernel, size_t shared
     DP_APPEND(cuda->prepared, cuda->prepared_count, kernel);
     struct cudaFuncAttributes built = {0};
     cudaError_t result = cudaFuncGetAttributes(&built, kernel);
-    if (result == cudaSuccess && built.ptxVersion < 80) /* The driver translated an older GPU's. */
+    /* The driver may have translated an older GPU's. */
+    if (result == cudaSuccess && built.ptxVersion < least_capability)
         result = cudaErrorNoKernelImageForDevice;
     if (result == cudaSuccess)
         result = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                       (int)shared_bytes);
-    dp_cuda_note(device, result, "preparing flash attention");
+    dp_cuda_note(device, result, "preparing a kernel");
 }
 
 void dp_cuda_note_occupancy(dp_device *device, const void *kernel, int threads,
@@ -258,9 +260,19 @@ static dp_status describe(dp_cuda_device *cuda, int ordinal, dp_error *err) {
     snprintf(info->name, sizeof info->name, "%.100s, sm_%d", gpu.name, capability);
     for (size_t i = 0; i < sizeof gpu.uuid.bytes; i++)
         snprintf(info->id + 2 * i, 3, "%02x", (unsigned char)gpu.uuid.bytes[i]);
-    cuda->multiprocessors = gpu.multiProcessorCount;
-    cuda->resident_threads = gpu.multiProcessorCount * gpu.maxThreadsPerMultiProcessor;
     return DP_OK;
+}
+
+static dp_status ask(enum cudaDeviceAttr attribute, int ordinal, int *out, dp_error *err) {
+    return translate(cudaDeviceGetAttribute(out, attribute, ordinal), "describing the GPU", err);
+}
+
+static dp_status find_limits(dp_cuda_device *cuda, int ordinal, dp_error *err) {
+    int threads = 0;
+    DP_TRY(ask(cudaDevAttrMultiProcessorCount, ordinal, &cuda->multiprocessors, err));
+    DP_TRY(ask(cudaDevAttrMaxThreadsPerMultiProcessor, ordinal, &threads, err));
+    cuda->resident_threads = cuda->multiprocessors * threads;
+    return ask(cudaDevAttrMaxSharedMemoryPerBlockOptin, ordinal, &cuda->most_shared_bytes, err);
 }
 
 /* Reductions go first, or they would queue behind backward's blocks and overlap nothing. */
@@ -282,6 +294,7 @@ static dp_status start(dp_cuda_device *cuda, int ordinal, dp_error *err) {
     device->kernels.matmul = dp_cuda_matmul;
     dp_cuda_install_attention(&device->kernels);
     dp_cuda_install_cached_attention(&device->kernels);
+    dp_cuda_install_cross_entropy(&device->kernels);
     dp_cuda_install_elementwise(&device->kernels);
     dp_cuda_install_embedding(&device->kernels);
     dp_cuda_install_exact(&device->kernels);
@@ -292,6 +305,7 @@ static dp_status start(dp_cuda_device *cuda, int ordinal, dp_error *err) {
     dp_cuda_install_rotary(&device->kernels);
     dp_cuda_install_swiglu(&device->kernels);
     DP_TRY(describe(cuda, ordinal, err));
+    DP_TRY(find_limits(cuda, ordinal, err));
     DP_TRY(create_streams(cuda, err));
     dp_cuda_probe(device);
     DP_TRY(dp_device_drain(device, err));

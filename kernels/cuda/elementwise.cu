@@ -16,7 +16,7 @@ template <typename T>
 static __global__ void inspect_kernel(dp_inspect_args a) {
     DP_FOR_GRID (item, a.samples * a.count, 1) {
         if (!isfinite(load<T, 1>(a.values, item).at[0]))
-            a.flags[item / a.count] = 1; /* All writers store the same value. */
+            atomicExch(&a.flags[item / a.count], 1);
     }
 }
 
@@ -63,18 +63,34 @@ static __global__ void bias_backward_kernel(dp_bias_backward_args a) {
         store<float, N>(a.workspace, blockIdx.x * a.width + column, total);
 }
 
-static __global__ void add_partials_kernel(const float *partials, int64_t count, int64_t width,
-                                           dp_gradient first, dp_gradient second) {
-    DP_SHARED(float, shared, BLOCK);
-    dp_gradient out = blockIdx.x ? second : first;
-    partials += blockIdx.x * count * width;
+enum { MOST_PARTIAL_WARPS = 32, PARTIALS_AT_ONCE = 8 };
+
+/* Block (x, y) takes sum x, and a column for each lane. It has few blocks, so each needs many loads
+ * under way. */
+static __global__ void __launch_bounds__(MOST_PARTIAL_WARPS *WARP)
+    add_partials_kernel(const float *partials, int count, int64_t width, dp_column_sums sums) {
+    DP_SHARED(float, shared, MOST_PARTIAL_WARPS *WARP);
+    dp_gradient out = blockIdx.x == 0 ? sums.first : blockIdx.x == 1 ? sums.second : sums.third;
+    if (!out.data)
+        return;
+    const int warps = (int)blockDim.x / WARP;
     int64_t column = own_column<1>();
-    pack<1> total = {};
-    for (int64_t part = warp(); column < width && part < count; part += BLOCK_WARPS)
-        total.at[0] += partials[part * width + column];
-    total = sum_over_warps(total, shared);
-    if (warp() == 0 && column < width)
-        out.data[column] = out.accumulate ? out.data[column] + total.at[0] : total.at[0];
+    partials += (int64_t)blockIdx.x * count * width;
+    float total = 0;
+    for (int first = warp(); column < width && first < count; first += PARTIALS_AT_ONCE * warps) {
+        pack<PARTIALS_AT_ONCE> some;
+        for (int i = 0, part = first; i < PARTIALS_AT_ONCE; i++, part += warps)
+            some.at[i] = part < count ? partials[part * width + column] : 0;
+        for (float partial : some.at)
+            total += partial;
+    }
+    shared[threadIdx.x] = total;
+    __syncthreads();
+    if (warp() > 0 || column >= width)
+        return;
+    for (int other = 1; other < warps; other++)
+        total += shared[other * WARP + lane()];
+    out.data[column] = out.accumulate ? out.data[column] + total : total;
 }
 
 void dp_cuda_probe(dp_device *device) {
@@ -87,10 +103,11 @@ void dp_cuda_add_bias(dp_device *device, const dp_matmul_args *args) {
 }
 
 void dp_cuda_add_partials(dp_device *device, const float *partials, int64_t count, int64_t width,
-                          dp_gradient out, dp_gradient second) {
-    dp_launch(device, "add_partials", add_partials_kernel,
-              dim3(second.data ? 2 : 1, (unsigned)dp_ceil_div(width, WARP)), BLOCK, partials, count,
-              width, out, second);
+                          dp_column_sums sums) {
+    dim3 grid(sums.third.data ? 3 : sums.second.data ? 2 : 1, (unsigned)dp_ceil_div(width, WARP));
+    int64_t warps = dp_min(dp_ceil_div(count, PARTIALS_AT_ONCE), MOST_PARTIAL_WARPS);
+    dp_launch(device, "add_partials", add_partials_kernel, grid, (unsigned)warps * WARP, partials,
+              (int)count, width, sums);
 }
 
 static void convert(dp_device *device, const dp_map_args *args) {
@@ -108,18 +125,18 @@ static void gelu(dp_device *device, const dp_map_args *args) {
               grid_for(device, args->count / pack_size(args->count)), BLOCK, *args);
 }
 
-static void bias_backward(dp_device *device, const dp_bias_backward_args *args) {
+void dp_cuda_bias_backward(dp_device *device, const dp_bias_backward_args *args) {
     int64_t parts = dp_column_partials(args->rows);
     dp_launch(device, "bias_backward",
               FOR_TYPE_AND_WIDTH(bias_backward_kernel, args->dtype, args->width),
               dim3((unsigned)parts, column_blocks(args->width)), BLOCK, *args);
-    dp_cuda_add_partials(device, (const float *)args->workspace, parts, args->width, args->d_bias,
-                         {});
+    dp_cuda_add_partials(device, (const float *)args->workspace, parts, args->width,
+                         {args->d_bias, {}, {}});
 }
 
 void dp_cuda_install_elementwise(dp_kernels *kernels) {
     kernels->convert = convert;
     kernels->inspect = inspect;
     kernels->gelu = gelu;
-    kernels->bias_backward = bias_backward;
+    kernels->bias_backward = dp_cuda_bias_backward;
 }

@@ -21,8 +21,9 @@ static __global__ void to_fixed_kernel(dp_fixed_args a) {
         }
         sums[item] = sum;
     }
-    if (overflowed) /* All writers store the same value, so their order does not matter. */
-        *a.overflow = 1;
+    const unsigned long long one = 0x3ff0000000000000ULL; /* As a double. */
+    if (overflowed)
+        atomicExch((unsigned long long *)a.overflow, one);
 }
 
 static __global__ void from_fixed_kernel(dp_fixed_args a) {

@@ -5,8 +5,6 @@
 #include "kernels/cuda/tiles.cuh"
 #include "kernels/workspace.h"
 
-static constexpr float LOG2_E = 1.4426950409F, LN_2 = 0.6931471806F;
-
 /* A block takes ROWS rows of one head. Blocks of one head are neighbours, and meet in the cache. */
 struct block_place {
     int64_t sample, head;
@@ -78,7 +76,7 @@ static inline void launch_flash(dp_device *device, const char *name,
                                 void (*kernel)(dp_attention_args, float), unsigned blocks,
                                 size_t extra, const dp_attention_args &args) {
     size_t bytes = size_t{4} * TILE * 2 * (size_t)padded_head_size(args.shape) + extra;
-    dp_cuda_prepare_kernel(device, (const void *)kernel, bytes);
+    dp_cuda_prepare_kernel(device, (const void *)kernel, bytes, 80);
     dp_launch_sharing(device, name, kernel, blocks, TILE_THREADS, bytes, args,
                       score_scale(args.shape));
 }

@@ -17,17 +17,6 @@ TILE_INLINE query_note *notes_of(const dp_attention_args &a, int64_t sample, int
     return (query_note *)a.workspace + (sample * a.shape.heads + head) * a.shape.length;
 }
 
-TILE_INLINE float2 two_floats(bf16, uint32_t two) {
-    return {dp_float_from_bits(two << 16), dp_float_from_bits(two & 0xffff0000U)};
-}
-
-TILE_INLINE float2 two_floats(f16, uint32_t two) {
-    __half2_raw halves;
-    halves.x = (uint16_t)two;
-    halves.y = (uint16_t)(two >> 16);
-    return __half22float2(halves);
-}
-
 /* Of this lane's upper or lower row. */
 template <typename T, int D>
 TILE_INLINE float dot_own_row(const operand<D> &a, const operand<D> &b, int row) {

@@ -1,10 +1,11 @@
 #pragma once
 
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/numbers.cuh"
 #include "kernels/gelu.h"
 
 static __device__ inline float gelu_gate(float x) {
-    return 1.0F / (1.0F + expf(-x * (DP_GELU_A + DP_GELU_B * x * x)));
+    const float linear = -DP_GELU_A * LOG2_E, cubic = -DP_GELU_B * LOG2_E;
+    return dp_reciprocal(1.0F + dp_exp2(x * (linear + cubic * x * x)));
 }
 
 static __device__ inline float gelu_slope(float x) {

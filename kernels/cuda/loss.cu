@@ -1,63 +1,6 @@
-#include <float.h>
-
+/* The losses of networks with few outputs, and the sum of losses. */
 #include "kernels/cuda/pack.cuh"
 #include "kernels/exact.h"
-
-enum { MOST_ROW_THREADS = 512 };
-
-/* The row's padding reads as the lowest float, which adds nothing to a softmax. */
-template <typename T>
-static __device__ inline pack<WIDE> load_logits(const T *logits, int64_t column, int64_t classes) {
-    pack<WIDE> x = load<T, WIDE>(logits, column);
-    for (int i = 0; i < WIDE; i++)
-        x.at[i] = column + i < classes ? x.at[i] : -FLT_MAX;
-    return x;
-}
-
-/* Keeps `total` equal to the sum of e^(x - highest) over all values so far. */
-static __device__ inline void add_exponentials(const pack<WIDE> &x, float &highest, float &total) {
-    float old_highest = highest;
-    for (int i = 0; i < WIDE; i++)
-        highest = fmaxf(highest, x.at[i]);
-    total *= expf(old_highest - highest);
-    for (int i = 0; i < WIDE; i++)
-        total += expf(x.at[i] - highest);
-}
-
-/* A block takes a row, and reads it once for the loss and once more for the gradient. */
-template <typename T>
-static __global__ void __launch_bounds__(MOST_ROW_THREADS)
-    cross_entropy_kernel(dp_cross_entropy_args a) {
-    DP_SHARED(float, maxima, MOST_ROW_THREADS / WARP);
-    DP_SHARED(float, totals, MOST_ROW_THREADS / WARP);
-    T *logits = (T *)a.logits + blockIdx.x * a.stride;
-    int64_t first = (int64_t)threadIdx.x * WIDE, step = (int64_t)blockDim.x * WIDE;
-    int32_t target = a.targets[blockIdx.x];
-    if (target < 0) {
-        if (threadIdx.x == 0)
-            a.losses[blockIdx.x] = 0;
-        for (int64_t column = first; a.batch && column < a.stride; column += step)
-            store<T, WIDE>(logits, column, {});
-        return;
-    }
-    float target_logit = (float)logits[target]; /* Before the barriers: it is overwritten after. */
-    float own_highest = -FLT_MAX, own_total = 0;
-    for (int64_t column = first; column < a.classes; column += step)
-        add_exponentials(load_logits(logits, column, a.classes), own_highest, own_total);
-    float highest = block_max(own_highest, maxima);
-    float total = block_sum(own_total * expf(own_highest - highest), totals);
-    if (threadIdx.x == 0)
-        a.losses[blockIdx.x] = logf(total) - (target_logit - highest);
-    if (!a.batch)
-        return;
-    float weight = a.batch->loss_weight * *a.loss_scale, scale = weight / total;
-    for (int64_t column = first; column < a.stride; column += step) {
-        pack<WIDE> x = load_logits(logits, column, a.classes);
-        for (int i = 0; i < WIDE; i++)
-            x.at[i] = expf(x.at[i] - highest) * scale - (column + i == target ? weight : 0.0F);
-        store<T, WIDE>(logits, column, x);
-    }
-}
 
 static __device__ inline float gradient_weight(const dp_row_loss_args &a) {
     return a.d_scores ? a.batch->loss_weight * *a.loss_scale : 0;
@@ -130,12 +73,6 @@ static __global__ void sum_kernel(dp_sum_args a) {
         *a.total += dp_sum_term(total, a.on_grid);
 }
 
-static void cross_entropy(dp_device *device, const dp_cross_entropy_args *args) {
-    int64_t threads = dp_min(dp_round_up(dp_ceil_div(args->classes, WIDE), WARP), MOST_ROW_THREADS);
-    dp_launch(device, "cross_entropy", FOR_TYPE(cross_entropy_kernel, args->dtype),
-              (unsigned)args->rows, (unsigned)threads, *args);
-}
-
 static void row_loss(dp_device *device, const dp_row_loss_args *args) {
     dp_launch(device, "row_loss",
               args->classes ? FOR_TYPE(classify_kernel, args->dtype)
@@ -148,7 +85,6 @@ static void sum(dp_device *device, const dp_sum_args *args) {
 }
 
 void dp_cuda_install_loss(dp_kernels *kernels) {
-    kernels->cross_entropy = cross_entropy;
     kernels->row_loss = row_loss;
     kernels->sum = sum;
 }

@@ -1,148 +1,165 @@
-/* The residual addition with layer or RMS norm. A warp takes a row; its later passes hit the cache.
- */
+/* The residual addition with layer or RMS norm. A block takes a row at a time, and each thread
+ * keeps one pack of it in registers, so every tensor is read once. A thread has the same columns in
+ * all its rows, so the sums down the columns stay in its registers too. */
 #include "kernels/cuda/pack.cuh"
 #include "kernels/workspace.h"
 
-/* Writes the row's sum and returns its mean. */
-template <typename T, int N>
-static __device__ inline float add_row(const dp_add_norm_args &a, int64_t row) {
-    uint64_t key = dp_dropout_row_key(&a.dropout, row / a.length, row % a.length);
-    float total = 0;
-    DP_FOR_LANES (column, a.width, N) {
-        int64_t at = row * a.width + column;
-        pack<N> x = load<float, N>(a.stream, at);
-        if (a.branch)
-            add_to(x, with_dropout(load<T, N>(a.branch, at), a.dropout, key, column));
-        store<float, N>(a.sum, at, x);
-        for (int i = 0; i < N; i++)
-            total += x.at[i];
-    }
-    return a.bias ? warp_sum(total) / (float)a.width : 0;
-}
+/* A block of this size leaves each thread 64 registers, so 1,024 threads fit on a multiprocessor.
+ */
+enum { MOST_THREADS = 1024, MOST_WARPS = MOST_THREADS / WARP };
 
+/* Sums over the block with one barrier each, by using two buffers in turn. */
 template <int N>
-static __device__ inline pack<N> normalised(const float *sum, int64_t at, float mean, float scale) {
-    pack<N> z = load<float, N>(sum, at);
-    for (int i = 0; i < N; i++)
-        z.at[i] = (z.at[i] - mean) * scale;
-    return z;
-}
+struct row_sums {
+    pack<N> *shared; /* 2 x MOST_WARPS */
+    int turn;
 
-template <typename T, int N>
-static __global__ void add_norm_kernel(dp_add_norm_args a) {
-    DP_FOR_GRID (row, a.samples * a.length, WARP) {
-        float mean = add_row<T, N>(a, row), squares = 0;
-        DP_FOR_LANES (column, a.width, N) {
-            pack<N> centred = normalised<N>(a.sum, row * a.width + column, mean, 1.0F);
-            for (int i = 0; i < N; i++)
-                squares += centred.at[i] * centred.at[i];
-        }
-        float scale = 1.0F / sqrtf(warp_sum(squares) / (float)a.width + a.epsilon);
-        DP_KEEP_ROLLED /* Unrolled, nvcc splits the store into single elements. */
-        DP_FOR_LANES (column, a.width, N) {
-            pack<N> y = normalised<N>(a.sum, row * a.width + column, mean, scale);
-            pack<N> gain = load<float, N>(a.gain, column);
-            pack<N> bias = a.bias ? load<float, N>(a.bias, column) : pack<N>{};
-            for (int i = 0; i < N; i++)
-                y.at[i] = y.at[i] * gain.at[i] + bias.at[i];
-            store<T, N>(a.out, row * a.width + column, y);
-        }
-        if (lane() < 2)
-            a.moments[2 * row + lane()] = lane() == 0 ? mean : scale;
-    }
-}
-
-template <typename T, int N>
-static __device__ inline pack<N> gained_gradient(const dp_add_norm_backward_args &a, int64_t row,
-                                                 int64_t column) {
-    pack<N> g = load<T, N>(a.d_out, row * a.width + column), gain = load<float, N>(a.gain, column);
-    for (int i = 0; i < N; i++)
-        g.at[i] *= gain.at[i];
-    return g;
-}
-
-/* With z the normalised input and g = d_out gain: d_x = scale (g - mean(g) - z mean(g z)). */
-template <typename T, int N>
-static __device__ inline void input_gradient(const dp_add_norm_backward_args &a, int64_t row) {
-    float mean = a.moments[2 * row], scale = a.moments[2 * row + 1], g_mean = 0, gz_mean = 0;
-    DP_FOR_LANES (column, a.width, N) {
-        pack<N> z = normalised<N>(a.sum, row * a.width + column, mean, scale);
-        pack<N> g = gained_gradient<T, N>(a, row, column);
-        for (int i = 0; i < N; i++) {
-            g_mean += g.at[i];
-            gz_mean += g.at[i] * z.at[i];
-        }
-    }
-    g_mean = a.d_bias.data ? warp_sum(g_mean) / (float)a.width : 0;
-    gz_mean = warp_sum(gz_mean) / (float)a.width;
-    uint64_t key = dp_dropout_row_key(&a.dropout, row / a.length, row % a.length);
-    DP_FOR_LANES (column, a.width, N) {
-        int64_t at = row * a.width + column;
-        pack<N> z = normalised<N>(a.sum, at, mean, scale);
-        pack<N> d_x = gained_gradient<T, N>(a, row, column);
+    __device__ pack<N> of(pack<N> value) {
+        pack<N> *by_warp = shared + (turn ^= MOST_WARPS);
         for (int i = 0; i < N; i++)
-            d_x.at[i] = (d_x.at[i] - g_mean - z.at[i] * gz_mean) * scale;
-        if (a.d_sum)
-            add_to(d_x, load<float, N>(a.d_sum, at));
-        store<float, N>(a.d_stream, at, d_x);
-        if (a.d_branch)
-            store<T, N>(a.d_branch, at, with_dropout(d_x, a.dropout, key, column));
-    }
-}
-
-/* Adds some rows' terms to the block's partial sums, a pack of columns to a thread. */
-template <typename T, int N>
-static __device__ inline void parameter_gradients(const dp_add_norm_backward_args &a, int64_t first,
-                                                  int64_t end, bool adds) {
-    float *gains = (float *)a.workspace + blockIdx.x * a.width,
-          *biases = gains + gridDim.x * a.width;
-    for (int64_t column = (int64_t)threadIdx.x * N; column < a.width;
-         column += (int64_t)BLOCK * N) {
-        pack<N> d_gain = adds ? load<float, N>(gains, column) : pack<N>{},
-                d_bias = adds ? load<float, N>(biases, column) : pack<N>{};
-        for (int64_t row = first; row < end; row++) {
-            pack<N> z = normalised<N>(a.sum, row * a.width + column, a.moments[2 * row],
-                                      a.moments[2 * row + 1]);
-            pack<N> d_out = load<T, N>(a.d_out, row * a.width + column);
+            value.at[i] = warp_sum(value.at[i]);
+        if (lane() == 0)
+            by_warp[warp()] = value;
+        __syncthreads();
+        /* Each run of `span` lanes adds up all the warps' sums. */
+        const int warps = (int)blockDim.x / WARP, span = 1 << (32 - __clz(warps - 1));
+        const int other = lane() & (span - 1);
+        value = other < warps ? by_warp[other] : pack<N>{};
+        DP_KEEP_ROLLED
+        for (int distance = span / 2; distance > 0; distance /= 2) {
             for (int i = 0; i < N; i++)
-                d_gain.at[i] += d_out.at[i] * z.at[i];
-            add_to(d_bias, d_out);
+                value.at[i] += __shfl_xor_sync(0xffffffffU, value.at[i], distance);
         }
-        store<float, N>(gains, column, d_gain);
-        store<float, N>(biases, column, d_bias);
+        return value;
+    }
+};
+
+static __device__ inline pack<WIDE> dropped(const pack<WIDE> &x, const dp_dropout &dropout,
+                                            uint32_t row, uint32_t length, int column) {
+    if (!dropout.threshold)
+        return x;
+    return with_dropout(x, dropout, dp_dropout_row_key(&dropout, row / length, row % length),
+                        column);
+}
+
+/* Threads past the row's end hold zeros. */
+template <typename T>
+static __device__ inline pack<WIDE> load_if(bool exists, const void *data, int64_t index) {
+    return exists ? load<T, WIDE>(data, index) : pack<WIDE>{};
+}
+
+template <typename T>
+static __global__ void __launch_bounds__(MOST_THREADS) add_norm_kernel(dp_add_norm_args a) {
+    DP_SHARED(pack<1>, shared, 2 * MOST_WARPS);
+    row_sums<1> sums = {shared, 0};
+    const int width = (int)a.width, column = (int)threadIdx.x * WIDE;
+    const bool owns = column < width;
+    const pack<WIDE> gain = load_if<float>(owns, a.gain, column),
+                     bias = load_if<float>(owns && a.bias, a.bias, column);
+    DP_KEEP_ROLLED
+    for (uint32_t row = blockIdx.x; row < (uint32_t)(a.samples * a.length); row += gridDim.x) {
+        int64_t at = (int64_t)row * width + column;
+        pack<WIDE> x = load_if<float>(owns, a.stream, at);
+        if (owns && a.branch)
+            add_to(x, dropped(load<T, WIDE>(a.branch, at), a.dropout, row, (uint32_t)a.length,
+                              column));
+        if (owns && (a.branch || a.sum != a.stream))
+            store<float, WIDE>(a.sum, at, x);
+        float total = 0, squares = 0;
+        for (int i = 0; i < WIDE; i++)
+            total += x.at[i];
+        float mean = a.bias ? sums.of({total}).at[0] / (float)width : 0;
+        for (int i = 0; i < WIDE; i++) {
+            x.at[i] -= mean;
+            squares += x.at[i] * x.at[i];
+        }
+        float scale = 1.0F / sqrtf(sums.of({owns ? squares : 0}).at[0] / (float)width + a.epsilon);
+        for (int i = 0; i < WIDE; i++)
+            x.at[i] = x.at[i] * scale * gain.at[i] + bias.at[i];
+        if (owns)
+            store<T, WIDE>(a.out, at, x);
+        if (threadIdx.x == 0)
+            ((float2 *)a.moments)[row] = {mean, scale};
     }
 }
 
-/* Block x makes partial sum x. It goes down the columns after each row a warp, while those rows
- * are still in the cache. */
-template <typename T, int N>
-static __global__ void add_norm_backward_kernel(dp_add_norm_backward_args a) {
-    int64_t rows = a.samples * a.length, start = dp_part_start(rows, gridDim.x, blockIdx.x),
-            end = dp_part_start(rows, gridDim.x, blockIdx.x + 1);
-    for (int64_t first = start; first < end; first += BLOCK_WARPS) {
-        if (first + warp() < end)
-            input_gradient<T, N>(a, first + warp());
-        parameter_gradients<T, N>(a, first, dp_min(first + BLOCK_WARPS, end), first > start);
+/* Block x makes partial sum x. */
+template <typename T>
+static __global__ void __launch_bounds__(MOST_THREADS)
+    add_norm_backward_kernel(dp_add_norm_backward_args a, float one_over_width) {
+    DP_SHARED(pack<2>, shared, 2 * MOST_WARPS);
+    row_sums<2> sums = {shared, 0};
+    const int width = (int)a.width, column = (int)threadIdx.x * WIDE;
+    const bool owns = column < width;
+    pack<WIDE> d_gain = {}, d_bias = {}, d_branch_bias = {};
+    DP_KEEP_ROLLED
+    for (uint32_t row = blockIdx.x; row < (uint32_t)(a.samples * a.length); row += gridDim.x) {
+        int64_t at = (int64_t)row * width + column;
+        float2 moments = ((const float2 *)a.moments)[row];
+        pack<WIDE> z = {}, g = {}, d_x = {};
+        pack<2> totals = {};
+        if (owns) {
+            d_x = load_if<float>(a.d_sum, a.d_sum, at);
+            z = load<float, WIDE>(a.sum, at);
+            g = load<T, WIDE>(a.d_out, at);
+            /* The cache holds the gain, for which there are no registers to spare. */
+            pack<WIDE> gain = load<float, WIDE>(a.gain, column);
+            for (int i = 0; i < WIDE; i++) {
+                z.at[i] = (z.at[i] - moments.x) * moments.y;
+                d_gain.at[i] += g.at[i] * z.at[i];
+                d_bias.at[i] += g.at[i];
+                g.at[i] *= gain.at[i];
+                totals.at[0] += g.at[i];
+                totals.at[1] += g.at[i] * z.at[i];
+            }
+        }
+        totals = sums.of(totals);
+        if (!owns)
+            continue;
+        float g_mean = a.d_bias.data ? totals.at[0] * one_over_width : 0,
+              gz_mean = totals.at[1] * one_over_width;
+        for (int i = 0; i < WIDE; i++)
+            d_x.at[i] += (g.at[i] - g_mean - z.at[i] * gz_mean) * moments.y;
+        store<float, WIDE>(a.d_stream, at, d_x);
+        if (a.d_branch) {
+            stored_pack<T, WIDE> d_branch =
+                narrowed<T>(dropped(d_x, a.dropout, row, (uint32_t)a.length, column));
+            *pack_at<T, WIDE>(a.d_branch, at) = d_branch;
+            add_to(d_branch_bias, widened(d_branch));
+        }
     }
+    int64_t at = (int64_t)blockIdx.x * width + column, spacing = (int64_t)gridDim.x * width;
+    if (owns)
+        store<float, WIDE>(a.workspace, at, d_gain);
+    if (owns && a.d_bias.data)
+        store<float, WIDE>(a.workspace, at + spacing, d_bias);
+    if (owns && a.d_branch_bias.data)
+        store<float, WIDE>(a.workspace, at + 2 * spacing, d_branch_bias);
+}
+
+/* 0 if a block cannot hold the row. */
+static int threads_for(int64_t width) {
+    bool fits = width % WIDE == 0 && width / WIDE <= MOST_THREADS;
+    return fits ? (int)dp_round_up(width / WIDE, WARP) : 0;
 }
 
 static void add_norm(dp_device *device, const dp_add_norm_args *args) {
-    dp_launch(device, "add_norm", FOR_TYPE_AND_WIDTH(add_norm_kernel, args->dtype, args->width),
-              grid_for(device, args->samples * args->length * WARP), BLOCK, *args);
+    int threads = threads_for(args->width);
+    if (!threads)
+        return dp_cuda_general_add_norm(device, args);
+    dp_launch(device, "add_norm", FOR_TYPE(add_norm_kernel, args->dtype),
+              grid_for(device, args->samples * args->length * threads, threads), threads, *args);
 }
 
 static void add_norm_backward(dp_device *device, const dp_add_norm_backward_args *args) {
-    int64_t parts = dp_column_partials(args->samples * args->length);
-    dp_launch(device, "add_norm_backward",
-              FOR_TYPE_AND_WIDTH(add_norm_backward_kernel, args->dtype, args->width),
-              (unsigned)parts, BLOCK, *args);
-    dp_cuda_add_partials(device, (const float *)args->workspace, parts, args->width, args->d_gain,
-                         args->d_bias);
-    dp_bias_backward_args bias = {
-        args->dtype, args->samples * args->length, args->width,    args->d_branch,
-        NULL,        args->d_branch_bias,          args->workspace};
-    if (bias.d_bias.data)
-        device->kernels.bias_backward(device, &bias);
+    int threads = threads_for(args->width);
+    if (!threads)
+        return dp_cuda_general_add_norm_backward(device, args);
+    int64_t parts = dp_cuda_norm_partials(args->samples * args->length, args->width);
+    dp_launch(device, "add_norm_backward", FOR_TYPE(add_norm_backward_kernel, args->dtype),
+              (unsigned)parts, threads, *args, 1.0F / (float)args->width);
+    dp_cuda_add_partials(device, (const float *)args->workspace, parts, args->width,
+                         {args->d_gain, args->d_bias, args->d_branch_bias});
 }
 
 void dp_cuda_install_norm(dp_kernels *kernels) {

@@ -2,6 +2,7 @@
  * moves 16 bytes at a time, and for N = 1, which serves widths that WIDE does not divide. */
 #pragma once
 
+#include "kernels/cuda/numbers.cuh"
 #include "kernels/cuda/threads.cuh"
 
 enum { WIDE = 8 };
@@ -28,26 +29,72 @@ struct pack {
 };
 
 /* As it lies in memory. */
-template <typename T, int N>
+template <typename T, int N, bool IN_PAIRS = sizeof(T) == 2 && N % 2 == 0>
 struct alignas(N == 1 ? sizeof(T) : 16) stored_pack {
     T at[N];
 };
 
+/* 16-bit values are held and converted two at a time. */
+template <typename T, int N>
+struct alignas(16) stored_pack<T, N, true> {
+    uint32_t pairs[N / 2];
+};
+
+template <typename T, int N, bool IN_PAIRS>
+static __device__ inline pack<N> widened(const stored_pack<T, N, IN_PAIRS> &stored) {
+    pack<N> value;
+    for (int i = 0; i < N; i += 1 + IN_PAIRS) {
+        if constexpr (IN_PAIRS) {
+            float2 two = two_floats(T(), stored.pairs[i / 2]);
+            value.at[i] = two.x;
+            value.at[i + 1] = two.y;
+        } else {
+            value.at[i] = (float)stored.at[i];
+        }
+    }
+    return value;
+}
+
+template <typename T, int N, bool IN_PAIRS = sizeof(T) == 2 && N % 2 == 0>
+static __device__ inline stored_pack<T, N> narrowed(const pack<N> &value) {
+    stored_pack<T, N> stored;
+    for (int i = 0; i < N; i += 1 + IN_PAIRS) {
+        if constexpr (IN_PAIRS)
+            stored.pairs[i / 2] = two_halves(T(), value.at[i], value.at[i + 1]);
+        else
+            stored.at[i] = (T)value.at[i];
+    }
+    return stored;
+}
+
+template <typename T, int N>
+static __device__ inline stored_pack<T, N> *pack_at(void *data, int64_t index) {
+    return (stored_pack<T, N> *)((T *)data + index);
+}
+
 template <typename T, int N>
 static __device__ inline pack<N> load(const void *data, int64_t index) {
     stored_pack<T, N> stored = *(const stored_pack<T, N> *)((const T *)data + index);
-    pack<N> value;
-    for (int i = 0; i < N; i++)
-        value.at[i] = (float)stored.at[i];
-    return value;
+    return widened(stored);
 }
 
 template <typename T, int N>
 static __device__ inline void store(void *data, int64_t index, const pack<N> &value) {
-    stored_pack<T, N> stored;
-    for (int i = 0; i < N; i++)
-        stored.at[i] = (T)value.at[i];
-    *(stored_pack<T, N> *)((T *)data + index) = stored;
+    *pack_at<T, N>(data, index) = narrowed<T>(value);
+}
+
+/* For loops in which nvcc forgets a pack's alignment, and would store it a word at a time. */
+template <typename T, int N>
+static __device__ inline void store_whole(T *to, const pack<N> &value) {
+    if constexpr (N == 1) {
+        store<T, N>(to, 0, value);
+    } else {
+        stored_pack<T, N> stored = narrowed<T>(value);
+        uint4 chunks[sizeof stored / sizeof(uint4)];
+        memcpy(chunks, &stored, sizeof stored);
+        for (unsigned i = 0; i < sizeof stored / sizeof(uint4); i++)
+            dp_store_chunk((uint4 *)to + i, chunks[i]);
+    }
 }
 
 template <int N>

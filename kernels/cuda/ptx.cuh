@@ -1,5 +1,6 @@
-/* The instructions of sm_80 that attention uses. The simulator has its own of each. Code for older
- * GPUs never launches a kernel that has them. */
+/* Inline PTX. The simulator has its own of each instruction, and scripts/check_kernels.py checks
+ * that the two are the same. Code for GPUs before sm_80 never launches a kernel that has one in
+ * DP_PTX. */
 #pragma once
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
@@ -51,9 +52,25 @@ static __device__ __forceinline__ void dp_await_copies() {
     DP_PTX("cp.async.wait_all;" : : : "memory");
 }
 
+/* To device memory, in one instruction. */
+static __device__ __forceinline__ void dp_store_chunk(uint4 *to, uint4 chunk) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(__cvta_generic_to_global(to)), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z),
+                   "r"(chunk.w)
+                 : "memory");
+}
+
 /* Two units in the last place, and 0 below 2^-126. */
 static __device__ __forceinline__ float dp_exp2(float x) {
     float y;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+/* One unit in the last place, and 0 below 2^-126. */
+static __device__ __forceinline__ float dp_reciprocal(float x) {
+    float y;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
     return y;
 }

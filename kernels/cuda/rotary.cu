@@ -42,8 +42,8 @@ template <typename T, int N>
 static __device__ inline void store_pairs(void *data, const head &h, int column,
                                           const pairs<N> &x) {
     T *low = (T *)data + h.start + column;
-    store<T, N>(low, 0, x.low);
-    store<T, N>(low, h.half, x.high);
+    store_whole(low, x.low);
+    store_whole(low + h.half, x.high);
 }
 
 template <int N>
@@ -227,7 +227,7 @@ static void gain_gradients(dp_device *device, const dp_rotary_args *args) {
     dp_launch(device, "head_gain_gradient", FOR_TYPE(gain_gradient_kernel, s.dtype),
               dim3((unsigned)parts, (unsigned)dp_ceil_div(s.head_size / 2, WARP), 2), BLOCK, *args);
     dp_cuda_add_partials(device, (const float *)args->workspace, parts, s.head_size,
-                         args->d_gains[0], args->d_gains[1]);
+                         {args->d_gains[0], args->d_gains[1], {}});
 }
 
 static void rotary_backward(dp_device *device, const dp_rotary_args *args) {

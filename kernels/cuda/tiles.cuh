@@ -5,6 +5,7 @@
  * and t is lane % 4. */
 #pragma once
 
+#include "kernels/cuda/numbers.cuh"
 #include "kernels/cuda/threads.cuh"
 
 #define TILE_INLINE static __device__ __forceinline__
@@ -40,16 +41,6 @@ TILE_INLINE float row_sum(float x) {
 TILE_INLINE float row_max(float x) {
     x = fmaxf(x, __shfl_xor_sync(0xffffffffU, x, 1));
     return fmaxf(x, __shfl_xor_sync(0xffffffffU, x, 2));
-}
-
-TILE_INLINE uint32_t two_halves(bf16, float low, float high) {
-    __nv_bfloat162_raw two = __floats2bfloat162_rn(low, high);
-    return two.x | (uint32_t)two.y << 16;
-}
-
-TILE_INLINE uint32_t two_halves(f16, float low, float high) {
-    __half2_raw two = __floats2half2_rn(low, high);
-    return two.x | (uint32_t)two.y << 16;
 }
 
 /* One head of one sample, in device memory. Rows from `length` and columns from `size` read as 0.

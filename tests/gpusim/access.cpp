@@ -1,57 +1,72 @@
 // Checks every load and store that a kernel makes. Kernels are compiled with
 // -fsanitize=thread,alignment only so that the compiler calls these hooks; no sanitizer's runtime
 // is linked.
-#include <cstring>
+#include <gpusim_kernel.h>
 
 #include "grid.h"
 #include "memory.h"
+#include "races.h"
 #include "settings.h"
-
-// The linker's bounds of this module, which holds the kernels' constants and coordinates.
-extern "C" char __ehdr_start[] __attribute__((visibility("hidden")));
-extern "C" char _end[] __attribute__((visibility("hidden")));
+#include "traffic.h"
 
 namespace {
 
 using namespace gpusim;
 
-void check(const void *address, size_t bytes) {
+template <typename T>
+bool is_part_of(const T &object, const void *address) {
+    return (uintptr_t)address - (uintptr_t)&object < sizeof object;
+}
+
+// They are the only host variables that a kernel may read.
+bool is_coordinate(const void *address) {
+    return is_part_of(threadIdx, address) || is_part_of(blockIdx, address) ||
+           is_part_of(blockDim, address) || is_part_of(gridDim, address);
+}
+
+void check(const void *address, size_t bytes, bool writes) {
+    if (!writes && is_coordinate(address))
+        return;
     const Launch *launch = running_launch();
     if (!launch || is_thread_or_block_memory(address, bytes))
         return;
-    if (points_into(Space::device, address))
-        return require(Space::device, address, bytes, launch->name);
+    if (points_into(Space::device, address)) {
+        require(Space::device, address, bytes, launch->name);
+        if (launch->sampled_blocks)
+            return count_access(address, bytes, writes);
+        return check_for_race(address, bytes, writes);
+    }
     if (points_into(Space::pinned, address))
         return require(Space::pinned, address, bytes, launch->name);
     if (points_into_shared_memory(address))
         violation("%s overruns a shared array", launch->name);
-    if (address < __ehdr_start || address >= _end)
-        violation("%s touches pageable memory (%p)", launch->name, address);
+    violation("%s touches pageable memory (%p)", launch->name, address);
 }
 
 } // namespace
 
-#define HOOK(name, bytes)                                                                          \
+#define HOOK(name, bytes, writes)                                                                  \
     void __tsan_##name##bytes(void *address) {                                                     \
-        check(address, bytes);                                                                     \
+        check(address, bytes, writes);                                                             \
     }
-#define HOOKS(name) HOOK(name, 2) HOOK(name, 4) HOOK(name, 8) HOOK(name, 16)
+#define HOOKS(name, writes)                                                                        \
+    HOOK(name, 2, writes) HOOK(name, 4, writes) HOOK(name, 8, writes) HOOK(name, 16, writes)
 
 extern "C" {
 
-HOOK(read, 1)
-HOOK(write, 1)
-HOOKS(read)
-HOOKS(write)
-HOOKS(unaligned_read)
-HOOKS(unaligned_write)
+HOOK(read, 1, false)
+HOOK(write, 1, true)
+HOOKS(read, false)
+HOOKS(write, true)
+HOOKS(unaligned_read, false)
+HOOKS(unaligned_write, true)
 
 void __tsan_read_range(void *address, size_t bytes) {
-    check(address, bytes);
+    check(address, bytes, false);
 }
 
 void __tsan_write_range(void *address, size_t bytes) {
-    check(address, bytes);
+    check(address, bytes, true);
 }
 
 void __tsan_init() {

@@ -7,6 +7,7 @@
 #include "fiber.h"
 #include "instructions.h"
 #include "memory.h"
+#include "races.h"
 #include "settings.h"
 
 uint3 threadIdx, blockIdx;
@@ -149,10 +150,17 @@ void run_grid(const Launch &launch) {
     gridDim = launch.grid;
     blockDim = launch.block;
     running = &launch;
-    in_seeded_order(uint64_t(gridDim.x) * gridDim.y * gridDim.z, [count](uint64_t block) {
+    begin_watching_launch();
+    auto run = [count](uint64_t block) {
         blockIdx = coordinates(block, gridDim);
+        begin_watching_block();
         run_block(count);
-    });
+    };
+    uint64_t blocks = uint64_t(gridDim.x) * gridDim.y * gridDim.z, samples = launch.sampled_blocks;
+    for (uint64_t i = 0; i < samples; i++)
+        run((2 * i + 1) * blocks / (2 * samples));
+    if (!samples)
+        in_seeded_order(blocks, run);
     finish_grid();
     running = nullptr;
 }

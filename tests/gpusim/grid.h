@@ -13,6 +13,7 @@ struct Launch {
     size_t shared_bytes;
     void (*run)(const void *closure);
     std::vector<char> closure;
+    unsigned sampled_blocks = 0; // If not 0, only this many run, evenly spaced.
 };
 
 void run_grid(const Launch &launch);

@@ -1,6 +1,7 @@
 #include "instructions.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <gpusim_kernel.h>
 
 #include "common/dtype.h"
@@ -107,6 +108,10 @@ void load_matrices(void *const *operands) {
     }
 }
 
+float flushed(float x) {
+    return fabsf(x) < FLT_MIN ? copysignf(0, x) : x;
+}
+
 } // namespace
 
 uint64_t warp_exchange(unsigned mask, uint64_t value, unsigned source_lane) {
@@ -148,6 +153,21 @@ void await_copies() {
             memcpy(copy.to, copy.from ? copy.from : zeros, chunk_bytes);
     }
     pending_copies[thread_number()].clear();
+}
+
+float exp2(float x) {
+    return flushed(exp2f(x));
+}
+
+float reciprocal(float x) {
+    return flushed(1 / flushed(x));
+}
+
+void store_atomically(void *to, const void *from, size_t bytes) {
+    require(Space::device, to, bytes, running_launch()->name);
+    if ((uintptr_t)to % bytes != 0)
+        violation("%s makes a misaligned access (%p)", running_launch()->name, to);
+    memcpy(to, from, bytes);
 }
 
 void finish_thread() {

@@ -1,4 +1,4 @@
-// Shuffles, mma.sync, ldmatrix and cp.async, whose entry points are in gpusim_kernel.h.
+// Shuffles, atomics and the instructions of ptx.cuh, whose entry points are in gpusim_kernel.h.
 #pragma once
 
 namespace gpusim {

@@ -5,12 +5,13 @@
 #include <sys/mman.h>
 #include <vector>
 
+#include "races.h"
 #include "settings.h"
 
 namespace gpusim {
 namespace {
 
-constexpr size_t reserved = size_t(1) << 40, slot_bytes = size_t(1) << 16;
+constexpr size_t reserved = size_t(1) << 40;
 // Blocks start this far into a slot, so that they have CUDA's alignment and no more.
 constexpr size_t lead = 256;
 
@@ -110,8 +111,11 @@ void release(Space space, void *block) {
     if (!points_into(space, block) || h.slots[slot_of(h, block)].start != block)
         violation("freeing %p, which is not a live block of %s memory", block, name_of(space));
     size_t first = slot_of(h, block), bytes = (size_t)(h.slots[first].end - h.slots[first].start);
-    for (size_t slot = first; slot < first + slots_for(bytes); slot++)
+    for (size_t slot = first; slot < first + slots_for(bytes); slot++) {
         h.slots[slot] = {};
+        if (space == Space::device)
+            forget_writes(slot);
+    }
     madvise(h.base + first * slot_bytes, slots_for(bytes) * slot_bytes, MADV_DONTNEED);
     h.used -= (int64_t)bytes;
     record("free", "\"space\":\"%s\",\"address\":%zu", name_of(space), (size_t)block);
@@ -119,6 +123,10 @@ void release(Space space, void *block) {
 
 int64_t device_bytes_used() {
     return heap(Space::device).used;
+}
+
+size_t device_offset(const void *address) {
+    return (uintptr_t)address - (uintptr_t)heap(Space::device).base;
 }
 
 bool points_into(Space space, const void *address) {

@@ -10,11 +10,15 @@ namespace gpusim {
 enum class Space { device, pinned };
 
 constexpr int poison = 0xff;
+// Addresses are handed out in slots of this size.
+constexpr size_t slot_bytes = size_t(1) << 16;
 
 // Null when the device is full.
 void *allocate(Space space, size_t bytes);
 void release(Space space, void *block);
 int64_t device_bytes_used();
+// From the start of the first slot.
+size_t device_offset(const void *address);
 
 // Whether the range lies within one live allocation.
 bool lies_in(Space space, const void *start, size_t bytes);

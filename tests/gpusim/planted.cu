@@ -37,6 +37,27 @@ static __global__ void half_warp_kernel(float *values, int lanes) {
         values[0] = warp_sum(1.0F);
 }
 
+// Each block stores two bytes, `step` of those after the block before.
+static __global__ void neighbours_kernel(float *values, int step) {
+    ((uint16_t *)values)[(size_t)blockIdx.x * step] = 1;
+}
+
+static __global__ void flag_kernel(float *values, int is_atomic) {
+    if (is_atomic)
+        atomicExch((int *)values, 1);
+    else
+        *(int *)values = 1;
+}
+
+static __global__ void pass_on_kernel(float *values, int step) {
+    values[blockIdx.x] = values[(blockIdx.x + step) % gridDim.x];
+}
+
+static __global__ void peek_kernel(float *values, int index) {
+    DP_SHARED(float, shared, 1);
+    shared[0] = values[index];
+}
+
 static void upload(cudaStream_t stream) {
     for (int i = 0; i < COUNT; i++)
         on_host[i] = (float)i;
@@ -69,8 +90,9 @@ static bool reverses_across_streams(bool with_wait) {
     return right;
 }
 
-static bool runs(void (*kernel)(float *, int), unsigned threads, float *values, int argument) {
-    dp_enqueue("planted", kernel, 1, threads, 0, first, values, argument);
+static bool runs(void (*kernel)(float *, int), unsigned threads, float *values, int argument,
+                 unsigned blocks = 1) {
+    dp_enqueue("planted", kernel, blocks, threads, 0, first, values, argument);
     return cudaGetLastError() == cudaSuccess && cudaDeviceSynchronize() == cudaSuccess;
 }
 
@@ -84,6 +106,25 @@ static const struct {
          return runs(poke_kernel, 1, on_device, COUNT - 1) && runs(wide_kernel, 1, on_device, 4) &&
                 runs(poke_shared_kernel, 1, on_device, COUNT - 1) &&
                 runs(half_warp_kernel, WARP, on_device, WARP);
+     }},
+    {"sound-blocks",
+     [] {
+         return runs(neighbours_kernel, 1, on_device, 1, 4) &&
+                runs(flag_kernel, 1, on_device, 1, 4) && runs(pass_on_kernel, 1, on_device, 0, 4) &&
+                runs(flag_kernel, WARP, on_device, 0);
+     }},
+    {"two-writers", [] { return runs(flag_kernel, 1, on_device, 0, 2); }},
+    {"two-writers-of-half", [] { return runs(neighbours_kernel, 1, on_device + 15, 0, 2); }},
+    {"writer-and-reader", [] { return runs(pass_on_kernel, 1, on_device, 1, 2); }},
+    {"static-array",
+     [] {
+         static float values[COUNT];
+         return runs(poke_kernel, 1, values, 0);
+     }},
+    {"constant-array",
+     [] {
+         static const float values[COUNT] = {1};
+         return runs(peek_kernel, 1, const_cast<float *>(values), 0);
      }},
     {"no-barrier", [] { return upload(first), reverses(false); }},
     {"no-wait", [] { return reverses_across_streams(false); }},

@@ -13,7 +13,7 @@ def run_planted(name, seed=1):
     return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
 
 
-@pytest.mark.parametrize("name", ["sound", "sound-accesses"])
+@pytest.mark.parametrize("name", ["sound", "sound-accesses", "sound-blocks"])
 def test_sound_programs_pass(name):
     assert {run_planted(name, seed).stdout for seed in range(5)} == {"right\n"}
 
@@ -33,6 +33,11 @@ def test_races_and_bad_launches_give_wrong_results(name):
         ("misaligned", "misaligned access"),
         ("half-warp", "only 16 lanes"),
         ("pageable-kernel", "touches pageable memory"),
+        ("static-array", "touches pageable memory"),
+        ("constant-array", "touches pageable memory"),
+        ("two-writers", "writes what another block wrote"),
+        ("two-writers-of-half", "writes what another block wrote"),
+        ("writer-and-reader", "reads what another block wrote"),
         ("pageable-copy", "is not pinned memory"),
         ("host-touch", "host code touched device memory"),
         ("early-free", "uses a freed one"),

@@ -22,6 +22,9 @@ struct Geometry {
 // `closure` is copied, which freezes the arguments as a real launch does.
 void launch(const char *name, const void *kernel, Geometry geometry, cudaStream_t stream,
             void (*run)(const void *closure), const void *closure, size_t closure_bytes);
+// Under GPUSIM_TRAFFIC, records how many bytes of device memory that launch will move.
+void record_traffic(const char *name, const void *kernel, Geometry geometry, cudaStream_t stream,
+                    void (*run)(const void *closure), const void *closure, size_t closure_bytes);
 char *dynamic_shared();
 // The running block's array for the declaration that `site` stands for.
 void *shared_array(const void *site, size_t bytes);
@@ -32,6 +35,9 @@ void mma(bool is_bf16, float *c, const uint32_t *a, uint32_t b0, uint32_t b1);
 void ldmatrix(bool transposed, uint32_t *out, const void *row);
 void copy_async(void *to, const void *from, bool exists);
 void await_copies();
+float exp2(float x);
+float reciprocal(float x);
+void store_atomically(void *to, const void *from, size_t bytes);
 
 } // namespace gpusim
 
@@ -70,15 +76,32 @@ static inline void dp_ldmatrix(uint32_t (&out)[4], const void *row) {
     gpusim::ldmatrix(TRANSPOSED, out, row);
 }
 
+static inline void dp_store_chunk(uint4 *to, uint4 chunk) {
+    *to = chunk;
+}
+
 #define dp_copy_async gpusim::copy_async
 #define dp_await_copies gpusim::await_copies
-#define dp_exp2 exp2f
+#define dp_exp2 gpusim::exp2
+#define dp_reciprocal gpusim::reciprocal
+
+static inline int __clz(int x) {
+    return x ? __builtin_clz((unsigned)x) : 32;
+}
+
+// No kernel may use the old value, which depends on the order of blocks.
+template <typename T>
+static inline void atomicExch(T *to, T value) {
+    gpusim::store_atomically(to, &value, sizeof value);
+}
 
 template <typename... Parameters, typename... Arguments>
 static void dp_enqueue(const char *name, void (*kernel)(Parameters...), dim3 grid, dim3 block,
                        size_t shared_bytes, cudaStream_t stream, Arguments... arguments) {
     auto call = [=] { kernel(arguments...); };
     auto run = [](const void *closure) { (*static_cast<const decltype(call) *>(closure))(); };
+    gpusim::record_traffic(name, (const void *)kernel, {grid, block, shared_bytes}, stream, run,
+                           &call, sizeof call);
     gpusim::launch(name, (const void *)kernel, {grid, block, shared_bytes}, stream, run, &call,
                    sizeof call);
 }

@@ -191,11 +191,13 @@ static void gelu_keeps_nan_in_both_directions(void) {
         begin_case("%s", dtype_name(dtype));
         tensor x = normal_tensor(dtype, 33, 0, 1), d_bias = poisoned(DP_F32, 11);
         set_element(x, 13, NAN);
+        set_element(x, 14, INFINITY);
+        set_element(x, 15, -INFINITY);
         const double *out = download(mapped(device->kernels.gelu, x, dtype));
-        CHECK(isnan(out[13]) && isfinite(out[12]));
+        CHECK(isnan(out[13]) && isfinite(out[12]) && out[14] == INFINITY && !isfinite(out[15]));
         bias_backward(normal_tensor(dtype, 33, 0, 1), x, d_bias, false);
         const double *sums = download(d_bias);
-        CHECK(isnan(sums[2]) && isfinite(sums[1]));
+        CHECK(isnan(sums[2]) && isfinite(sums[1]) && !isfinite(sums[3]) && !isfinite(sums[4]));
     }
 }
 

@@ -107,6 +107,26 @@ static void cross_entropy_matches_the_reference(void) {
     }
 }
 
+/* On a GPU, these end in a thread's registers, in shared memory, and past that. The targets are the
+ * last class, and one in a whole pack. */
+static void real_vocabularies_match_the_reference(void) {
+    const int vocabularies[] = {32000, 50257, 128256, 151936};
+    for (int i = 0; i < DP_COUNT(vocabularies); i++) {
+        shape s = {2, vocabularies[i], (int)dp_round_up(vocabularies[i], 64), 0, 2};
+        check_against_reference(device->info.has_bf16 ? DP_BF16 : DP_F16, s);
+    }
+    check_against_reference(DP_F32, (shape){2, 82001, 82048, 0, 2});
+}
+
+static void logits_of_any_size_keep_their_loss(void) {
+    problem p = draw_problem(DP_F32, (shape){2, 19, 24, 0, 1});
+    set_element(p.logits, 3, -INFINITY);
+    set_element(p.logits, 17, -INFINITY);
+    set_element(p.logits, 19, 3e38);
+    const double *losses = download(cross_entropy(&p, true).losses);
+    CHECK(isfinite(losses[0]) && losses[1] == 0);
+}
+
 static void a_target_below_zero_counts_for_nothing(void) {
     FOR_EACH_DTYPE(dtype) {
         problem p = draw_problem(dtype, (shape){3, 37, 40, 0, 2});
@@ -193,6 +213,7 @@ static void sum_on_the_grid_rounds_only_its_own_sum(void) {
 }
 
 const test_suite loss_suite = SUITE(
-    "loss", TEST(cross_entropy_matches_the_reference), TEST(a_target_below_zero_counts_for_nothing),
+    "loss", TEST(cross_entropy_matches_the_reference), TEST(real_vocabularies_match_the_reference),
+    TEST(logits_of_any_size_keep_their_loss), TEST(a_target_below_zero_counts_for_nothing),
     TEST(gradient_matches_finite_differences), TEST(any_bad_logit_reaches_its_loss),
     TEST(sum_adds_in_double_precision), TEST(sum_on_the_grid_rounds_only_its_own_sum));

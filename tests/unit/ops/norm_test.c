@@ -216,6 +216,17 @@ static void both_directions_match_the_reference(void) {
     }
 }
 
+/* A GPU's block holds up to 8,192 columns, in any number of warps, and the last may not be full. */
+static void real_widths_match_the_reference(void) {
+    const int widths[] = {64, 768, 896, 1600, 4096, 5120, 8192, 8200};
+    const int options[] = {BRANCH | DROPOUT | D_SUM | BRANCH_BIAS, RMS | BRANCH | D_SUM};
+    for (int i = 0; i < 2 * DP_COUNT(widths); i++) {
+        shape s = {1, widths[i / 2] < 1000 ? 17 : 3, widths[i / 2], 1, 2};
+        check_against_reference(device->info.has_bf16 ? DP_BF16 : DP_F16, s, options[i % 2]);
+    }
+    check_against_reference(DP_F32, (shape){3, 1400, 8, 0, 1}, options[0]); /* Many partial sums. */
+}
+
 static real evaluate(const void *context) {
     const norm *n = context;
     forward(n);
@@ -245,17 +256,22 @@ static void backward_matches_finite_differences(void) {
     }
 }
 
+static void check_nan(dp_dtype dtype, int width) {
+    norm n = draw_norm(dtype, (shape){1, 3, width, 0, 1}, BRANCH | DROPOUT);
+    set_element(n.branch, width + 4, NAN);
+    forward(&n);
+    const double *out = download(n.out);
+    for (int i = 0; i < n.out.count; i++)
+        CHECK(i / width == 1 ? isnan(out[i]) : isfinite(out[i]));
+}
+
 static void nan_spoils_its_own_row_only(void) {
     FOR_EACH_DTYPE(dtype) {
-        norm n = draw_norm(dtype, (shape){1, 3, 11, 0, 1}, BRANCH | DROPOUT);
-        set_element(n.branch, 15, NAN);
-        forward(&n);
-        const double *out = download(n.out);
-        for (int i = 0; i < n.out.count; i++)
-            CHECK(i / 11 == 1 ? isnan(out[i]) : isfinite(out[i]));
+        check_nan(dtype, 11);
+        check_nan(dtype, 16);
     }
 }
 
 const test_suite norm_suite =
-    SUITE("norm", TEST(both_directions_match_the_reference),
+    SUITE("norm", TEST(both_directions_match_the_reference), TEST(real_widths_match_the_reference),
           TEST(backward_matches_finite_differences), TEST(nan_spoils_its_own_row_only));

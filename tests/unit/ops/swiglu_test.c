@@ -49,6 +49,15 @@ static void both_directions_match_the_reference(void) {
     }
 }
 
+/* A plain 2^(x log2 e) would err by about |x| roundings. */
+static void far_gates_keep_their_precision(void) {
+    problem p = draw_problem(DP_F32, 1, 512);
+    for (int i = 0; i < p.width; i++)
+        p.in.values[i] = (i - 256) * 0.23;
+    upload(p.in);
+    check_against_reference(p);
+}
+
 static real evaluate(const void *context) {
     const problem *p = context;
     return weighted_sum(forward(p), p->d_out);
@@ -68,12 +77,15 @@ static void large_gates_stay_finite_and_nan_stays_nan(void) {
         set_element(p.in, 0, -200);
         set_element(p.in, 1, 200);
         set_element(p.in, 2, NAN);
+        set_element(p.in, 3, INFINITY);
+        set_element(p.in, 4, -INFINITY);
         const double *out = download(forward(&p)), *d_in = download(backward(&p));
         CHECK(fabs(out[0]) < 1e-20 && isfinite(out[1]) && isnan(out[2]));
         CHECK(fabs(d_in[0]) < 1e-20 && isfinite(d_in[1]) && isnan(d_in[2]));
+        CHECK(isinf(out[3]) && !isfinite(out[4]) && !isfinite(d_in[3]) && !isfinite(d_in[4]));
     }
 }
 
-const test_suite swiglu_suite = SUITE("swiglu", TEST(both_directions_match_the_reference),
-                                      TEST(backward_matches_finite_differences),
-                                      TEST(large_gates_stay_finite_and_nan_stays_nan));
+const test_suite swiglu_suite = SUITE(
+    "swiglu", TEST(both_directions_match_the_reference), TEST(far_gates_keep_their_precision),
+    TEST(backward_matches_finite_differences), TEST(large_gates_stay_finite_and_nan_stays_nan));
