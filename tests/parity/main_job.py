@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from harness import MPIRUN, PROGRAM, REAL_GPUS, ROOT, Workspace
 from huggingface_hub import hf_hub_download
-from random_models import FLASH_KERNELS, random_model, start_from
+from random_models import FLASH_KERNELS, backward, random_model, start_from
 from shared_gpu import AS_SEPARATE_HOSTS
-from test_pytorch import loss_on, make_optimizer
+from test_pytorch import make_optimizer
 from tokenizers import Tokenizer
 from workloads import GPT2_124M, gpt2
 
@@ -79,11 +79,10 @@ class MainJob:
             losses.append(0)
             for rank in range(self.ranks):
                 first = step * self.batch + rank * self.size.samples
-                with torch.autocast(model.device.type, dtype, enabled=dtype is not None):
-                    samples = range(first, first + self.size.samples)
-                    loss = loss_on(model, self.ids, self.size.length, samples) / self.ranks
-                loss.backward()
-                losses[-1] += loss.item()
+                samples, share = range(first, first + self.size.samples), 1 / self.ranks
+                losses[-1] += share * backward(
+                    model, self.ids, self.size.length, samples, dtype, share
+                )
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()

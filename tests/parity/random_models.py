@@ -1,5 +1,6 @@
 """Random Transformers models of any size, and one step of dptrain against one of PyTorch."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -8,11 +9,35 @@ import transformers
 from harness import assert_close
 from shards import WIDE, llmc_shard
 from test_pytorch import LONG_STEP, gradients_of, loss_on, relative_error
+from torch.utils._python_dispatch import TorchDispatchMode
 
 DTYPES = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 FLASH_KERNELS = {"flash_forward", "flash_query_gradient", "flash_key_gradient"}
 # PyTorch takes a large batch in parts of this many tokens, which bounds its logits.
 REFERENCE_ROWS = 2048
+
+
+class WidenedProducts(TorchDispatchMode):
+    """Takes 16-bit products in fp32 and rounds the result, as tensor cores do. PyTorch's own are a
+    hundred times slower on a processor without such instructions."""
+
+    PRODUCTS = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default, torch.ops.aten.bmm.default)
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation not in self.PRODUCTS:
+            return operation(*args, **(kwargs or {}))
+        return operation(*(tensor.float() for tensor in args), **(kwargs or {})).to(args[0].dtype)
+
+
+def backward(model, ids, length, samples, dtype, weight):
+    """Adds the gradient of these samples' loss times the weight, under autocast unless `dtype` is
+    None. Returns the loss."""
+    widens = dtype is not None and model.device.type == "cpu"
+    with WidenedProducts() if widens else contextlib.nullcontext():
+        with torch.autocast(model.device.type, dtype, enabled=dtype is not None):
+            loss = loss_on(model, ids, length, samples)
+        (weight * loss).backward()
+    return loss.item()
 
 
 def config_of(shape):
@@ -85,10 +110,8 @@ class OneStep:
         total, part, scale = 0, max(1, REFERENCE_ROWS // self.length), 1024
         for first in range(0, samples, part):
             some = range(first, min(first + part, samples))
-            with torch.autocast(self.model.device.type, dtype, enabled=dtype is not None):
-                loss = loss_on(self.model, self.ids, self.length, some) * len(some) / samples
-            (scale * loss).backward()
-            total += loss.item()
+            share = len(some) / samples
+            total += share * backward(self.model, self.ids, self.length, some, dtype, scale * share)
         return total, {name: weight.grad / scale for name, weight in self.model.named_parameters()}
 
     def tolerances(self, samples, precision, exact):
