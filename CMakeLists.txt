@@ -56,7 +56,8 @@ dp_add_layer(launcher launcher/*.c launcher/*/*.c)
 target_link_libraries(dp_launcher PUBLIC dp_trainer PRIVATE dp::curl dp::yaml)
 
 add_executable(dptrain launcher/main.c)
-target_compile_definitions(dptrain PRIVATE DP_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(launcher/main.c trainer/self_check/bug_report.c PROPERTIES
+                            COMPILE_DEFINITIONS DP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(dptrain PRIVATE dp_launcher)
 
 include(cmake/Cuda.cmake)

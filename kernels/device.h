@@ -33,6 +33,7 @@ typedef struct {
 typedef struct {
     dp_target target;
     char name[128];
+    int ordinal;            /* Among the visible GPUs. */
     char id[40];            /* Equal for two ranks of a node that share a device's memory. */
     int64_t free_bytes;     /* When it was opened, or at the last dp_device_measure. */
     int64_t reserved_bytes; /* How much of that to leave to libraries and the system. */

@@ -41,6 +41,11 @@ dp_status dp_plan_make(dp_plan *plan, const dp_plan_request *r, dp_error *err) {
         .ranks = r->ranks,
         .earlier_head_rows = r->earlier_head_rows,
     };
+    return dp_plan_refit(plan, err);
+}
+
+dp_status dp_plan_refit(dp_plan *plan, dp_error *err) {
+    plan->spec.shape.target = plan->fit.device->target;
     return dp_fit_micro_batch(&plan->spec, &plan->fit, err);
 }
 

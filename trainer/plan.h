@@ -36,6 +36,8 @@ typedef struct {
 /* If the model does not fit, the plan still holds what it would take, and spec.graph is set. The
  * caller frees it, also on failure. */
 dp_status dp_plan_make(dp_plan *plan, const dp_plan_request *request, dp_error *err);
+/* Chooses the sizes again, after the device's free memory or its target has changed. */
+dp_status dp_plan_refit(dp_plan *plan, dp_error *err);
 /* Completes it with the least micro-batch and chunk that the ranks' plans have. */
 void dp_plan_settle(dp_plan *plan, int64_t micro_batch, int64_t head_rows);
 /* Warns of chunks that had to shrink at a resume, and of sizes that tensor cores are slow at. */

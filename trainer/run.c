@@ -4,7 +4,12 @@
 #include <stdlib.h>
 
 #include "common/host.h"
+#include "common/log.h"
 #include "common/units.h"
+
+static int ranks_of(const dp_run *run) {
+    return run->ranks ? run->ranks : run->group->size;
+}
 
 static dp_status check_host_memory(const dp_run *run, dp_error *err) {
     int64_t needed = run->plan.fit.host_bytes, available = dp_host_available_memory();
@@ -35,7 +40,7 @@ static dp_status plan_locally(dp_run *run, int sharers, dp_error *err) {
         .options = run->options,
         .device = &run->selection->device->info,
         .rank = run->group->rank,
-        .ranks = run->group->size,
+        .ranks = ranks_of(run),
         .sharers = sharers,
         .is_on_first_node = run->group->node == 0,
         .samples = split->samples,
@@ -48,10 +53,9 @@ static dp_status plan_locally(dp_run *run, int sharers, dp_error *err) {
     return check_host_memory(run, err);
 }
 
-static dp_status plan(dp_run *run, dp_backend *backend, dp_error *err) {
-    int sharers = 1;
-    DP_TRY(dp_backend_settle(run->group, run->selection, backend, &sharers, err));
-    DP_TRY(dp_group_agree(run->group, plan_locally(run, sharers, err), err));
+/* Collective. Every rank takes the sizes that fit on all. */
+static dp_status settle_plan(dp_run *run, dp_error *err) {
+    DP_TRY(dp_group_agree(run->group, dp_plan_refit(&run->plan, err), err));
     int64_t micro_batch = run->plan.spec.shape.samples;
     int64_t head_rows = run->plan.spec.shape.head_rows;
     DP_TRY(dp_group_least(run->group, &micro_batch, err));
@@ -68,44 +72,96 @@ static dp_loader_options loader_for(const dp_run *run, const dp_split *split) {
                                            .micro_batch = run->plan.spec.shape.samples,
                                            .seed = run->options->seed,
                                            .rank = run->group->rank,
-                                           .ranks = run->group->size},
+                                           .ranks = ranks_of(run)},
                                .last_step = run->options->steps};
 }
 
-static dp_status start_training_feeder(dp_run *run, dp_error *err) {
+static dp_loader_options training_loader(const dp_run *run) {
     dp_loader_options training = loader_for(run, &run->dataset->train);
     training.sampler.origin = run->options->identity.place;
     training.sampler.global_batch = run->options->global_batch;
     training.sampler.shuffle = run->options->shuffle;
-    return dp_feeder_create(run->selection->device, run->reducer, &training, &run->training, err);
+    return training;
 }
 
 /* An evaluation is one step whose global batch is the whole set. */
-static dp_status start_validation_feeder(dp_run *run, dp_error *err) {
+static dp_loader_options validation_loader(const dp_run *run) {
     dp_loader_options validation = loader_for(run, &run->dataset->validation);
     validation.last_step = INT64_MAX - 1;
     if (run->options->eval_samples)
         validation.sampler.samples = dp_min(validation.sampler.samples, run->options->eval_samples);
     validation.sampler.global_batch = validation.sampler.samples;
-    return dp_feeder_create(run->selection->device, run->reducer, &validation, &run->validation,
-                            err);
+    return validation;
+}
+
+static bool trains(const dp_run *run) {
+    return run->purpose != DP_FOR_EVALUATION;
+}
+
+static bool validates(const dp_run *run) {
+    return run->purpose != DP_FOR_TRIAL && run->dataset->validation.samples > 0;
+}
+
+static dp_status check_operations(dp_run *run, bool *must_plan_again, dp_error *err) {
+    dp_loader_options training = training_loader(run), validation = validation_loader(run);
+    const dp_corpus *corpus = run->dataset->train.corpus;
+    dp_workload workload = {
+        .spec = &run->plan.spec,
+        .optimizer = &run->options->optimizer,
+        .training = trains(run) ? &training.sampler : NULL,
+        .validation = validates(run) ? &validation.sampler : NULL,
+        .steps = run->options->steps,
+        .lengths_vary = corpus && corpus->examples > 0,
+    };
+    return dp_self_check_operations(&run->self_check, &workload, must_plan_again, err);
+}
+
+/* The first sum comes before free memory is measured, since NCCL allocates then. It does so with
+ * the self-check off too, which therefore changes no size. */
+static dp_status prove_gpu(dp_run *run, dp_backend backend, dp_error *err) {
+    bool checks = run->options->self_check, must_plan_again = true;
+    if (trains(run) && dp_reducer_transport(run->reducer) && (checks || backend == DP_BACKEND_NCCL))
+        DP_TRY(dp_self_check_sums(&run->self_check, run->reducer, &run->plan.spec, checks, err));
+    DP_TRY(dp_group_agree(run->group, dp_device_measure(run->selection->device, err), err));
+    while (must_plan_again) {
+        must_plan_again = false;
+        DP_TRY(settle_plan(run, err));
+        if (checks)
+            DP_TRY(check_operations(run, &must_plan_again, err));
+    }
+    return DP_OK;
+}
+
+/* A model that is far too large is refused by the first plan, before NCCL starts. */
+dp_status dp_run_prepare(dp_run *run, dp_error *err) {
+    dp_group *group = run->group;
+    dp_device *device = run->selection->device;
+    dp_backend backend = run->options->backend;
+    int sharers = 1;
+    device->same_for_any_threads = run->options->exact;
+    device->uses_tf32 = run->options->tf32;
+    run->self_check = (dp_self_check){group, run->selection, run->options->replaying};
+    DP_TRY(dp_backend_settle(group, run->selection, &backend, &sharers, err));
+    DP_TRY(dp_group_agree(group, plan_locally(run, sharers, err), err));
+    DP_TRY(dp_reducer_create(group, run->selection, backend, dp_stepper_load(&run->plan.spec),
+                             &run->reducer, err));
+    return device->info.host_memory ? settle_plan(run, err) : prove_gpu(run, backend, err);
 }
 
 static dp_status allocate(dp_run *run, dp_error *err) {
     const dp_train_options *options = run->options;
     dp_device *device = run->selection->device;
     dp_scaler stored = run->start ? run->start->state.scaler : (dp_scaler){0};
-    device->same_for_any_threads = options->exact;
-    device->uses_tf32 = options->tf32;
+    dp_loader_options training = training_loader(run), validation = validation_loader(run);
     DP_TRY(dp_replica_create(&run->replica, device, &run->plan.spec, err));
     DP_TRY(dp_replica_set_scaler(&run->replica, dp_optimizer_scaler(&options->optimizer, stored),
                                  err));
     DP_TRY(dp_stepper_create(&run->stepper, &run->replica, run->reducer, &options->optimizer,
-                             options->replaying, options->report.timing, err));
-    if (run->purpose != DP_FOR_EVALUATION)
-        DP_TRY(start_training_feeder(run, err));
-    if (run->purpose != DP_FOR_TRIAL && run->dataset->validation.samples > 0)
-        DP_TRY(start_validation_feeder(run, err));
+                             run->self_check.replaying, options->report.timing, err));
+    if (trains(run))
+        DP_TRY(dp_feeder_create(device, run->reducer, &training, &run->training, err));
+    if (validates(run))
+        DP_TRY(dp_feeder_create(device, run->reducer, &validation, &run->validation, err));
     return DP_OK;
 }
 
@@ -118,10 +174,10 @@ static dp_status set_first_weights(dp_run *run, dp_error *err) {
 
 dp_status dp_run_build(dp_run *run, bool restores, const char *checkpoint, dp_error *err) {
     dp_group *group = run->group;
-    dp_backend backend = run->options->backend;
-    DP_TRY(plan(run, &backend, err));
-    DP_TRY(dp_reducer_create(group, run->selection, backend, dp_stepper_load(&run->plan.spec),
-                             &run->reducer, err));
+    dp_status status = dp_run_prepare(run, err);
+    for (int i = 0; i < run->self_check.warnings.count; i++)
+        dp_log_warning("%s", run->self_check.warnings.items[i]);
+    DP_TRY(status);
     DP_TRY(dp_group_agree(group, allocate(run, err), err));
     return restores ? dp_replicas_restore(group, &run->replica, checkpoint, err)
                     : set_first_weights(run, err);
@@ -142,6 +198,7 @@ void dp_run_release(dp_run *run) {
     dp_stepper_destroy(&run->stepper);
     dp_reducer_destroy(run->reducer);
     dp_replica_destroy(&run->replica);
+    dp_strings_free(&run->self_check.warnings);
     dp_plan_free(&run->plan);
     free(run);
 }

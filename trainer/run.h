@@ -4,6 +4,7 @@
 #include "kernels/tracer.h"
 #include "trainer/plan.h"
 #include "trainer/saver.h"
+#include "trainer/self_check/self_check.h"
 
 typedef struct {
     dp_group *group;
@@ -12,8 +13,10 @@ typedef struct {
     const dp_train_options *options;
     dp_purpose purpose;
     dp_start *start; /* This, and the last three, only for training. */
+    int ranks;       /* For a lone rank that stands in for one of that many; else 0. */
 
     dp_plan plan;
+    dp_self_check self_check;
     dp_replica replica;
     dp_reducer *reducer;
     dp_stepper stepper;
@@ -23,7 +26,10 @@ typedef struct {
     dp_saver saver;
 } dp_run;
 
-/* Collective, once the first group of fields is set. Plans, allocates and starts the feeders, and
+/* Collective, once the first group of fields is set. Connects the ranks, plans and runs the
+ * self-check. It reads no samples, so the dataset needs only its splits' sizes. */
+dp_status dp_run_prepare(dp_run *run, dp_error *err);
+/* Collective, instead of that. It also allocates and starts the feeders, and
  * writes nothing. The weights come from rank 0's `checkpoint` if `restores`. */
 dp_status dp_run_build(dp_run *run, bool restores, const char *checkpoint, dp_error *err);
 /* Frees the run, unless its group is broken. */

@@ -1,5 +1,6 @@
 #include "comm/nccl/survey.h"
 
+#include <cublasLt.h>
 #include <cuda_runtime_api.h>
 #include <nccl.h>
 #include <stdio.h>
@@ -22,6 +23,7 @@ void dp_cuda_survey(dp_survey *out) {
     *out = (dp_survey){.runtime = CUDART_VERSION, .nccl_when_built = NCCL_VERSION_CODE};
     cudaDriverGetVersion(&out->driver);
     ncclGetVersion(&out->nccl);
+    out->cublas = (int)cublasLtGetVersion();
     int count = 0;
     if (cudaGetDeviceCount(&count) == cudaSuccess)
         out->count = (int)dp_min(count, DP_MOST_GPUS);

@@ -99,8 +99,8 @@ static dp_status nccl_open(dp_group *group, dp_device *device, const dp_nccl_id 
     *out = &t->base;
     int version = 0;
     DP_TRY(translate(ncclGetVersion(&version), "starting", err));
-    snprintf(t->base.name, sizeof t->base.name, "NCCL %d.%d.%d", version / 10000,
-             version / 100 % 100, version % 100);
+    snprintf(t->base.name, sizeof t->base.name, "NCCL %.20s",
+             dp_library_version_label(version).text);
 
     ncclUniqueId unique;
     memcpy(unique.internal, id->bytes, sizeof id->bytes);

@@ -257,6 +257,7 @@ static dp_status describe(dp_cuda_device *cuda, int ordinal, dp_error *err) {
     int capability = 10 * gpu.major + gpu.minor;
     dp_device_info *info = &cuda->base.info;
     *info = dp_gpu_info(capability, (int64_t)total_bytes, (int64_t)free_bytes);
+    info->ordinal = ordinal;
     snprintf(info->name, sizeof info->name, "%.100s, sm_%d", gpu.name, capability);
     for (size_t i = 0; i < sizeof gpu.uuid.bytes; i++)
         snprintf(info->id + 2 * i, 3, "%02x", (unsigned char)gpu.uuid.bytes[i]);

@@ -22,8 +22,8 @@ static const char usage[] =
     "\n"
     "Finds what would stop or slow training, and says how to fix it: the driver, the GPUs and\n"
     "their peer access, NCCL and its settings, MPI, /dev/shm, the network, locked memory, cores,\n"
-    "data files and disk space. Under mpirun it looks at every node. CONFIG needs no model or\n"
-    "data. It changes nothing, and contacts no server.\n"
+    "data files and disk space. Under mpirun it looks at every node. If CONFIG has a model,\n"
+    "each GPU also runs that job's self-check. It changes nothing, and contacts no server.\n"
     "\n"
     "  --json  print one JSON object\n"
     "\n"
@@ -49,7 +49,7 @@ static dp_status parse(visit *v, int count, char *const *arguments, dp_error *er
 static dp_status probe(visit *v, dp_error *err) {
     dp_device_choice choice = (dp_device_choice)v->config.run.device;
     if (!v->group->uses_mpi)
-        return dp_probe_all_devices(v->group, choice, &v->probes, err);
+        return dp_probe_all_devices(v->group, &v->config, &v->probes, err);
     dp_probe_device(choice, v->group->node_rank, &v->selection, &v->probes.items[0]);
     v->probes.count = 1;
     return DP_OK;
@@ -88,8 +88,8 @@ static dp_status compare_nccl_versions(visit *v, dp_error *err) {
     if (own && first && own != first)
         dp_exam_add(&v->exam, "nccl", v->exam.uses_nccl ? DP_ERROR : DP_WARNING,
                     "use one image, or one LD_LIBRARY_PATH, on all nodes",
-                    "NCCL is %s here and %s on rank 0", dp_nccl_version_label(own).text,
-                    dp_nccl_version_label(first).text);
+                    "NCCL is %s here and %s on rank 0", dp_library_version_label(own).text,
+                    dp_library_version_label(first).text);
     return DP_OK;
 }
 
@@ -130,6 +130,21 @@ static int64_t memlock_limit(void) {
     return is_limited ? (int64_t)limit.rlim_cur : DP_NO_LIMIT;
 }
 
+/* Collective. Ranks that have an error could hang in NCCL, and could not train anyway. */
+static dp_status examine_proofs(visit *v, dp_error *err) {
+    if (v->group->uses_mpi) {
+        int64_t can_start = !dp_exam_has_error(&v->exam);
+        DP_TRY(dp_group_least(v->group, &can_start, err));
+        dp_proof *proof = &v->probes.items[0].proof;
+        if (can_start)
+            dp_prove(v->group, &v->config, &v->selection, v->group->size, proof);
+        if (v->group->broken)
+            return dp_fail(err, DP_FAULT, "in the self-check: %s", proof->words.message);
+    }
+    dp_examine_proofs(&v->exam, &v->probes);
+    return DP_OK;
+}
+
 /* Collective. */
 static dp_status examine(visit *v, dp_error *err) {
     dp_exam *exam = &v->exam;
@@ -150,7 +165,7 @@ static dp_status examine(visit *v, dp_error *err) {
         dp_examine_data(exam, v->group);
     if (v->group->rank == 0) /* No other rank writes there. */
         dp_examine_disk(exam, dp_space_at(v->config.run.dir));
-    return DP_OK;
+    return examine_proofs(v, err);
 }
 
 static dp_status pay_visit(visit *v, int count, char *const *arguments, dp_error *err) {
@@ -171,6 +186,8 @@ static dp_status run(dp_group *group, int count, char *const *arguments, dp_erro
     v->group = group;
     v->exam = (dp_exam){.root = "", .config = &v->config, .findings = json_array()};
     dp_status status = pay_visit(v, count, arguments, err);
+    if (group->broken)
+        return status; /* A sum may be stuck on the device. */
     dp_device_close(v->selection.device);
     json_decref(v->exam.findings);
     dp_nccl_settings_free(&v->exam.settings);

@@ -32,6 +32,15 @@ void dp_exam_add_advised(dp_exam *exam, const char *check, dp_level level, const
                 message);
 }
 
+bool dp_exam_has_error(const dp_exam *exam) {
+    bool found = false;
+    for (size_t i = 0; i < json_array_size(exam->findings); i++) {
+        const json_t *level = json_object_get(json_array_get(exam->findings, i), "level");
+        found |= strcmp(json_string_value(level), dp_level_name(DP_ERROR)) == 0;
+    }
+    return found;
+}
+
 const char *dp_exam_setting(const dp_exam *exam, const char *name) {
     const dp_nccl_setting *setting = dp_nccl_settings_find(&exam->settings, name);
     return setting && setting->value[0] ? setting->value : NULL;

@@ -30,6 +30,8 @@ void dp_exam_add(dp_exam *exam, const char *check, dp_level level, const char *f
 void dp_exam_add_advised(dp_exam *exam, const char *check, dp_level level, const char *otherwise,
                          const char *message);
 
+bool dp_exam_has_error(const dp_exam *exam);
+
 /* The value in force, or NULL if it is unset or empty. */
 const char *dp_exam_setting(const dp_exam *exam, const char *name);
 /* Whether NCCL reads it as a number other than 0. */

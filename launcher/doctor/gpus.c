@@ -7,19 +7,6 @@
 
 enum { OLDEST_NCCL = 21900 };
 
-dp_label dp_cuda_version_label(int version) {
-    dp_label label;
-    snprintf(label.text, sizeof label.text, "%d.%d", version / 1000, version % 1000 / 10);
-    return label;
-}
-
-dp_label dp_nccl_version_label(int version) {
-    dp_label label;
-    snprintf(label.text, sizeof label.text, "%d.%d.%d", version / 10000, version / 100 % 100,
-             version % 100);
-    return label;
-}
-
 /* A driver runs any runtime of its own major version. */
 static bool driver_is_too_old(const dp_survey *s) {
     return s->driver / 1000 < s->runtime / 1000;
@@ -93,7 +80,7 @@ static void examine_peers(dp_exam *exam, const dp_survey *s) {
 }
 
 static void examine_nccl(dp_exam *exam, const dp_survey *s) {
-    dp_label loaded = dp_nccl_version_label(s->nccl);
+    dp_label loaded = dp_library_version_label(s->nccl);
     if (s->nccl < OLDEST_NCCL)
         dp_exam_add(exam, "nccl", DP_WARNING, "update NCCL",
                     "NCCL %s is older than 2.19, the oldest that dptrain supports", loaded.text);
@@ -101,7 +88,7 @@ static void examine_nccl(dp_exam *exam, const dp_survey *s) {
         dp_exam_add(exam, "nccl", DP_WARNING,
                     "take the older libnccl.so.2 off LD_LIBRARY_PATH, or rebuild against it",
                     "NCCL %s is loaded, but dptrain was built against %s", loaded.text,
-                    dp_nccl_version_label(s->nccl_when_built).text);
+                    dp_library_version_label(s->nccl_when_built).text);
     else
         dp_exam_add(exam, "nccl", DP_FINE, NULL, "NCCL %s", loaded.text);
 }
@@ -158,4 +145,39 @@ void dp_examine_device(dp_exam *exam, const dp_probe *probe) {
                     "with CUDA_VISIBLE_DEVICES",
                     "%s of GPU %d's %s are in use", dp_size_label(used).text, ordinal,
                     dp_size_label(total).text);
+}
+
+/* Under mpirun the ranks compare notes themselves. */
+static bool twin_needs_no_fallback(const dp_probes *probes, const dp_probe *probe) {
+    bool found = false;
+    for (const dp_probe *p = probes->items; p < probes->items + probes->count; p++)
+        found |= p->proof.result == DP_PROOF_PASSED && !p->proof.warning.message[0] &&
+                 strcmp(p->info.name, probe->info.name) == 0;
+    return found;
+}
+
+void dp_examine_proofs(dp_exam *exam, const dp_probes *probes) {
+    static const char check[] = "self-check", leave_out[] =
+                                                  "replace the machine, or leave that GPU out with "
+                                                  "CUDA_VISIBLE_DEVICES";
+    for (const dp_probe *p = probes->items; p < probes->items + probes->count; p++) {
+        const char *words = p->proof.words.message, *warning = p->proof.warning.message;
+        if (p->proof.result == DP_PROOF_NO_JOB)
+            dp_exam_add(exam, check, DP_WARNING,
+                        "dptrain check says more, and fetches a hub model's description",
+                        "it could not run: %s", words);
+        else if (p->proof.result == DP_PROOF_FAILED)
+            dp_exam_add(exam, check, DP_ERROR,
+                        twin_needs_no_fallback(probes, p) ? leave_out : "do as the message says",
+                        "%s", words);
+        else if (warning[0] && twin_needs_no_fallback(probes, p))
+            dp_exam_add(exam, check, DP_ERROR, leave_out,
+                        "GPU %d fails where another of its model passes: %s", p->info.ordinal,
+                        warning);
+        else if (warning[0])
+            dp_exam_add(exam, check, DP_WARNING, "try another image or driver, and report it", "%s",
+                        warning);
+        else if (p->proof.result == DP_PROOF_PASSED)
+            dp_exam_add(exam, check, DP_FINE, NULL, "%s", words);
+    }
 }

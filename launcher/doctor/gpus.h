@@ -9,6 +9,5 @@
 void dp_examine_node_gpus(dp_exam *exam, const dp_probe *probe);
 /* For each probe. */
 void dp_examine_device(dp_exam *exam, const dp_probe *probe);
-
-dp_label dp_cuda_version_label(int version);
-dp_label dp_nccl_version_label(int version);
+/* What the probes' self-checks have found. */
+void dp_examine_proofs(dp_exam *exam, const dp_probes *probes);

@@ -26,7 +26,7 @@ void dp_probe_device(dp_device_choice choice, int place, dp_selection *selection
 }
 
 /* `shared` says that the child crashed until the child knows better. */
-static pid_t start_child(dp_device_choice choice, int place, dp_probe *shared) {
+static pid_t start_child(dp_group *group, const dp_config *config, int place, dp_probe *shared) {
     *shared = (dp_probe){.place = place, .status = DP_FAULT};
     dp_error_set(&shared->error, "the process that opened GPU %d crashed", place);
     pid_t child = dp_fork_dependent();
@@ -36,7 +36,9 @@ static pid_t start_child(dp_device_choice choice, int place, dp_probe *shared) {
         return child;
     dp_selection selection;
     dp_probe probe;
-    dp_probe_device(choice, place, &selection, &probe);
+    dp_probe_device((dp_device_choice)config->run.device, place, &selection, &probe);
+    if (probe.status == DP_OK)
+        dp_prove(group, config, &selection, probe.survey.count, &probe.proof);
     *shared = probe;
     _exit(0);
 }
@@ -55,25 +57,25 @@ static void await_child(dp_group *group, pid_t child, double start, dp_probe *sh
                              shared->place, dp_duration_label(timeout).text);
 }
 
-static void probe_up_to(dp_group *group, dp_device_choice choice, int count, dp_probes *shared) {
+static void probe_up_to(dp_group *group, const dp_config *config, int count, dp_probes *shared) {
     pid_t children[DP_MOST_GPUS] = {0};
     double start = dp_now();
     for (int place = shared->count; place < count; place++)
-        children[place] = start_child(choice, place, &shared->items[place]);
+        children[place] = start_child(group, config, place, &shared->items[place]);
     for (; shared->count < count; shared->count++) {
         if (children[shared->count] > 0)
             await_child(group, children[shared->count], start, &shared->items[shared->count]);
     }
 }
 
-dp_status dp_probe_all_devices(dp_group *group, dp_device_choice choice, dp_probes *out,
+dp_status dp_probe_all_devices(dp_group *group, const dp_config *config, dp_probes *out,
                                dp_error *err) {
     dp_probes *shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
         return dp_fail(err, DP_FAULT, "cannot map memory: %s", strerror(errno));
-    probe_up_to(group, choice, 1, shared); /* It finds out how many there are. */
-    probe_up_to(group, choice, shared->items[0].survey.count, shared);
+    probe_up_to(group, config, 1, shared); /* It finds out how many there are. */
+    probe_up_to(group, config, shared->items[0].survey.count, shared);
     *out = *shared;
     munmap(shared, sizeof *shared);
     return dp_stop_requested() ? dp_fail(err, dp_stop_requested(), "stopped") : DP_OK;

@@ -6,6 +6,7 @@
 #include "grid.h"
 #include "settings.h"
 #include "streams.h"
+#include "wrong_results.h"
 
 using namespace gpusim;
 
@@ -56,7 +57,8 @@ void gpusim::launch(const char *name, const void *kernel, Geometry geometry, cud
                   {bytes, bytes + closure_bytes}};
     if (fault("illegal-address"))
         enqueue_compute(stream, [] { fail_device(cudaErrorIllegalAddress); });
-    enqueue_compute(stream, [frozen] { run_grid(frozen); });
+    auto *runner = fault((std::string("wrong-") + name).c_str()) ? run_grid_wrongly : run_grid;
+    enqueue_compute(stream, [frozen, runner] { runner(frozen); });
     record_work(stream, [=] {
         record("launch", "\"stream\":%d,\"name\":\"%s\",\"shared_bytes\":%zu", stream->number, name,
                geometry.shared_bytes);
@@ -108,6 +110,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph) {
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *ready, cudaGraph_t graph, unsigned long long) {
     auto lock = lock_context(__func__);
     *ready = new CUgraphExec_st{*graph};
+    if (fault("wrong-graph") && !graph->work.empty())
+        (*ready)->work.pop_back();
     record("make_graph", "\"nodes\":%zu", graph->records.size());
     return answer();
 }

@@ -72,6 +72,13 @@ static void print_peak(const dp_run *run) {
             run->group->size, peak / 1e12, dp_precision_name(o));
 }
 
+static void print_self_check(const dp_self_check *check) {
+    char *summary = dp_self_check_summary(check);
+    if (summary)
+        dp_log_info("self-check %s (%s)", summary, dp_duration_label(check->seconds).text);
+    free(summary);
+}
+
 void dp_banner_print(const dp_run *run) {
     char *folder = dp_path_absolute(run->options->run_dir);
     print_device(run);
@@ -81,6 +88,7 @@ void dp_banner_print(const dp_run *run) {
                 dp_size_label(dp_replica_needs(&run->plan.spec).total).text,
                 run->options->recompute ? ", recomputing blocks" : "",
                 dp_is_sharded(&run->replica) ? ", with a sharded optimizer" : "");
+    print_self_check(&run->self_check);
     print_peak(run);
     dp_log_info("run folder %s", folder);
     if (run->start->checkpoint)

@@ -1,0 +1,107 @@
+#include <stdlib.h>
+
+#include "common/alloc.h"
+#include "trainer/data/batch.h"
+#include "trainer/self_check/references/reference.h"
+
+/* One token is far more common than the rest, as in text. It is the table's last, and the last
+ * row's. The caller frees the batch's header. */
+static dp_batch seeded_tokens(dp_fixture *f, int64_t rows) {
+    dp_batch batch = dp_batch_view(dp_alloc((size_t)dp_batch_bytes(rows), 1), rows);
+    for (int64_t row = 0; row < rows; row++) {
+        uint64_t drawn = dp_random(2, (uint64_t)row) % (uint64_t)f->vocabulary;
+        batch.inputs[row] = (int32_t)((rows - row) % 8 == 1 ? f->vocabulary - 1 : (int64_t)drawn);
+    }
+    dp_batch_index(&batch, rows);
+    f->header.distinct_tokens = batch.header->distinct_tokens;
+    return batch;
+}
+
+static const int32_t *integers(dp_fixture *f, const char *name, const int32_t *values,
+                               int64_t count) {
+    return dp_fixture_bytes(f, name, DP_ROLE_INPUT, values, count * (int64_t)sizeof *values)->data;
+}
+
+void dp_verify_embedding(dp_fixture *f, dp_embedding_args a) {
+    if (!dp_fixture_begin(f, "embedding %" PRId64 " x %" PRId64 " x %" PRId64 "%s%s", a.samples,
+                          a.length, a.width, dp_if(a.position_table, ", with positions"),
+                          dp_if(a.dropout.threshold, ", with dropout")))
+        return;
+    int64_t rows = a.samples * a.length;
+    dp_batch batch = seeded_tokens(f, rows);
+    const dp_specimen *tokens =
+        dp_fixture_input(f, "token_table", a.token_table, DP_F32, f->vocabulary * a.width, 1);
+    const dp_specimen *positions =
+        dp_fixture_input(f, "position_table", a.position_table, DP_F32, a.length * a.width, 1);
+    dp_specimen *out = dp_fixture_output(f, "out", a.out, DP_F32, rows * a.width);
+    dp_dropout dropout = dp_fixture_dropout(f, &a.dropout);
+    a.tokens = integers(f, "tokens", batch.inputs, rows);
+    a.token_table = tokens->data;
+    a.position_table = positions->data;
+    a.out = out->data;
+    bool ran = dp_run_embedding(f, &a);
+    DP_FOR_SAMPLES (row, ran ? rows : 0, DP_SAMPLED_ROWS) {
+        for (int64_t i = 0; i < a.width; i++) {
+            double sum = dp_given(tokens, batch.inputs[row] * a.width + i) +
+                         dp_given(positions, row % a.length * a.width + i);
+            dp_expect(f, out, row * a.width + i, sum * dp_kept(&dropout, a.length, row, i),
+                      DP_SLACK);
+        }
+    }
+    free(batch.header);
+}
+
+typedef struct {
+    const dp_embedding_backward_args *args;
+    const dp_specimen *d_out;
+    dp_dropout dropout;
+    const int32_t *tokens;
+} gradients;
+
+/* A row of a table gets the gradients of the rows that have its token, or else its position. */
+static void expect_table_row(dp_fixture *f, const gradients *g, dp_specimen *table, bool by_token,
+                             int64_t wanted) {
+    const dp_embedding_backward_args *a = g->args;
+    dp_long_sum sums[DP_SAMPLED_COLUMNS] = {{0}};
+    for (int64_t row = by_token ? 0 : wanted; row < a->samples * a->length;
+         row += by_token ? 1 : a->length) {
+        DP_FOR_SAMPLES (i, by_token && g->tokens[row] != wanted ? 0 : a->width, DP_SAMPLED_COLUMNS)
+            dp_long_sum_add(&sums[i_number], dp_given(g->d_out, row * a->width + i) *
+                                                 dp_kept(&g->dropout, a->length, row, i));
+    }
+    DP_FOR_SAMPLES (i, a->width, DP_SAMPLED_COLUMNS)
+        dp_expect_sum(f, table, wanted * a->width + i, sums[i_number], 0);
+}
+
+void dp_verify_embedding_backward(dp_fixture *f, dp_embedding_backward_args a) {
+    if (!dp_fixture_begin(f, "embedding_backward %" PRId64 " x %" PRId64 " x %" PRId64 "%s%s%s",
+                          a.samples, a.length, a.width, dp_if(a.d_token_table, ", to tokens"),
+                          dp_if(a.d_position_table, ", to positions"),
+                          dp_if(a.dropout.threshold, ", with dropout")))
+        return;
+    int64_t rows = a.samples * a.length;
+    dp_batch batch = seeded_tokens(f, rows);
+    dp_specimen *tokens = dp_fixture_gradient(
+        f, "d_token_table", &(dp_gradient){a.d_token_table, true}, f->vocabulary * a.width);
+    dp_specimen *positions = dp_fixture_gradient(
+        f, "d_position_table", &(dp_gradient){a.d_position_table, true}, a.length * a.width);
+    gradients g = {&a, dp_fixture_input(f, "d_out", a.d_out, DP_F32, rows * a.width, 1),
+                   .tokens = batch.inputs};
+    g.dropout = dp_fixture_dropout(f, &a.dropout);
+    a.batch = a.dropout.batch;
+    a.tokens = integers(f, "tokens", batch.inputs, rows);
+    a.order = integers(f, "order", batch.order, rows);
+    a.starts = integers(f, "starts", batch.starts, rows + 1);
+    a.d_out = g.d_out->data;
+    a.d_token_table = tokens->data;
+    a.d_position_table = positions->data;
+    if (dp_run_embedding_backward(f, &a)) {
+        DP_FOR_SAMPLES (row, rows, DP_SAMPLED_ROWS)
+            expect_table_row(f, &g, tokens, true, batch.inputs[row]);
+        DP_FOR_SAMPLES (token, f->vocabulary, DP_SAMPLED_ROWS)
+            expect_table_row(f, &g, tokens, true, token);
+        DP_FOR_SAMPLES (position, a.length, DP_SAMPLED_ROWS)
+            expect_table_row(f, &g, positions, false, position);
+    }
+    free(batch.header);
+}
