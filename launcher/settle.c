@@ -87,9 +87,12 @@ static void report_progress(int64_t step) {
 
 static dp_checkpoint_options checkpoint_options_of(const dp_config *c) {
     double grace = c->preemption.grace;
+    dp_interval every = c->checkpoint.every;
+    if (every.steps == DP_UNSET || every.seconds == DP_UNSET)
+        every = (dp_interval){.seconds = 600};
     return (dp_checkpoint_options){
-        .every_steps = c->checkpoint.every.steps,
-        .every_seconds = c->checkpoint.every.seconds,
+        .every_steps = every.steps,
+        .every_seconds = every.seconds,
         .keep = c->checkpoint.keep,
         .keep_every = c->checkpoint.keep_every,
         .grace = grace == DP_UNSET ? dp_notice_grace((dp_cloud)c->preemption.notice) : grace,
@@ -122,7 +125,7 @@ dp_train_options dp_train_options_of(const dp_config *c, dp_inputs *inputs,
         .exact = c->comm.reduce == DP_REDUCE_EXACT,
         .checkpoint = checkpoint_options_of(c),
         .report = {c->report.timing, c->report.tensorboard, c->report.html, c->report.prometheus,
-                   c->profile.steps[0], c->profile.steps[1], c->preemption.notice != DP_CLOUD_NONE},
+                   c->profile.steps[0], c->profile.steps[1], c->preemption.notice > DP_CLOUD_NONE},
     };
     dp_inputs_offer_model(inputs, c, &options);
     return options;

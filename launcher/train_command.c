@@ -54,6 +54,8 @@ static dp_status find_start(training *t, dp_error *err) {
 static dp_status render_config(training *t, dp_error *err) {
     dp_job *j = &t->job;
     dp_config copy = {0};
+    if (j->config.checkpoint.every.seconds == DP_UNSET) /* Only this form is rendered as "auto". */
+        j->config.checkpoint.every = (dp_interval){.steps = DP_UNSET};
     char *keys = dp_config_render(&j->config, true);
     t->identity.config = dp_format("%s\n%s", DP_CONFIG_HEADING, keys);
     free(keys);

@@ -173,8 +173,8 @@ const dp_key dp_keys[] = {
     {KEY(comm.timeout, DURATION), .fallback = "10m", .min = 1, .max = 1e7,
      .help = "The job ends when a rank is silent, or no rank makes progress, for this long."},
 
-    {KEY(checkpoint.every, INTERVAL), .fallback = "10m", .max = 1e12,
-     .help = "Between saves; 0 means only at the end, on a stop and on request, which always save."},
+    {KEY(checkpoint.every, INTERVAL), AUTO, .max = 1e12,
+     .help = "Between saves; 0 means only at the end, on a stop and on request, which always save. `auto` is 10 minutes, or one where SIGTERM would leave no time to save."},
     {KEY(checkpoint.keep, INTEGER), .fallback = "3", .min = 1, .max = 1e6,
      .help = "How many of the newest checkpoints stay."},
     {KEY(checkpoint.keep_every, INTEGER), .fallback = "0", .max = 1e12,
@@ -188,8 +188,8 @@ const dp_key dp_keys[] = {
     {KEY(checkpoint.mirror, PATH), .may_be_remote = true,
      .help = "Also keep the run at `s3://...`, `gs://...` or any rclone destination."},
 
-    {KEY(preemption.notice, CHOICE), .fallback = "none", CHOICES("none", "aws", "gcp", "azure"),
-     .help = "Watch this cloud's metadata service, and stop when it announces a preemption."},
+    {KEY(preemption.notice, CHOICE), .fallback = "auto", CHOICES("auto", "none", "aws", "gcp", "azure"),
+     .help = "Watch this cloud's metadata service, and stop when it announces a preemption. `auto` tells the cloud from /sys, and watches only if the job trains on a GPU or `endpoint` is set."},
     {KEY(preemption.endpoint, PATH), .may_be_remote = true,
      .help = "An `http://` address that replaces the provider's."},
     {KEY(preemption.grace, DURATION), AUTO, .min = 1, .max = 1e7,

@@ -3,7 +3,7 @@
 
 #include "common/error.h"
 
-typedef enum { DP_CLOUD_NONE, DP_CLOUD_AWS, DP_CLOUD_GCP, DP_CLOUD_AZURE } dp_cloud;
+typedef enum { DP_CLOUD_AUTO, DP_CLOUD_NONE, DP_CLOUD_AWS, DP_CLOUD_GCP, DP_CLOUD_AZURE } dp_cloud;
 
 typedef struct dp_notice dp_notice;
 
