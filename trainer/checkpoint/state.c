@@ -20,6 +20,12 @@ static json_t *mark_to_json(dp_mark mark) {
     return json_pack("{s:I, s:o}", "bytes", (json_int_t)mark.bytes, "xxh3", hexadecimal(mark.hash));
 }
 
+static json_t *data_hash_to_json(const dp_data_hash *hash) {
+    return json_pack("{s:o, s:o, s:o, s:I}", "known", mark_to_json(hash->known), "read",
+                     mark_to_json(hash->read), "stamp", hexadecimal(hash->stamp), "unchecked_steps",
+                     (json_int_t)hash->unchecked_steps);
+}
+
 static json_t *checksum_of(const json_t *state) {
     char *canonical = json_dumps(state, JSON_COMPACT | JSON_SORT_KEYS);
     uint64_t hash = XXH3_64bits(canonical, strlen(canonical));
@@ -65,6 +71,8 @@ json_t *dp_state_to_json(const dp_state *s) {
     json_object_set_new(json, "evaluation_pending", json_boolean(s->evaluation_pending));
     json_object_set_new(json, "training_data", mark_to_json(s->training_data));
     json_object_set_new(json, "validation_data", mark_to_json(s->validation_data));
+    if (s->training_hash.known.bytes)
+        json_object_set_new(json, "training_hash", data_hash_to_json(&s->training_hash));
     json_t *files = json_object();
     for (int i = 0; i < DP_TENSOR_FILES; i++)
         json_object_set_new(files, dp_tensor_file_names[i], mark_to_json(s->files[i]));
@@ -93,6 +101,18 @@ static bool read_mark(json_t *json, dp_mark *mark) {
     return true;
 }
 
+static bool read_data_hash(json_t *json, dp_data_hash *hash) {
+    const char *stamp = NULL;
+    json_int_t steps = 0;
+    if (json_unpack(json, "{s:s, s:I}", "stamp", &stamp, "unchecked_steps", &steps) != 0)
+        return false;
+    hash->stamp = strtoull(stamp, NULL, 16);
+    hash->unchecked_steps = steps;
+    return read_mark(json_object_get(json, "known"), &hash->known) &&
+           read_mark(json_object_get(json, "read"), &hash->read) && steps >= 0 &&
+           hash->known.bytes >= 0 && hash->read.bytes >= 0;
+}
+
 static void read_word(json_t *json, const char *name, char *word, size_t size) {
     const char *value = json_string_value(json_object_get(json, name));
     snprintf(word, size, "%s", value ? value : "");
@@ -113,6 +133,8 @@ static bool read_fields(json_t *json, dp_state *s) {
         *count_in(s, i) = json_integer_value(count);
         whole = count ? json_is_integer(count) && *count_in(s, i) >= 0 : counts[i].optional;
     }
+    json_t *training_hash = json_object_get(json, "training_hash");
+    whole = whole && (!training_hash || read_data_hash(training_hash, &s->training_hash));
     if (!whole || strlen(run_id) != DP_RUN_ID_SIZE - 1)
         return false;
     memcpy(s->run_id, run_id, DP_RUN_ID_SIZE);

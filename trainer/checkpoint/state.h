@@ -19,6 +19,15 @@ typedef struct {
     uint64_t hash;
 } dp_mark;
 
+/* The hash of all the training data. It is taken behind the training, so each mark says how much
+ * of the data's start it covers. All 0 in a checkpoint that has none. */
+typedef struct {
+    dp_mark known;           /* Of the data that the run began on. */
+    dp_mark read;            /* Of the files that the last start read. */
+    uint64_t stamp;          /* Of those files; 0 if they are small enough to be read again. */
+    int64_t unchecked_steps; /* The last steps, taken before `read` had caught up with `known`. */
+} dp_data_hash;
+
 typedef struct {
     char run_id[DP_RUN_ID_SIZE];
     dp_place place;
@@ -30,6 +39,7 @@ typedef struct {
     int64_t head_rows;              /* See dp_graph_head_rows; 0 if it is not known. */
     dp_scaler scaler;               /* Its scale is 0 if the loss is not scaled. */
     dp_mark training_data, validation_data;
+    dp_data_hash training_hash;
     dp_mark files[DP_TENSOR_FILES];
     dp_mark model_files; /* Of config.json and the like; 0 if the checkpoint has none. */
     char *config;        /* The resolved config; owned only by a parsed state. */
