@@ -28,7 +28,7 @@ function(dp_add_layer name)
 endfunction()
 
 dp_add_layer(common common/*.c)
-target_link_libraries(dp_common PUBLIC m Threads::Threads)
+target_link_libraries(dp_common PUBLIC m Threads::Threads PRIVATE dp::utf8proc)
 
 dp_add_layer(device kernels/device.c kernels/workspace.c) # The CUDA module links these too.
 target_link_libraries(dp_device PUBLIC dp_common)

@@ -11,16 +11,6 @@
 static const int64_t longest_chunk = DP_GIB;
 static const char byte_order_mark[] = "\xef\xbb\xbf";
 
-int64_t dp_count_line_ends(const char *text, size_t length) {
-    int64_t count = 0;
-    const char *end = text + length;
-    for (const char *at = text; (at = memchr(at, '\n', (size_t)(end - at))); at++)
-        count++;
-    for (const char *at = text; (at = memchr(at, '\r', (size_t)(end - at))); at++)
-        count += at + 1 == end || at[1] != '\n';
-    return count;
-}
-
 static const dp_data_file *current_file(const dp_chunker *c) {
     return &c->list->files[c->next_file - 1];
 }

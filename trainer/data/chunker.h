@@ -1,6 +1,7 @@
 /* Reads text and JSON Lines, plain or gzipped, in chunks that can be tokenized apart. */
 #pragma once
 
+#include "common/encoding.h"
 #include "common/ticker.h"
 #include "trainer/data/file_list.h"
 #include "trainer/tokenizer/tokenizer.h"
@@ -29,6 +30,3 @@ typedef struct {
 
 dp_status dp_chunker_next(dp_chunker *chunker, dp_chunk *chunk, dp_error *err);
 void dp_chunker_close(dp_chunker *chunker);
-
-/* How many lines end in the text, with LF, CRLF or CR. */
-int64_t dp_count_line_ends(const char *text, size_t length);

@@ -24,25 +24,6 @@ size_t dp_utf8_previous(dp_span text, size_t at, int32_t *code) {
     return 0;
 }
 
-static size_t skip_ascii(dp_span text, size_t at) {
-    for (uint64_t eight; at + sizeof eight <= text.length; at += sizeof eight) {
-        memcpy(&eight, text.data + at, sizeof eight);
-        if (eight & UINT64_C(0x8080808080808080))
-            break;
-    }
-    while (at < text.length && (uint8_t)text.data[at] < 0x80)
-        at++;
-    return at;
-}
-
-size_t dp_utf8_valid_length(dp_span text) {
-    int32_t code;
-    size_t at = skip_ascii(text, 0);
-    for (size_t length; (length = dp_utf8_next(text, at, &code));)
-        at = skip_ascii(text, at + length);
-    return at;
-}
-
 static const code_range *find_range(const code_range *ranges, int count, int32_t code) {
     if (code < ranges->first)
         return NULL;
@@ -90,8 +71,9 @@ size_t dp_skip_back(dp_span text, size_t at, bool (*skips)(int32_t code)) {
 dp_span dp_unicode_for_patterns(dp_span text, dp_text *room) {
     room->length = 0;
     int32_t code;
-    for (size_t at = skip_ascii(text, 0), length; (length = dp_utf8_next(text, at, &code));
-         at = skip_ascii(text, at + length)) {
+    for (size_t at = dp_skip_ascii(text.data, text.length, 0), length;
+         (length = dp_utf8_next(text, at, &code));
+         at = dp_skip_ascii(text.data, text.length, at + length)) {
         int32_t old = stand_in(code);
         if (old == code)
             continue;
@@ -161,7 +143,8 @@ dp_span dp_unicode_nfc(dp_span text, dp_text *room) {
     room->length = 0;
     int32_t code;
     size_t done = 0;
-    for (size_t at = skip_ascii(text, 0), length; (length = dp_utf8_next(text, at, &code));) {
+    for (size_t at = dp_skip_ascii(text.data, text.length, 0), length;
+         (length = dp_utf8_next(text, at, &code));) {
         size_t end = at + length;
         if (is_unstable(code)) {
             size_t start = start_of_cluster(text, at);
@@ -169,7 +152,7 @@ dp_span dp_unicode_nfc(dp_span text, dp_text *room) {
             done = end = dp_skip_forward(text, end, is_unstable);
             add_normalized(dp_span_part(text, start, end), room);
         }
-        at = skip_ascii(text, end);
+        at = dp_skip_ascii(text.data, text.length, end);
     }
     if (!done)
         return text;

@@ -2,7 +2,7 @@
  * NFC, whichever versions this machine's PCRE2 and utf8proc have. */
 #pragma once
 
-#include "common/text.h"
+#include "common/encoding.h"
 
 /* Bytes that belong to someone else. */
 typedef struct {
@@ -22,7 +22,9 @@ static inline bool dp_utf8_continues(char byte) {
 size_t dp_utf8_next(dp_span text, size_t at, int32_t *code);
 size_t dp_utf8_previous(dp_span text, size_t at, int32_t *code);
 /* How many of the first bytes are whole, valid characters. */
-size_t dp_utf8_valid_length(dp_span text);
+static inline size_t dp_utf8_valid_length(dp_span text) {
+    return dp_utf8_prefix_length(text.data, text.length);
+}
 
 /* The first letter of the general category: 'L', 'M', 'N', ...; 'C' if it is unassigned. */
 char dp_unicode_class(int32_t code);
