@@ -2,8 +2,13 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
+#include "common/files.h"
+#include "common/log.h"
 #include "common/units.h"
+
+#define COUNT(value) dp_count_label(value).text
 
 static const char elsewhere[] = "in the checkpoint";
 
@@ -18,6 +23,46 @@ int64_t dp_last_step(const dp_config *c, const dp_dataset *dataset, dp_place ori
                                       : c->train.steps;
 }
 
+static int64_t resolve_steps(dp_steps steps, int64_t whole) {
+    return llround(steps.is_percentage ? steps.amount * (double)whole / 100 : steps.amount);
+}
+
+dp_schedule dp_schedule_of(const dp_config *c) {
+    int64_t length = c->optimizer.schedule_steps - c->optimizer.schedule_start;
+    return (dp_schedule){
+        .kind = (dp_schedule_kind)c->optimizer.schedule,
+        .lr = c->optimizer.lr,
+        .min_lr = c->optimizer.min_lr,
+        .steps = c->optimizer.schedule_steps,
+        .warmup_steps = resolve_steps(c->optimizer.warmup_steps, length),
+        .decay_steps = resolve_steps(c->optimizer.decay_steps, length),
+        .start = c->optimizer.schedule_start,
+    };
+}
+
+static int64_t last_useful_step(const dp_config *c) {
+    dp_schedule schedule = dp_schedule_of(c);
+    return dp_schedule_last_useful_step(&schedule);
+}
+
+static size_t length_without_slashes(const char *path) {
+    size_t length = strlen(path);
+    while (length > 0 && path[length - 1] == '/')
+        length--;
+    return length;
+}
+
+bool dp_is_same_name(const char *typed, const char *stored) {
+    if (!typed || !stored)
+        return typed == stored;
+    while (dp_starts_with(typed, "./"))
+        typed += 2;
+    size_t length = length_without_slashes(typed), whole = length_without_slashes(stored);
+    if (length > whole || strncmp(typed, stored + whole - length, length) != 0)
+        return false;
+    return length == whole || (stored[0] == '/' && stored[whole - length - 1] == '/');
+}
+
 static bool has_same_samples(const dp_config *c, const dp_config *stored, const dp_intent *intent,
                              const dp_state *state) {
     return dp_marks_equal(mark_of(&intent->dataset->train), state->training_data) &&
@@ -27,11 +72,25 @@ static bool has_same_samples(const dp_config *c, const dp_config *stored, const 
 static void take_over(dp_config *c, const dp_config *stored, const dp_state *state) {
     if (c->train.precision == DP_PRECISION_AUTO)
         c->train.precision = stored->train.precision;
-    if (c->optimizer.schedule_steps == DP_UNSET)
-        c->optimizer.schedule_steps = stored->optimizer.schedule_steps;
+    if (!c->checkpoint.init_from && stored->checkpoint.init_from)
+        c->checkpoint.init_from = dp_copy(stored->checkpoint.init_from);
     if (c->train.micro_batch == DP_UNSET && c->comm.reduce == DP_REDUCE_EXACT &&
         stored->comm.reduce == DP_REDUCE_EXACT)
         c->train.micro_batch = state->micro_batch;
+}
+
+/* A run keeps its schedule until its length changes, or unless that would leave steps at rate 0.
+ * One that has no step left needs no other. A schedule that follows the run's length is no change
+ * of settings, so `stored` gets it too. */
+static void resume_schedule(dp_config *c, dp_config *stored, const dp_dataset *dataset,
+                            dp_place place) {
+    int64_t last = dp_last_step(c, dataset, place);
+    bool is_auto = c->optimizer.schedule_steps == DP_UNSET;
+    if (is_auto)
+        c->optimizer.schedule_steps = stored->optimizer.schedule_steps;
+    bool is_unfit = last != dp_last_step(stored, dataset, place) || last > last_useful_step(stored);
+    if (is_unfit && last > place.step && (is_auto || c->optimizer.schedule_steps == last))
+        c->optimizer.schedule_steps = stored->optimizer.schedule_steps = last;
 }
 
 /* From what decides the result, so that a replacement machine that finds no checkpoint yet has the
@@ -43,22 +102,29 @@ static void name_run(const dp_config *c, const dp_state *parent, dp_state *ident
 }
 
 /* `stored` is not looked at for a fresh start. */
-static void continue_from(dp_config *c, const dp_config *stored, const dp_intent *intent,
+static void continue_from(dp_config *c, dp_config *stored, const dp_intent *intent,
                           const dp_state *state, dp_start_kind kind, dp_state *identity) {
     bool resumes = kind == DP_START_RESUME;
     *identity = (dp_state){.place = state->place,
                            .first_ranks = resumes ? state->first_ranks : intent->ranks,
                            .training_data = mark_of(&intent->dataset->train),
                            .validation_data = mark_of(&intent->dataset->validation)};
-    if (kind == DP_START_BRANCH && !has_same_samples(c, stored, intent, state))
+    identity->schedule_start = state->schedule_start;
+    if (kind == DP_START_BRANCH && !has_same_samples(c, stored, intent, state)) {
         identity->place = (dp_place){.step = state->place.step};
+        identity->schedule_start = state->place.step;
+    }
+    c->optimizer.schedule_start = identity->schedule_start;
+    stored->optimizer.schedule_start = state->schedule_start;
     if (c->train.accumulation_steps != DP_UNSET) {
         c->train.global_batch =
             c->train.accumulation_steps * c->train.micro_batch * identity->first_ranks;
         c->train.accumulation_steps = DP_UNSET;
     }
-    if (resumes)
+    if (resumes) {
         take_over(c, stored, state);
+        resume_schedule(c, stored, intent->dataset, identity->place);
+    }
     if (c->optimizer.schedule_steps == DP_UNSET)
         c->optimizer.schedule_steps = dp_last_step(c, intent->dataset, identity->place);
     if (resumes)
@@ -67,15 +133,50 @@ static void continue_from(dp_config *c, const dp_config *stored, const dp_intent
         name_run(c, state, identity);
 }
 
+static dp_status check_schedule(const dp_config *c, int64_t done, int64_t last, dp_error *err) {
+    bool falls = c->optimizer.schedule != DP_SCHEDULE_CONSTANT;
+    if (falls && c->optimizer.schedule_steps <= c->optimizer.schedule_start)
+        return dp_config_refuse(c, "optimizer.schedule_steps", err,
+                                "the schedule would end at step %s, and this branch counts on from "
+                                "step %s; raise it, or set it to auto",
+                                COUNT(c->optimizer.schedule_steps), COUNT(done));
+    if (last <= dp_max(done, last_useful_step(c)))
+        return DP_OK;
+    return dp_config_refuse(c, "optimizer.schedule_steps", err,
+                            "steps %s to %s would have a learning rate of 0; set it to auto, or "
+                            "shorten the run, or set optimizer.min_lr above 0",
+                            COUNT(last_useful_step(c) + 1), COUNT(last));
+}
+
+static void announce_schedule(const dp_config *c, int64_t old_end, dp_start_kind kind,
+                              int64_t next) {
+    dp_schedule schedule = dp_schedule_of(c);
+    if (kind == DP_START_RESUME && schedule.steps != old_end &&
+        schedule.kind != DP_SCHEDULE_CONSTANT)
+        dp_log_info("the schedule follows the run's new length: it ends at step %s instead of %s, "
+                    "and step %s has a learning rate of %.3g",
+                    COUNT(schedule.steps), COUNT(old_end), COUNT(next),
+                    dp_schedule_rate(&schedule, next));
+    if (kind == DP_START_BRANCH && schedule.start == next - 1)
+        dp_log_info(
+            "this branch has other data, so its schedule and warm-up run over steps %s to %s",
+            COUNT(next), COUNT(schedule.steps));
+}
+
 dp_status dp_config_continue(dp_config *config, const dp_intent *intent, const dp_state *state,
                              dp_start_kind kind, dp_state *identity, dp_error *err) {
     dp_config stored = {0};
     dp_status status =
         kind == DP_START_FRESH ? DP_OK : dp_config_parse(&stored, "its config", state->config, err);
+    int64_t old_end = stored.optimizer.schedule_steps, done = state->place.step;
     if (status == DP_OK)
         continue_from(config, &stored, intent, state, kind, identity);
     dp_config_free(&stored);
-    return status;
+    DP_TRY(status);
+    DP_TRY(
+        check_schedule(config, done, dp_last_step(config, intent->dataset, identity->place), err));
+    announce_schedule(config, old_end, kind, done + 1);
+    return DP_OK;
 }
 
 static dp_status compare_data(const char *what, const dp_split *split, dp_mark then,
@@ -113,7 +214,31 @@ static dp_status advise(dp_status status, const char *advice, dp_error *err) {
     return status == DP_OK ? DP_OK : dp_fail(err, status, "%s. %s", err->message, advice);
 }
 
-static dp_status judge(dp_config *c, const dp_config *stored, const dp_intent *intent,
+/* The parent may be gone, and the job may have moved, so only two folders that exist can be told
+ * apart for certain. */
+static bool is_same_parent(const char *typed, const char *stored) {
+    struct stat mine, theirs;
+    if (stat(typed, &mine) == 0 && stat(stored, &theirs) == 0)
+        return mine.st_dev == theirs.st_dev && mine.st_ino == theirs.st_ino;
+    char *absolute = dp_path_absolute(typed);
+    while (dp_starts_with(typed, "../"))
+        typed += strlen("../");
+    bool is_same = dp_is_same_name(absolute, stored) || dp_is_same_name(typed, stored);
+    free(absolute);
+    return is_same;
+}
+
+static dp_status compare_parents(const dp_config *c, const dp_config *stored, dp_error *err) {
+    const char *mine = c->checkpoint.init_from, *theirs = stored->checkpoint.init_from;
+    if (!mine || (theirs && is_same_parent(mine, theirs)))
+        return DP_OK;
+    return dp_fail(err, DP_BAD_INPUT,
+                   "checkpoint.init_from is %.400s here and %.400s %s, so this is another run. For "
+                   "a new run, set run.dir; to go on with this one, set checkpoint.init_from=null",
+                   mine, theirs ? theirs : "null", elsewhere);
+}
+
+static dp_status judge(dp_config *c, dp_config *stored, const dp_intent *intent,
                        const dp_state *state, dp_start_kind kind, int64_t *last_step,
                        dp_error *err) {
     dp_state identity;
@@ -122,6 +247,8 @@ static dp_status judge(dp_config *c, const dp_config *stored, const dp_intent *i
                   branches ? "A branch keeps the model's shape and the optimizer"
                            : "For a new run, set run.dir",
                   err));
+    if (!branches)
+        DP_TRY(compare_parents(c, stored, err));
     if (!branches)
         DP_TRY(advise(compare_samples(c, stored, intent->dataset, state, err),
                       "For a new run, set run.dir; checkpoint.init_from can start it from this one",

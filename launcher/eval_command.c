@@ -108,6 +108,7 @@ static dp_status configure(evaluation *e, int count, char *const *arguments, dp_
         return dp_config_refuse(c, "data.validation", err,
                                 "missing; set it, or data.validation_fraction");
     replace(&c->checkpoint.mirror, NULL);
+    c->optimizer.schedule_steps = DP_UNSET; /* No step is taken, so any schedule will do. */
     if (e->chosen) { /* The model's files are looked for in these two places as well. */
         replace(&c->run.dir, e->chosen);
         replace(&c->checkpoint.init_from, e->chosen);

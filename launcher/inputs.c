@@ -9,6 +9,7 @@
 #include "common/units.h"
 #include "launcher/config/keys.h"
 #include "launcher/config/load.h"
+#include "launcher/continuity.h"
 #include "launcher/model_keys.h"
 #include "trainer/checkpoint/kept_files.h"
 #include "trainer/models/plugin.h"
@@ -24,28 +25,9 @@ static bool names_a_tokenizer(const dp_config *c) {
     return !tokenizer_is(c, "auto") && !tokenizer_is(c, "bytes") && !tokenizer_is(c, "none");
 }
 
-static size_t length_without_slashes(const char *path) {
-    size_t length = strlen(path);
-    while (length > 0 && path[length - 1] == '/')
-        length--;
-    return length;
-}
-
-/* A checkpoint has the absolute path, and the job may since have moved to another folder. */
-static bool is_same_name(const char *typed, const char *stored) {
-    if (!typed || !stored)
-        return typed == stored;
-    while (dp_starts_with(typed, "./"))
-        typed += 2;
-    size_t length = length_without_slashes(typed), whole = length_without_slashes(stored);
-    if (length > whole || strncmp(typed, stored + whole - length, length) != 0)
-        return false;
-    return length == whole || (stored[0] == '/' && stored[whole - length - 1] == '/');
-}
-
 /* The name stays as the first start stored it, even if that folder has gone. */
 static bool adopt_name(char **typed, const char *stored) {
-    if (!is_same_name(*typed, stored))
+    if (!dp_is_same_name(*typed, stored))
         return false;
     free(*typed);
     *typed = stored ? dp_copy(stored) : NULL;
@@ -61,7 +43,7 @@ static bool reads_data_alike(const dp_config *c, const dp_config *stored) {
                     (c->data.task == DP_TASK_TEXT || c->data.task == stored->data.task);
     free(mine);
     free(theirs);
-    return is_alike && is_same_name(c->data.tokenizer, stored->data.tokenizer);
+    return is_alike && dp_is_same_name(c->data.tokenizer, stored->data.tokenizer);
 }
 
 /* Leaves `files` empty unless a checkpoint has those of the same model and tokenizer. */
@@ -289,6 +271,7 @@ void dp_inputs_offer_model(dp_inputs *in, const dp_config *c, dp_train_options *
         dp_model_files_describe_rows(&in->pretrained.files, &c->model.settled, &in->dataset.schema);
     else
         dp_model_files_describe(&in->pretrained.files, &c->model.settled, in->tokenizer);
+    options->schedule = dp_schedule_of(c);
     options->model_files = &in->pretrained.files;
     options->pretrained = c->model.from && !c->model.random_weights ? &in->pretrained : NULL;
     if (!needs_no_files(in, c))

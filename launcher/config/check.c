@@ -162,7 +162,8 @@ void dp_config_warn(const dp_config *c) {
     if (c->train.precision != DP_PRECISION_FP16)
         warn_if_changed(c, "train.loss_scale", "unless the precision is fp16");
     dp_steps warmup = c->optimizer.warmup_steps;
-    if (!warmup.is_percentage && warmup.amount > (double)c->optimizer.schedule_steps)
+    int64_t length = c->optimizer.schedule_steps - c->optimizer.schedule_start;
+    if (!warmup.is_percentage && warmup.amount > (double)length)
         dp_log_warning("%s: optimizer.warmup_steps is longer than the schedule, so optimizer.lr is "
                        "not reached in it",
                        place_of(c, "optimizer.warmup_steps"));

@@ -87,6 +87,7 @@ typedef struct {
         double lr, betas[2], eps, momentum, weight_decay, clip_norm, min_lr;
         dp_steps warmup_steps, decay_steps;
         int64_t schedule_steps;
+        int64_t schedule_start; /* No key: the step at which a branch came to other data. */
         bool shard;
     } optimizer;
     struct {

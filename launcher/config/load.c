@@ -8,6 +8,7 @@
 #include "common/files.h"
 #include "launcher/config/keys.h"
 #include "launcher/config/sources.h"
+#include "trainer/checkpoint/folder.h"
 
 static const dp_setting *last_of(const dp_sources *sources, const char *key) {
     for (int i = sources->count - 1; i >= 0; i--) {
@@ -128,13 +129,36 @@ static dp_status apply(dp_config *config, dp_sources *sources, bool stored, dp_e
     return DP_OK;
 }
 
+static const char *text_of(const dp_sources *sources, const char *key) {
+    const dp_setting *setting = winner(sources, key);
+    return setting ? dp_yaml_item_text(setting->value, 0) : NULL;
+}
+
+/* A run's own config.yaml has the number that `auto` came to, which is its length. */
+static bool has_resolved_schedule(const dp_sources *sources, const char *path) {
+    char heading[sizeof DP_CONFIG_HEADING] = "";
+    const char *steps = text_of(sources, "train.steps");
+    const char *end = text_of(sources, "optimizer.schedule_steps");
+    return end && (!steps || strcmp(steps, end) == 0) && dp_is_regular_file(path) &&
+           dp_file_first_line(path, heading, sizeof heading) &&
+           strcmp(heading, DP_CONFIG_HEADING) == 0;
+}
+
+static bool is_overridden(const dp_sources *sources, const char *key) {
+    return last_of(sources, key) && !last_of(sources, key)->file;
+}
+
 static dp_status load(dp_config *config, const char *path, int override_count,
                       char *const *overrides, bool may_be_empty, dp_error *err) {
     dp_sources sources = {.may_be_empty = may_be_empty};
     config->name = dp_copy(path ? path : "");
     dp_status status = path ? dp_sources_add_file(&sources, path, err) : DP_OK;
+    bool follows_length = path && status == DP_OK && has_resolved_schedule(&sources, path);
     for (int i = 0; status == DP_OK && i < override_count; i++)
         status = dp_sources_add_override(&sources, overrides[i], err);
+    if (status == DP_OK && follows_length && !is_overridden(&sources, "optimizer.schedule_steps") &&
+        (is_overridden(&sources, "train.steps") || is_overridden(&sources, "train.epochs")))
+        status = dp_sources_add_override(&sources, "optimizer.schedule_steps=auto", err);
     if (status == DP_OK)
         status = apply(config, &sources, false, err);
     dp_sources_free(&sources);

@@ -88,7 +88,7 @@ def make_optimizer(name, model, rate):
 
 
 def cosine_after_warm_up(index):
-    step = index + 1
+    step = min(index + 1, 19.5)  # The last step is taken half a step before the end.
     return step / 4 if step <= 4 else 0.5 * (1 + math.cos(math.pi * (step - 4) / 16))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import MPIRUN, PROGRAM
 
-SETTINGS = ("model.dropout=0.2", "optimizer.schedule_steps=1000")
+SETTINGS = ("model.dropout=0.2", "optimizer.schedule_steps=1000", "optimizer.min_lr=1e-9")
 FOLDER = "run"
 
 

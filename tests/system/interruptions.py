@@ -9,7 +9,8 @@ from harness import BUILD
 
 DROPOUT = "model.dropout=0.1"
 # With the schedule's length fixed, runs of any length agree on the steps that they share.
-OPEN_ENDED = (DROPOUT, "optimizer.schedule_steps=5000", "train.steps=1000000")
+FIXED_SCHEDULE = ("optimizer.schedule_steps=5000", "optimizer.min_lr=1e-9")
+OPEN_ENDED = (DROPOUT, *FIXED_SCHEDULE, "train.steps=1000000")
 
 
 def preloaded(library):

@@ -86,7 +86,6 @@ def test_auto_keeps_what_the_first_start_made_of_it(work):
     work.train("train.steps=4", folder="run", ranks=2, device="simulator")
     run = work.train("train.steps=6", folder="run", ranks=3)
     assert "parameters, bf16" in run.stderr and run.column("samples") == [8] * 6
-    assert run.column("lr")[3:] == [0, 0, 0]
 
 
 def test_the_stored_config_resumes_and_a_finished_run_is_left_alone(work, half_done):

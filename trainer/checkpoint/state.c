@@ -48,6 +48,7 @@ static const struct {
     FIELD("first_ranks", first_ranks),
     FIELD("ranks", ranks),
     FIELD("micro_batch", micro_batch),
+    {"schedule_start", offsetof(dp_state, schedule_start), true},
     {"head_rows", offsetof(dp_state, head_rows), true},
     {"clean_steps", offsetof(dp_state, scaler.clean_steps), true},
     {"skipped_steps", offsetof(dp_state, scaler.skipped_steps), true},

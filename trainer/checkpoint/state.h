@@ -32,6 +32,7 @@ typedef struct {
     char run_id[DP_RUN_ID_SIZE];
     dp_place place;
     bool evaluation_pending; /* The step's validation was cut short or not begun. */
+    int64_t schedule_start;  /* See dp_schedule. */
     int64_t metrics_bytes;
     int64_t first_ranks, ranks, micro_batch;
     char micro_batch_chosen_for[8]; /* "cpu" or "cuda" if `auto` chose it, and else empty. */
