@@ -76,11 +76,17 @@ class Hub(Server):
     def __init__(self, storage):
         super().__init__(storage.files)
         self.storage, self.is_down = storage, False
+        self.rate_limits = {}  # By method: the seconds for which the first such request shuts it.
+        self.opens_at = 0
 
     def answer(self, path, request):
         repository, _, rest = path[1:].partition("/resolve/")
         if self.is_down:
             return 503, {}, b""
+        if request.method in self.rate_limits:
+            self.opens_at = time.monotonic() + self.rate_limits.pop(request.method)
+        if (left := self.opens_at - time.monotonic()) > 0:
+            return 429, {"RateLimit": f'"api";r=9;t=200, "resolvers";r=0;t={int(left)}'}, b""
         if repository == "formerly/tiny":
             return 307, {"Location": f"/{NAME}/resolve/{rest}"}, b""
         if repository != NAME:

@@ -134,6 +134,20 @@ def test_a_hub_that_is_down_is_worth_a_restart(site):
     assert failed.status == 1 and "status 503" in failed.errors[0]
 
 
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+def test_a_rate_limit_is_waited_out_without_asking_again(site, method):
+    site.hub.rate_limits[method] = 1
+    assert site.train().stderr.count("asks for a pause of 1 s") == 1
+
+
+def test_a_stop_ends_the_wait_for_a_rate_limit(site):
+    site.hub.rate_limits["HEAD"] = 300
+    job = site.start()
+    assert "asks for a pause of 300 s" in job.process.stderr.readline()
+    job.process.terminate()
+    assert job.finish().status == 75
+
+
 def test_a_resume_needs_neither_the_hub_nor_the_cache(site):
     site.train(folder="run")
     shutil.rmtree(site.work.path / "home")

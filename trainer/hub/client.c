@@ -10,9 +10,12 @@
 
 #include "common/alloc.h"
 #include "common/clock.h"
+#include "common/log.h"
 #include "common/text.h"
 
 enum { MOST_REDIRECTS = 10 };
+
+static const double longest_wait = 300; /* The hub counts requests in windows of five minutes. */
 
 struct dp_hub_client {
     const dp_hub_settings *settings;
@@ -96,6 +99,24 @@ static const char *unquoted(char *etag) {
     return etag;
 }
 
+/* As in "resolvers";r=0;t=55: a quota with no request left starts anew after t whole seconds. */
+static double wait_for_quotas(char *quotas) {
+    double wait = 0;
+    while (quotas) {
+        char *parameters = strsep(&quotas, ",");
+        double left = 0, seconds = 0;
+        while (parameters) {
+            const char *parameter = dp_trim(strsep(&parameters, ";"));
+            if (dp_starts_with(parameter, "r="))
+                left = strtod(parameter + 2, NULL);
+            else if (dp_starts_with(parameter, "t="))
+                seconds = fmin(strtod(parameter + 2, NULL), longest_wait) + 1;
+        }
+        wait = fmax(wait, left > 0 ? 0 : seconds);
+    }
+    return wait;
+}
+
 /* The X-Linked headers describe the file that a redirect leads to. */
 static void note_header(exchange *e, const char *name, char *value) {
     dp_hub_answer *a = e->answer;
@@ -114,7 +135,9 @@ static void note_header(exchange *e, const char *name, char *value) {
     else if (strcasecmp(name, "Content-Range") == 0 && dp_starts_with(value, "bytes "))
         e->range_start = strtoll(value + strlen("bytes "), NULL, 10);
     else if (strcasecmp(name, "Retry-After") == 0)
-        a->retry_after = (double)strtol(value, NULL, 10);
+        a->retry_after = fmax(a->retry_after, fmin((double)strtol(value, NULL, 10), longest_wait));
+    else if (strcasecmp(name, "RateLimit") == 0)
+        a->retry_after = fmax(a->retry_after, wait_for_quotas(value));
 }
 
 static size_t on_header(char *bytes, size_t one, size_t count, void *context) {
@@ -259,7 +282,12 @@ bool dp_hub_is_transient(const dp_hub_answer *a) {
 
 dp_status dp_hub_back_off(dp_hub_client *client, int failures, const dp_hub_answer *answer,
                           dp_error *err) {
-    double until = dp_now() + fmax(ldexp(0.125, failures), fmin(answer->retry_after, 60));
+    if (answer->retry_after > 0)
+        dp_log_info("%s asks for a pause of %.0f s%s", client->host, answer->retry_after,
+                    answer->status == 429 && !client->settings->token
+                        ? "; with HF_TOKEN it allows more requests"
+                        : "");
+    double until = dp_now() + fmax(ldexp(0.125, failures), answer->retry_after);
     while (dp_now() < until) {
         DP_TRY(dp_tick(client->ticker, err));
         usleep(25000);
