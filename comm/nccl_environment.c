@@ -9,7 +9,7 @@
 #include "common/files.h"
 #include "common/log.h"
 
-static const char environment[] = "environment";
+static const char environment[] = "environment", net_plugin[] = "NCCL_NET_PLUGIN";
 static dp_strings exported_lines;
 static bool has_exported_default;
 
@@ -86,11 +86,22 @@ static void add_user_file(dp_nccl_settings *settings, const dp_nccl_settings *co
     free(path);
 }
 
-static void add_environment(dp_nccl_settings *settings) {
+/* NVIDIA's images set NCCL_NET_PLUGIN=spcx, which is no wish of the user's. It gives way to a
+ * config that names a plugin, or a network that only Libfabric's plugin has. */
+static bool displaces_preset(const dp_nccl_settings *configured) {
+    const char *plugin = getenv(net_plugin);
+    const dp_nccl_setting *network = dp_nccl_settings_find(configured, "NCCL_NET");
+    return plugin && strcmp(plugin, "spcx") == 0 &&
+           (dp_nccl_settings_find(configured, net_plugin) ||
+            (network && !getenv("NCCL_NET") && strcasestr(network->value, "libfabric")));
+}
+
+static void add_environment(dp_nccl_settings *settings, bool without_preset) {
     for (char **entry = environ; *entry; entry++) {
         char *name = dp_copy_n(*entry, strcspn(*entry, "="));
         bool is_our_default = has_exported_default && strcmp(name, "NCCL_NVLS_ENABLE") == 0;
-        const char *value = is_our_default ? NULL : getenv(name);
+        bool is_displaced = without_preset && strcmp(name, net_plugin) == 0;
+        const char *value = is_our_default || is_displaced ? NULL : getenv(name);
         if (value && (dp_nccl_concerns(name) || dp_nccl_settings_find(settings, name)))
             override(settings, name, value, environment, false);
         free(name);
@@ -126,7 +137,7 @@ static dp_nccl_settings resolve(const dp_nccl_settings *configured, const char *
     add_system_file(&settings, root, "/etc/nccl.conf", doubts);
     add_user_file(&settings, configured, root, doubts);
     override_all(&settings, configured);
-    add_environment(&settings);
+    add_environment(&settings, displaces_preset(configured));
     if (configured->must_repeat)
         avoid_nvls(&settings, doubts);
     if (settings.count)
@@ -190,6 +201,8 @@ void dp_nccl_settings_warn(const dp_nccl_settings *configured) {
 /* The system's files too, although NCCL reads them itself: versions before 2.23 would pass over
  * NCCL_CONF_FILE, and then other settings would be in force than those shown. */
 void dp_nccl_settings_export(const dp_nccl_settings *configured) {
+    if (displaces_preset(configured))
+        unsetenv(net_plugin);
     dp_nccl_settings settings = dp_nccl_settings_in_force(configured, "");
     for (int i = 0; i < settings.count; i++) {
         setenv(settings.items[i].name, settings.items[i].value, 0);

@@ -8,6 +8,7 @@
 #include "comm/nccl_variables.h"
 #include "common/alloc.h"
 #include "common/files.h"
+#include "common/secrets.h"
 
 static const int64_t largest_file = 64 * DP_KIB;
 
@@ -36,27 +37,6 @@ static bool is_valid_name(const char *name) {
     return name[0] && !isdigit((unsigned char)name[0]) && strcmp(name, DP_NCCL_PREFIX) != 0;
 }
 
-/* Whether a name in the text has a part such as TOKEN, as HF_TOKEN has and TOKENIZERS has not. */
-static bool names_a_secret(const char *text) {
-    static const char *const parts[] = {"KEY",      "APIKEY", "TOKEN",       "SECRET", "PASS",
-                                        "PASSWORD", "PASSWD", "CREDENTIALS", "AUTH",   "SAS"};
-    for (const char *part = text; *part; part += *part != '\0') {
-        size_t length = strcspn(part, "_{}");
-        for (int i = 0; i < DP_COUNT(parts); i++) {
-            if (strlen(parts[i]) == length && strncasecmp(part, parts[i], length) == 0)
-                return true;
-        }
-        part += length;
-    }
-    return false;
-}
-
-/* As in https://user:password@proxy. */
-static bool has_login(const char *value) {
-    const char *scheme = strstr(value, "://");
-    return scheme && scheme[3 + strcspn(scheme + 3, "@/")] == '@';
-}
-
 dp_nccl_setting *dp_nccl_settings_find(const dp_nccl_settings *settings, const char *name) {
     for (int i = 0; i < settings->count; i++) {
         if (strcmp(settings->items[i].name, name) == 0)
@@ -83,7 +63,7 @@ void dp_nccl_settings_remove(dp_nccl_settings *settings, const char *name) {
 dp_nccl_setting *dp_nccl_settings_put(dp_nccl_settings *settings, const char *name,
                                       const char *value, const char *origin) {
     dp_nccl_setting fresh = {dp_copy(name), dp_copy(value), dp_copy(origin),
-                             names_a_secret(name) || has_login(value)};
+                             dp_variable_is_secret(name) || dp_holds_secrets(value)};
     dp_nccl_setting *old = dp_nccl_settings_find(settings, name);
     if (!old) {
         DP_APPEND(settings->items, settings->count, fresh);
@@ -118,7 +98,7 @@ dp_status dp_nccl_settings_set(dp_nccl_settings *settings, const char *name, con
     dp_status status = dp_nccl_convert(name, expanded, &value, err);
     if (status == DP_OK)
         dp_nccl_settings_put(settings, name, value, origin)->secret |=
-            strstr(typed, "${") && names_a_secret(typed);
+            strstr(typed, "${") && dp_names_a_secret(typed);
     free(expanded);
     free(value);
     return status;
@@ -150,7 +130,8 @@ static dp_status read_line(dp_nccl_settings *settings, char *line, const char *o
         line += strlen("export ");
     char *equals = strchr(line, '=');
     if (!equals)
-        return dp_fail(err, DP_BAD_INPUT, "expected NAME=value, but found '%.80s'", line);
+        return dp_fail(err, DP_BAD_INPUT, "expected NAME=value, but no = follows '%.*s'",
+                       (int)strcspn(line, " \t:"), line);
     *equals = '\0';
     const char *typed = dp_trim(line);
     if (!has_nccl_prefix(typed) && !dp_nccl_concerns(typed))

@@ -40,7 +40,8 @@ dp_status dp_nccl_settings_read(dp_nccl_settings *settings, const char *path, dp
 void dp_nccl_settings_free(dp_nccl_settings *settings);
 
 /* The rest is in nccl_environment.c. From the weakest: /etc/nccl.conf, then NCCL_CONF_FILE or else
- * ~/.nccl.conf, then the config, then this process's environment. */
+ * ~/.nccl.conf, then the config, then this process's environment, except for the network plugin
+ * that an image has preset. */
 
 /* What results from all four, sorted by name. `system_root` is "" outside tests. */
 dp_nccl_settings dp_nccl_settings_in_force(const dp_nccl_settings *configured,

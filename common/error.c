@@ -2,7 +2,8 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
+
+#include "common/secrets.h"
 
 void dp_error_set(dp_error *err, const char *format, ...) {
     dp_error fresh; /* An argument may be the old message. */
@@ -10,7 +11,7 @@ void dp_error_set(dp_error *err, const char *format, ...) {
     va_start(args, format);
     vsnprintf(fresh.message, sizeof fresh.message, format, args);
     va_end(args);
-    memcpy(err->message, fresh.message, strlen(fresh.message) + 1);
+    dp_hide_secrets(fresh.message, err->message, sizeof err->message);
 }
 
 void dp_error_prefix(dp_error *err, const char *format, ...) {

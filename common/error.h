@@ -19,6 +19,7 @@ typedef struct {
     char message[2048];
 } dp_error;
 
+/* A message may quote what the user typed, so secrets in it are hidden (see secrets.h). */
 void dp_error_set(dp_error *err, const char *format, ...) DP_PRINTF(2);
 /* Puts "context: " before the message. */
 void dp_error_prefix(dp_error *err, const char *format, ...) DP_PRINTF(2);

@@ -103,11 +103,11 @@ static dp_status configure(evaluation *e, int count, char *const *arguments, dp_
     const dp_flag flags[] = {{"--checkpoint", .text = &e->chosen}, {0}};
     dp_status status = dp_flags_parse_with_config(flags, "eval", count, arguments, &e->words, err);
     DP_TRY(dp_group_agree(e->job.group, status, err));
+    dp_strings_add(&e->words, dp_copy("checkpoint.mirror=null"));
     DP_TRY(dp_job_configure(&e->job, e->words.count, e->words.items, err));
     if (c->data.validation.count == 0 && c->data.validation_fraction == 0)
         return dp_config_refuse(c, "data.validation", err,
                                 "missing; set it, or data.validation_fraction");
-    replace(&c->checkpoint.mirror, NULL);
     c->optimizer.schedule_steps = DP_UNSET; /* No step is taken, so any schedule will do. */
     if (e->chosen) { /* The model's files are looked for in these two places as well. */
         replace(&c->run.dir, e->chosen);

@@ -7,7 +7,8 @@
 #include "common/alloc.h"
 #include "common/files.h"
 #include "common/log.h"
-#include "common/random.h"
+#include "common/secrets.h"
+#include "launcher/config/keys.h"
 #include "launcher/config/load.h"
 
 /* A command line: the config's path, which may be NULL unless it is `checked`, and overrides. */
@@ -18,24 +19,61 @@ typedef struct {
     bool checked;
 } request;
 
-static dp_status load(const request *r, dp_config *config, dp_error *err) {
-    return (r->checked ? dp_config_load : dp_config_load_partial)(
-        config, r->path, r->override_count, r->overrides, err);
+static const char *hidden_address_in(const dp_key *key, const dp_config *config) {
+    const void *field = dp_key_field(key, config);
+    const dp_strings paths =
+        key->type == DP_KEY_PATHS ? *(const dp_strings *)field : (dp_strings){(char **)field, 1};
+    for (int i = 0; i < paths.count; i++) {
+        if (paths.items[i] && dp_lacks_its_secrets(paths.items[i]))
+            return paths.items[i];
+    }
+    return NULL;
 }
 
-/* It may be shown, so a variable's value, which may be a secret, stands there as a digest. */
-static dp_text joined(const request *r) {
-    dp_text text = {0};
-    dp_text_add(&text, "%s", r->path ? r->path : "");
+/* A run folder's config.yaml can start a job, but it lacks the secrets. */
+static dp_status check_addresses(const dp_config *config, dp_error *err) {
+    for (const dp_key *key = dp_keys; key < dp_keys + dp_key_count; key++) {
+        const char *address = key->may_be_remote ? hidden_address_in(key, config) : NULL;
+        if (address)
+            return dp_config_refuse(config, key->name, err,
+                                    "%s was stored without its secrets; add %s=... with the whole "
+                                    "address",
+                                    address, key->name);
+    }
+    return DP_OK;
+}
+
+static dp_status load(const request *r, dp_config *config, dp_error *err) {
+    if (!r->checked)
+        return dp_config_load_partial(config, r->path, r->override_count, r->overrides, err);
+    DP_TRY(dp_config_load(config, r->path, r->override_count, r->overrides, err));
+    return check_addresses(config, err);
+}
+
+/* The command line as it was typed, and as it may be shown. */
+typedef struct {
+    dp_text typed, shown;
+} command_line;
+
+static command_line joined(const request *r) {
+    command_line line = {0};
+    dp_text_add(&line.typed, "%s", r->path ? r->path : "");
+    dp_text_add(&line.shown, "%s", line.typed.data);
     for (int i = 0; i < r->override_count; i++) {
         const char *word = r->overrides[i];
-        if (dp_starts_with(word, "env"))
-            dp_text_add(&text, " %.*s=<%08x>", (int)strcspn(word, "="), word,
-                        (unsigned)dp_random_named(0, word));
-        else
-            dp_text_add(&text, " %s", word);
+        /* A variable goes by its name alone, since its value can be YAML of any shape. */
+        char *shown = dp_starts_with(word, "env") ? dp_copy_n(word, strcspn(word, "="))
+                                                  : dp_without_secrets(word);
+        dp_text_add(&line.typed, " %s", word);
+        dp_text_add(&line.shown, " %s", shown);
+        free(shown);
     }
-    return text;
+    return line;
+}
+
+static void free_command_line(command_line *line) {
+    free(line->typed.data);
+    free(line->shown.data);
 }
 
 static dp_status compare_own_file(const request *r, const dp_config *first, dp_error *err) {
@@ -53,34 +91,38 @@ static dp_status compare_own_file(const request *r, const dp_config *first, dp_e
     return status;
 }
 
-static dp_status adopt(const request *r, const char *first_arguments, const char *first_config,
+static dp_status adopt(const request *r, const command_line *first, const char *first_config,
                        dp_config *config, dp_error *err) {
     DP_TRY((r->checked ? dp_config_parse : dp_config_parse_partial)(config, r->path ? r->path : "",
                                                                     first_config, err));
     if (r->path && dp_is_regular_file(r->path))
         return compare_own_file(r, config, err);
-    dp_text own = joined(r);
+    command_line own = joined(r);
     dp_status status = DP_OK;
-    if (strcmp(own.data, first_arguments) != 0)
+    if (strcmp(own.typed.data, first->typed.data) != 0)
         status = dp_fail(err, DP_BAD_INPUT,
-                         "the ranks' configs differ: '%.500s' here and '%.500s' on rank 0",
-                         own.data, first_arguments);
-    free(own.data);
+                         "the ranks' configs differ: '%.500s' here and '%.500s' on rank 0%s",
+                         own.shown.data, first->shown.data,
+                         strcmp(own.shown.data, first->shown.data) ? "" : ", in a hidden value");
+    free_command_line(&own);
     return status;
 }
 
 static dp_status share(dp_group *group, const request *r, dp_config *config, dp_error *err) {
-    dp_text first_arguments = joined(r), first_config = {0};
+    command_line first = joined(r);
+    dp_text first_config = {0};
     if (group->rank == 0) {
         first_config.data = dp_config_render(config, false);
         first_config.length = strlen(first_config.data);
     }
-    dp_status status = dp_group_broadcast_text(group, &first_arguments, err);
+    dp_status status = dp_group_broadcast_text(group, &first.typed, err);
+    if (status == DP_OK)
+        status = dp_group_broadcast_text(group, &first.shown, err);
     if (status == DP_OK)
         status = dp_group_broadcast_text(group, &first_config, err);
     if (status == DP_OK && group->rank != 0)
-        status = adopt(r, first_arguments.data, first_config.data, config, err);
-    free(first_arguments.data);
+        status = adopt(r, &first, first_config.data, config, err);
+    free_command_line(&first);
     free(first_config.data);
     return status;
 }

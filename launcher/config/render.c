@@ -7,6 +7,7 @@
 
 #include "common/files.h"
 #include "common/random.h"
+#include "common/secrets.h"
 #include "common/units.h"
 #include "launcher/config/keys.h"
 
@@ -36,21 +37,28 @@ static char *absolute_glob(const char *pattern) {
     return out.data;
 }
 
-static void add_path(dp_text *out, const char *path, bool may_be_glob, bool absolute) {
-    bool is_glob = may_be_glob && path[0] != '/' && strpbrk(path, "*?[") && !dp_path_exists(path);
-    char *shown = !absolute ? dp_copy(path)
-                  : is_glob ? absolute_glob(path)
-                            : dp_path_absolute(path);
+/* How paths are written. */
+typedef struct {
+    bool absolute, with_secrets;
+} style;
+
+static void add_path(dp_text *out, const dp_key *key, const char *path, style s) {
+    bool is_local = dp_key_path_is_local(key, path);
+    bool is_glob = key->type == DP_KEY_PATHS && path[0] != '/' && strpbrk(path, "*?[") &&
+                   !dp_path_exists(path);
+    char *shown = !is_local && !s.with_secrets ? dp_without_secrets(path)
+                  : !is_local || !s.absolute   ? dp_copy(path)
+                  : is_glob                    ? absolute_glob(path)
+                                               : dp_path_absolute(path);
     add_quoted(out, shown, true);
     free(shown);
 }
 
-static void add_paths(dp_text *out, const dp_key *key, const dp_strings *paths, bool absolute) {
+static void add_paths(dp_text *out, const dp_key *key, const dp_strings *paths, style s) {
     dp_text_add(out, "%s", paths->count == 0 ? "null" : paths->count > 1 ? "[" : "");
     for (int i = 0; i < paths->count; i++) {
         dp_text_add(out, "%s", i ? ", " : "");
-        add_path(out, paths->items[i], true,
-                 absolute && dp_key_path_is_local(key, paths->items[i]));
+        add_path(out, key, paths->items[i], s);
     }
     dp_text_add(out, "%s", paths->count > 1 ? "]" : "");
 }
@@ -111,7 +119,7 @@ static char *render_number(double value, const char *suffix) {
                              : dp_format("%s%s", dp_number_label(value).text, suffix);
 }
 
-char *dp_key_render(const dp_key *key, const dp_config *config, bool absolute) {
+static char *render_key(const dp_key *key, const dp_config *config, style s) {
     const void *field = dp_key_field(key, config);
     const double *numbers = field;
     const int64_t *range = field;
@@ -137,7 +145,7 @@ char *dp_key_render(const dp_key *key, const dp_config *config, bool absolute) {
                          dp_number_label(numbers[1]).text);
     case DP_KEY_RANGE:
         return range[0] ? dp_format("%" PRId64 "-%" PRId64, range[0], range[1]) : dp_copy("null");
-    case DP_KEY_PATHS: add_paths(&out, key, field, absolute); break;
+    case DP_KEY_PATHS: add_paths(&out, key, field, s); break;
     case DP_KEY_TEXTS: add_texts(&out, field); break;
     case DP_KEY_SIZES: add_sizes(&out, field); break;
     case DP_KEY_OPTIONS: add_options(&out, *(json_t *const *)field); break;
@@ -151,9 +159,13 @@ char *dp_key_render(const dp_key *key, const dp_config *config, bool absolute) {
             return dp_copy("null");
         if (key->fallback && strcmp(*path, key->fallback) == 0)
             return dp_copy(*path);
-        add_path(&out, *path, false, absolute && dp_key_path_is_local(key, *path));
+        add_path(&out, key, *path, s);
     }
     return out.data;
+}
+
+char *dp_key_render(const dp_key *key, const dp_config *config, bool absolute) {
+    return render_key(key, config, (style){absolute});
 }
 
 char *dp_variable_render(const dp_nccl_setting *setting) {
@@ -164,7 +176,7 @@ char *dp_variable_render(const dp_nccl_setting *setting) {
 
 static void add_variable(dp_text *out, const dp_nccl_setting *setting, bool with_secrets) {
     if (setting->secret && !with_secrets) {
-        dp_text_add(out, "  # %s is a secret, and is not stored.\n", setting->name);
+        dp_text_add(out, "  # %s may be a secret, and is not stored.\n", setting->name);
         return;
     }
     char *value = dp_variable_render(setting);
@@ -185,32 +197,45 @@ static char *render_variables(const dp_nccl_settings *settings, bool with_secret
 }
 
 char *dp_config_render(const dp_config *config, bool absolute) {
+    const style s = {absolute, .with_secrets = !absolute}; /* An absolute one is to be stored. */
     dp_text out = {0};
     for (int i = 0; i < dp_key_count; i++) {
         const char *name = dp_keys[i].name;
         size_t section = strcspn(name, ".");
         if (i == 0 || strncmp(name, dp_keys[i - 1].name, section + 1) != 0)
             dp_text_add(&out, "%.*s:\n", (int)section, name);
-        char *value = dp_key_render(&dp_keys[i], config, absolute);
+        char *value = render_key(&dp_keys[i], config, s);
         dp_text_add(&out, "  %s: %s\n", name + section + 1, value);
         free(value);
     }
-    /* The nccl section is the table's last. An absolute config is one to be stored. */
-    char *nccl = render_variables(&config->nccl, !absolute);
+    /* The nccl section is the table's last. */
+    char *nccl = render_variables(&config->nccl, s.with_secrets);
     dp_text_add(&out, "%s", nccl);
     free(nccl);
     return out.data;
 }
 
+static bool is_same_value(const dp_key *key, const dp_config *a, const dp_config *b, style s) {
+    char *first = render_key(key, a, s), *second = render_key(key, b, s);
+    bool is_same = strcmp(first, second) == 0;
+    free(first);
+    free(second);
+    return is_same;
+}
+
 dp_status dp_config_compare(const dp_config *here, const dp_config *other, dp_effect least,
                             const char *elsewhere, dp_error *err) {
+    /* Ranks have the secrets to compare, but a stored config has not. */
+    const style s = {.absolute = true, .with_secrets = least == DP_EFFECT_NONE};
     dp_status status = DP_OK;
     for (int i = 0; i < dp_key_count && status == DP_OK; i++) {
+        if (dp_keys[i].effect < least || is_same_value(&dp_keys[i], here, other, s))
+            continue;
         char *mine = dp_key_render(&dp_keys[i], here, true);
         char *theirs = dp_key_render(&dp_keys[i], other, true);
-        if (dp_keys[i].effect >= least && strcmp(mine, theirs) != 0)
-            status = dp_fail(err, DP_BAD_INPUT, "%s is %.400s here and %.400s %s", dp_keys[i].name,
-                             mine, theirs, elsewhere);
+        status =
+            dp_fail(err, DP_BAD_INPUT, "%s is %.400s here and %.400s %s%s", dp_keys[i].name, mine,
+                    theirs, elsewhere, strcmp(mine, theirs) ? "" : ", with other secrets");
         free(mine);
         free(theirs);
     }

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "common/files.h"
+#include "common/secrets.h"
 #include "common/units.h"
 #include "launcher/config/keys.h"
 #include "trainer/data/staging.h"
@@ -114,12 +115,36 @@ static dp_status set_pair(const dp_key *key, const dp_yaml *value, double *pair,
     return DP_OK;
 }
 
+/* Taken as a path, an address would name a folder on this machine, secrets and all. Taken as a
+ * bucket, a login would be sent as its name. */
+static dp_status check_address(const dp_key *key, const char *path, dp_error *err) {
+    bool is_url = dp_starts_with(path + strcspn(path, ":/"), "://");
+    bool has_secrets = !strchr("./", path[0]) && strchr(path, ':') && dp_holds_secrets(path);
+    if (key->may_be_hub_id || !(is_url || has_secrets) || dp_path_exists(path))
+        return DP_OK;
+    if (!key->may_be_remote)
+        return dp_fail(err, DP_BAD_INPUT, "it takes a path on this machine, not the address %s",
+                       path);
+    if (is_url && has_secrets && !dp_starts_with(path, "http"))
+        return dp_fail(err, DP_BAD_INPUT,
+                       "%s has a login or a query; credentials go in the environment or in "
+                       "rclone's config file",
+                       path);
+    return DP_OK;
+}
+
 static dp_status expand_path(const dp_key *key, const dp_yaml *value, char **path, dp_error *err) {
     if (value->kind != DP_YAML_SCALAR)
         return refuse(key, value, err);
     int word = 0;
     bool is_choice = key->choices && parse_choice(key, value->text, &word);
-    return dp_path_expand(is_choice ? key->choices[word] : value->text, path, err);
+    DP_TRY(dp_path_expand(is_choice ? key->choices[word] : value->text, path, err));
+    dp_status status = check_address(key, *path, err);
+    if (status != DP_OK) {
+        free(*path);
+        *path = NULL;
+    }
+    return status;
 }
 
 static dp_status set_paths(const dp_key *key, const dp_yaml *value, dp_strings *paths,

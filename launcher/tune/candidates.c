@@ -83,7 +83,8 @@ static dp_status add_changed_variables(dp_candidate *c, const dp_nccl_settings *
         if (before && strcmp(before->value, after->value) == 0)
             continue;
         if (after->secret)
-            return dp_fail(err, DP_BAD_INPUT, "%s is a secret, and would be shown", after->name);
+            return dp_fail(err, DP_BAD_INPUT, "%s may be a secret, and would be shown",
+                           after->name);
         add_variable(c, before, after);
     }
     for (int i = 0; i < base->count; i++) {

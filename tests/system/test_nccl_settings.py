@@ -149,14 +149,6 @@ def test_the_env_section_reaches_mpi_before_it_starts(work):
     assert "btl components" in run.stderr and not warnings_of(run)
 
 
-def test_a_secret_is_neither_shown_nor_stored(work):
-    work.configure(env={"MY_TOKEN": "swordfish"})
-    run = work.train(BRIEF)
-    assert "MY_TOKEN=<hidden>" in run.stderr and "swordfish" not in run.stderr
-    files = [path for path in run.folder.rglob("*") if path.is_file()]
-    assert files and not any(b"swordfish" in path.read_bytes() for path in files)
-
-
 @pytest.mark.parametrize(
     "override, value, warns",
     [

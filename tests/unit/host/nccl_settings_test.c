@@ -129,12 +129,14 @@ static bool is_secret(const char *name, const char *typed) {
     return secret;
 }
 
-static void secrets_are_known_by_name_or_by_form(void) {
+static void only_values_under_a_harmless_prefix_are_no_secrets(void) {
     setenv("TEST_TOKEN", "x", 1);
     CHECK(is_secret("HF_TOKEN", "x") && is_secret("AWS_SECRET_ACCESS_KEY", "x"));
-    CHECK(is_secret("https_proxy", "http://me:word@proxy") && is_secret("A", "${TEST_TOKEN}"));
+    CHECK(is_secret("PGPASSWORD", "x") && is_secret("GITHUB_PAT", "x") && is_secret("A", "1"));
+    CHECK(is_secret("TORCH_HOME", "http://me:word@host") && is_secret("FI_A", "${TEST_TOKEN}"));
+    CHECK(is_secret("TORCH_HUB_TOKEN", "x") && !is_secret("OMP_NUM_THREADS", "1"));
     CHECK(!is_secret("TOKENIZERS_PARALLELISM", "false") && !is_secret("UCX_IB_PKEY", "1"));
-    CHECK(!is_secret("https_proxy", "http://proxy/a@b"));
+    CHECK(!is_secret("TORCH_HOME", "http://host/a@b"));
 }
 
 static void files_may_be_written_for_a_shell_or_on_windows(void) {
@@ -214,11 +216,36 @@ static void each_source_wins_over_the_weaker_ones(void) {
     free(user_file);
 }
 
+/* What NCCL would find, if the environment has `plugin` and the config sets `name`. */
+static const char *plugin_after(const char *plugin, const char *name, const char *value) {
+    dp_nccl_settings configured = {0};
+    forget_nccl_variables();
+    setenv("NCCL_NET_PLUGIN", plugin, 1);
+    dp_nccl_settings_put(&configured, name, value, "job:1");
+    dp_strings lines = dp_nccl_settings_lines(&configured);
+    dp_nccl_settings_export(&configured);
+    CHECK_INT(dp_nccl_exported_lines()->count, lines.count);
+    for (int i = 0; i < lines.count; i++)
+        CHECK_CONTAINS(dp_nccl_exported_lines()->items[i], lines.items[i]);
+    dp_strings_free(&lines);
+    dp_nccl_settings_free(&configured);
+    const char *found = getenv("NCCL_NET_PLUGIN");
+    return found ? found : "unset";
+}
+
+static void an_images_plugin_gives_way_to_the_config(void) {
+    CHECK_CONTAINS(plugin_after("spcx", "NCCL_NET_PLUGIN", "ofi"), "ofi");
+    CHECK_CONTAINS(plugin_after("spcx", "NCCL_NET", "AWS Libfabric"), "unset");
+    CHECK_CONTAINS(plugin_after("spcx", "NCCL_DEBUG", "WARN"), "spcx");
+    CHECK_CONTAINS(plugin_after("mine", "NCCL_NET_PLUGIN", "ofi"), "mine");
+    forget_nccl_variables();
+}
+
 HOST_SUITE("nccl_settings", TEST(values_become_what_nccl_reads),
            TEST(values_that_nccl_would_misread_are_refused),
            TEST(names_that_nccl_does_not_read_draw_advice),
            TEST(raw_values_are_judged_as_nccl_reads_them),
-           TEST(secrets_are_known_by_name_or_by_form),
+           TEST(only_values_under_a_harmless_prefix_are_no_secrets),
            TEST(files_may_be_written_for_a_shell_or_on_windows),
-           TEST(bad_files_are_refused_with_their_line),
-           TEST(each_source_wins_over_the_weaker_ones));
+           TEST(bad_files_are_refused_with_their_line), TEST(each_source_wins_over_the_weaker_ones),
+           TEST(an_images_plugin_gives_way_to_the_config));
