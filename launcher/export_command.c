@@ -5,6 +5,7 @@
 #include "launcher/flags.h"
 #include "launcher/stored_model.h"
 #include "trainer/checkpoint/export.h"
+#include "trainer/models/portable.h"
 
 static const char usage[] =
     "Usage: dptrain export MODEL FOLDER [--dtype fp32|bf16|fp16] [--library FILE]\n"
@@ -46,16 +47,18 @@ static dp_status write_copy(dp_stored_model *model, const char *folder, const we
     dp_graph graph = {0};
     dp_weights weights = {0};
     DP_TRY(note_type(&model->pretrained.files, type, err));
+    dp_model_files files = dp_model_files_for_export(&model->pretrained.files);
     dp_status status = dp_model_build(&graph, &model->options, err);
     if (status == DP_OK)
         status = dp_pretrained_weights(&model->pretrained, &graph, ticker, &weights, err);
     if (status == DP_OK)
-        status = dp_export_copy(folder, &model->pretrained.files, dp_weights_source(&weights),
-                                type->dtype, ticker, err);
+        status =
+            dp_export_copy(folder, &files, dp_weights_source(&weights), type->dtype, ticker, err);
     if (status == DP_OK)
         dp_log_info("the model is in %s, in %s", folder, type->name);
     dp_weights_close(&weights);
     dp_graph_free(&graph);
+    dp_model_files_free(&files);
     return status;
 }
 

@@ -34,7 +34,7 @@ add_sources(trainer/data batch chunker corpus file_kind file_list json_line mapp
 add_sources(trainer/checkpoint safetensors*)
 add_sources(trainer/graph * ops/*)
 add_sources(trainer/hub cache)
-add_sources(trainer/models *config* family impostor mlp model weight_files)
+add_sources(trainer/models *config* family impostor json_limit mlp model weight_files)
 target_link_libraries(parsers PUBLIC csv jansson m pcre2-8 utf8proc xxhash z)
 
 foreach(target ${targets})

@@ -141,6 +141,14 @@ def test_what_config_json_says_is_never_ignored(work, base, keys, phrase):
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 269060552\n"
 
 
+def objects(count):
+    return b'{"a":[' + b"{}," * count + b"0]}"
+
+
+def as_header(text):
+    return struct.pack("<Q", len(text)) + text
+
+
 @pytest.mark.parametrize(
     "name, change, phrase",
     [
@@ -152,6 +160,11 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 2690
         ("model.safetensors", lambda raw: raw + b"\0", "its header calls for"),
         ("model.safetensors", lambda raw: struct.pack("<q", -1) + raw[8:], "not a safetensors"),
         ("model.safetensors", lambda raw: raw.replace(b":", b";", 1), "not JSON"),
+        ("model.safetensors", lambda raw: as_header(b"{}".ljust(2**24 + 1)), "limit of 16"),
+        ("model.safetensors", lambda raw: as_header(objects(300_000)), "limit of 600,000"),
+        ("config.json", lambda raw: objects(1_000_000), "limit of 2,000,000"),
+        ("generation_config.json", lambda raw: objects(250_000), "limit of 500,000"),
+        ("tokenizer.json", lambda raw: objects(2_000_000), "limit of 4,000,000"),
         ("config.json", lambda raw: raw.decode().encode("utf-16"), "UTF-16"),
         ("config.json", lambda raw: raw[:-3], "config.json, line"),
         ("generation_config.json", lambda raw: b"[]", "must hold a JSON object"),
@@ -172,6 +185,23 @@ def test_odd_tensors_are_named(work, base):
     work.attempt().assert_refused("overlap or leave gaps")
     base.store(base.weights, edit=lambda header: header[TABLE].update(data_offsets=[-4, 4]))
     work.attempt().assert_refused("broken entry", TABLE)
+
+
+def test_a_header_may_list_more_tensors_than_any_real_model_has(work, base):
+    """Commas and brackets in their names are no values."""
+    masks = {f'h.{i}."[,{{.attn.bias': np.ones(0, "f4") for i in range(70_000)}
+    base.store({**base.weights, **masks})
+    assert command(work, "export", "base", "copy").status == 0
+
+
+def test_an_index_and_the_shards_together_have_limits_too(work, base):
+    (base.path / "model.safetensors").unlink()
+    work.write(f"base/{INDEX}", objects(300_000))
+    work.attempt().assert_refused(INDEX, "limit of 600,000")
+    work.write(f"base/{INDEX}", json.dumps({"weight_map": {n: n for n in "abcde"}}))
+    for name in "abcde":
+        work.write(f"base/{name}", as_header(b'{"__metadata__":[' + b"null," * 500_000 + b"0]}"))
+    work.attempt().assert_refused("the headers in base", "limit of 2,400,000")
 
 
 def test_missing_files_are_named(work, base):

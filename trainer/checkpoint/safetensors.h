@@ -46,7 +46,7 @@ typedef struct {
     char *path;
     int descriptor;
     json_t *header; /* An entry for each tensor, and nothing else. */
-    int64_t data_start;
+    int64_t header_values, data_start;
 } dp_safetensors;
 
 /* Checks the header against the file's size. The caller closes it, also on failure. */

@@ -11,8 +11,9 @@
 #include "common/units.h"
 #include "trainer/checkpoint/safetensors.h"
 #include "trainer/models/impostor.h"
+#include "trainer/models/json_limit.h"
 
-static const int64_t largest_header = 100 * DP_MIB, length_bytes = sizeof(int64_t);
+static const int64_t largest_header = 16 * DP_MIB, length_bytes = sizeof(int64_t);
 
 typedef struct {
     const char *dtype;
@@ -46,13 +47,18 @@ static dp_status find_data(dp_safetensors *file, int64_t size, dp_error *err) {
     int64_t length = 0, seen = dp_min(size, sizeof start);
     DP_TRY(read_at(file, 0, seen, start, err));
     memcpy(&length, start, sizeof length);
-    if (length < 2 || length > largest_header || start[length_bytes] != '{') {
+    if (length < 2 || length > UINT32_MAX || start[length_bytes] != '{') {
         const char *impostor = size == 0 ? "empty" : dp_name_impostor(start, (size_t)seen);
         return dp_fail(err, DP_BAD_INPUT, "%s is %s", file->path,
                        impostor ? impostor : "not a safetensors file");
     }
     file->data_start = length_bytes + length;
-    return file->data_start <= size ? DP_OK : refuse_size(file, size, file->data_start, err);
+    if (file->data_start > size)
+        return refuse_size(file, size, file->data_start, err);
+    if (length > largest_header)
+        return dp_fail(err, DP_BAD_INPUT, "the header of %s is larger than the limit of %s",
+                       file->path, dp_size_label(largest_header).text);
+    return DP_OK;
 }
 
 static dp_status parse_header(dp_safetensors *file, dp_error *err) {
@@ -60,7 +66,12 @@ static dp_status parse_header(dp_safetensors *file, dp_error *err) {
     char *text = dp_alloc((size_t)length, 1);
     json_error_t problem;
     dp_status status = read_at(file, length_bytes, length, text, err);
-    file->header = json_loadb(text, (size_t)length, JSON_REJECT_DUPLICATES, &problem);
+    file->header_values = dp_json_value_count(text, (size_t)length);
+    if (status == DP_OK)
+        status = dp_json_check_count("the header of ", file->path, file->header_values,
+                                     DP_MOST_HEADER_VALUES, err);
+    if (status == DP_OK)
+        file->header = json_loadb(text, (size_t)length, JSON_REJECT_DUPLICATES, &problem);
     free(text);
     if (status == DP_OK && !file->header)
         return dp_fail(err, DP_BAD_INPUT, "the header of %s is not JSON: %s", file->path,

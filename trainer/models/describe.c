@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "trainer/models/files.h"
+#include "trainer/models/portable.h"
 #include "trainer/tokenizer/chat.h"
 #include "trainer/tokenizer/decoder.h"
 
@@ -72,7 +72,7 @@ static void name_tokenizer_class(dp_model_files *files, const dp_tokenizer *toke
         return;
     }
     config = config ? config : json_object();
-    json_object_set_new(config, "tokenizer_class", json_string("PreTrainedTokenizerFast"));
+    json_object_set_new(config, "tokenizer_class", json_string(DP_PLAIN_TOKENIZER_CLASS));
     json_object_set_new(config, "model_max_length", json_integer(context));
     json_object_set_new(config, "clean_up_tokenization_spaces", json_false());
     name_token(config, "bos_token", tokenizer, dp_tokenizer_begin_of_text(tokenizer));
@@ -111,6 +111,7 @@ void dp_model_files_describe(dp_model_files *files, const dp_model_options *opti
         add_stop_token(generation, dp_chat_end_of_turn(tokenizer));
         take_tokenizer(files, tokenizer, options->context);
     }
+    dp_tokenizer_config_make_portable(files);
     /* With this mark, Transformers may rebuild the file from config.json. */
     json_object_del(generation, "_from_model_config");
     dp_model_files_set_json(files, DP_FILE_CONFIG, config);

@@ -5,8 +5,14 @@
 
 #include "common/files.h"
 #include "trainer/models/impostor.h"
+#include "trainer/models/json_limit.h"
 
 static const int64_t largest_file = 256 * DP_MIB;
+
+/* A tokenizer has some two million values at most, and a config.json may list 2^20 classes. */
+static int64_t most_values_in(dp_model_file file) {
+    return file == DP_FILE_TOKENIZER ? 4000000 : file == DP_FILE_CONFIG ? 2000000 : 500000;
+}
 
 const char *dp_model_file_name(dp_model_file file) {
     if (file >= DP_FILE_TOKENIZER)
@@ -14,7 +20,7 @@ const char *dp_model_file_name(dp_model_file file) {
     return file == DP_FILE_CONFIG ? "config.json" : "generation_config.json";
 }
 
-static dp_status read_text(const char *path, char **out, dp_error *err) {
+static dp_status read_text(const char *path, int64_t most_values, char **out, dp_error *err) {
     dp_text text = {0};
     dp_status status = dp_file_read(path, largest_file, &text, err);
     *out = text.data;
@@ -22,7 +28,10 @@ static dp_status read_text(const char *path, char **out, dp_error *err) {
     const char *impostor = text.length ? dp_name_impostor(text.data, text.length) : "empty";
     if (!impostor && strlen(text.data) != text.length)
         impostor = "not text";
-    return impostor ? dp_fail(err, DP_BAD_INPUT, "%s is %s", path, impostor) : DP_OK;
+    if (impostor)
+        return dp_fail(err, DP_BAD_INPUT, "%s is %s", path, impostor);
+    return dp_json_check_count("", path, dp_json_value_count(text.data, text.length), most_values,
+                               err);
 }
 
 dp_status dp_model_files_read(dp_model_files *files, const char *folder, dp_error *err) {
@@ -31,7 +40,7 @@ dp_status dp_model_files_read(dp_model_files *files, const char *folder, dp_erro
     for (dp_model_file i = 0; status == DP_OK && i < DP_MODEL_FILES; i++) {
         char *path = dp_format("%s/%s", folder, dp_model_file_name(i));
         if (dp_path_exists(path))
-            status = read_text(path, &files->texts[i], err);
+            status = read_text(path, most_values_in(i), &files->texts[i], err);
         free(path);
     }
     return status;
@@ -107,6 +116,17 @@ void dp_model_files_set_json(dp_model_files *files, dp_model_file file, json_t *
     json_decref(json);
 }
 
+/* A tokenizer's model_max_length is often 1e30, written out. Only that number becomes a real. */
+static json_t *load_json(const char *text, json_error_t *problem) {
+    json_t *json = json_loads(text, 0, problem);
+    if (json || json_error_code(problem) != json_error_numeric_overflow)
+        return json;
+    char *widened = dp_format("%.*s.0%s", problem->position, text, text + problem->position);
+    json = json_loads(widened, 0, problem);
+    free(widened);
+    return json;
+}
+
 dp_status dp_model_files_parse(const dp_model_files *files, dp_model_file file, json_t **out,
                                dp_error *err) {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
@@ -116,7 +136,7 @@ dp_status dp_model_files_parse(const dp_model_files *files, dp_model_file file, 
         return DP_OK;
     json_error_t problem;
     size_t skipped = dp_starts_with(text, byte_order_mark) ? strlen(byte_order_mark) : 0;
-    json_t *json = json_loads(text + skipped, 0, &problem);
+    json_t *json = load_json(text + skipped, &problem);
     if (!json)
         return dp_fail(err, DP_BAD_INPUT, "%s, line %d: %s", dp_model_file_name(file), problem.line,
                        problem.text);

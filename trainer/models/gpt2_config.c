@@ -44,6 +44,7 @@ json_t *dp_gpt2_describe(const dp_model_options *o) {
     json_object_set_new(config, "n_embd", json_integer(o->width));
     json_object_set_new(config, "n_inner", json_integer(o->ffn_width));
     json_object_set_new(config, "n_positions", json_integer(o->context));
+    json_object_set_new(config, "n_ctx", json_integer(o->context)); /* For llama.cpp. */
     json_object_set_new(config, "embd_pdrop", json_real(o->dropout));
     json_object_set_new(config, "attn_pdrop", json_real(o->dropout));
     json_object_set_new(config, "resid_pdrop", json_real(o->dropout));

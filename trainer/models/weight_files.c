@@ -5,6 +5,7 @@
 #include "common/files.h"
 #include "trainer/hub/cache.h"
 #include "trainer/models/impostor.h"
+#include "trainer/models/json_limit.h"
 
 const char *const dp_pickle_file_names[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
 
@@ -46,6 +47,9 @@ static dp_status read_index(const char *folder, dp_strings *names, dp_error *err
     char *path = dp_format("%s/" DP_WEIGHTS_INDEX, folder);
     dp_text text = {0};
     dp_status status = dp_file_read(path, 64 * DP_MIB, &text, err);
+    if (status == DP_OK)
+        status = dp_json_check_count("", path, dp_json_value_count(text.data, text.length),
+                                     DP_MOST_HEADER_VALUES, err);
     if (status == DP_OK && (status = parse_index(&text, names, err)) != DP_OK)
         dp_error_prefix(err, "%s", path);
     free(text.data);

@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "common/alloc.h"
+#include "trainer/models/json_limit.h"
 #include "trainer/models/weight_files.h"
 
 static const char head_name[] = "lm_head.weight";
-enum { TOKEN_TABLE }; /* Every family's first tensor. */
+enum { MOST_VALUES = 4 * DP_MOST_HEADER_VALUES }; /* In all shards, which stay open together. */
+enum { TOKEN_TABLE };                             /* Every family's first tensor. */
 
 typedef struct dp_weight_place {
     const dp_safetensors *file;
@@ -23,9 +25,12 @@ static dp_status open_files(dp_weights *w, const char *folder, dp_error *err) {
     dp_strings names = {0};
     dp_status status = dp_weight_files_list(folder, &names, err);
     w->files = DP_NEW_ARRAY(dp_safetensors, names.count + 1);
-    for (; status == DP_OK && w->file_count < names.count; w->file_count++) {
+    for (int64_t values = 0; status == DP_OK && w->file_count < names.count; w->file_count++) {
         char *path = dp_format("%s/%s", folder, names.items[w->file_count]);
         status = dp_safetensors_open(&w->files[w->file_count], path, err);
+        values += w->files[w->file_count].header_values;
+        if (status == DP_OK)
+            status = dp_json_check_count("the headers in ", folder, values, MOST_VALUES, err);
         free(path);
     }
     dp_strings_free(&names);
