@@ -17,6 +17,18 @@ bool dp_started_by_mpirun(void) {
     return getenv("OMPI_COMM_WORLD_SIZE") != NULL;
 }
 
+int dp_mpirun_rank(void) {
+    return count_in("OMPI_COMM_WORLD_RANK", 0);
+}
+
+int dp_mpirun_local_ranks(void) {
+    return count_in("OMPI_COMM_WORLD_LOCAL_SIZE", 1);
+}
+
+bool dp_mpirun_spans_hosts(void) {
+    return dp_mpirun_local_ranks() < count_in("OMPI_COMM_WORLD_SIZE", 1);
+}
+
 bool dp_started_by_launcher(void) {
     return dp_started_by_mpirun() || getenv("PMIX_RANK") || getenv("PMI_RANK");
 }
@@ -24,7 +36,7 @@ bool dp_started_by_launcher(void) {
 bool dp_looks_crowded(int threads) {
     /* mpirun may have bound this rank, but its own CPUs are the job's. */
     cpu_set_t cpus = dp_host_affinity(dp_started_by_mpirun() ? getppid() : 0);
-    return (double)threads * count_in("OMPI_COMM_WORLD_LOCAL_SIZE", 1) > dp_host_capacity(&cpus);
+    return (double)threads * dp_mpirun_local_ranks() > dp_host_capacity(&cpus);
 }
 
 int dp_srun_tasks(void) {

@@ -4,6 +4,10 @@
 #include "common/error.h"
 
 bool dp_started_by_mpirun(void);
+/* These three are for a process that mpirun has started. */
+int dp_mpirun_rank(void);
+int dp_mpirun_local_ranks(void);
+bool dp_mpirun_spans_hosts(void);
 /* By anything that MPI can ask for the other ranks. */
 bool dp_started_by_launcher(void);
 /* Whether this machine's ranks, with that many threads each, seem to outnumber its CPUs. */

@@ -5,6 +5,7 @@
 
 #include "comm/environment.h"
 #include "comm/heartbeat.h"
+#include "comm/interfaces.h"
 #include "comm/mpi_status.h"
 #include "comm/watchdog.h"
 #include "common/alloc.h"
@@ -72,6 +73,7 @@ static dp_status start_mpi(dp_group *group, dp_error *err) {
     /* Open MPI goes by slots, and knows of no quota. */
     if (dp_looks_crowded(1))
         setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
+    dp_keep_ranks_off_bridges();
     int provided = 0;
     if (MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS)
         return dp_fail(err, DP_FAULT, "MPI failed to start");

@@ -1,39 +1,43 @@
 #include "comm/watchdog.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "common/outlet.h"
+#include "common/thread.h"
 
 enum { TICKS_PER_SECOND = 4 };
 
 /* It counts its own ticks and not the clock, so a job that was suspended as a whole carries on. */
 static _Atomic int64_t unfed_ticks, most_ticks = INT64_MAX;
 static atomic_int status;
+static void (*_Atomic on_tick)(void);
 
 static void *watch(void *unused) {
     static const char message[] = "dptrain: error: this process is stuck in a call that does not "
                                   "return, probably to a device, a file system or MPI; ending it\n";
     const struct timespec tick = {.tv_nsec = 1000000000 / TICKS_PER_SECOND};
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, NULL);
-    while (++unfed_ticks <= most_ticks)
+    while (++unfed_ticks <= most_ticks) {
         nanosleep(&tick, NULL);
-    /* Not through stdio, whose lock the stuck thread may hold. */
-    ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
-    _exit(written < 0 ? DP_FAULT : status);
+        if (on_tick)
+            on_tick();
+    }
+    /* Not through the log, whose file may be what is stuck. */
+    dp_outlet_write(DP_OUTLET_STDERR, message, sizeof message - 1);
+    _exit(status);
 }
 
 dp_status dp_watchdog_start(dp_error *err) {
-    pthread_t thread;
-    int failure = pthread_create(&thread, NULL, watch, NULL);
+    int failure = dp_thread_start("watchdog", watch, NULL, NULL);
     if (failure)
         return dp_fail(err, DP_FAULT, "cannot start the watchdog's thread: %s", strerror(failure));
-    pthread_detach(thread);
     return DP_OK;
+}
+
+void dp_watchdog_on_tick(void (*call)(void)) {
+    on_tick = call;
 }
 
 void dp_watchdog_set(double seconds, int exit_code) {

@@ -142,6 +142,24 @@ void dp_host_cpu_name(char *name, size_t capacity) {
              found ? value + strspn(value, ": ") : "CPU");
 }
 
+static bool find_status(pid_t process, const char *key, char value[LINE]) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/status", (int)process);
+    return find_field(path, key, value);
+}
+
+pid_t dp_parent_of(pid_t process) {
+    char value[LINE];
+    return find_status(process, "PPid:", value) ? (pid_t)strtol(value, NULL, 10) : 0;
+}
+
+bool dp_is_mpirun(pid_t process) {
+    char name[LINE];
+    return find_status(process, "Name:", name) &&
+           (dp_starts_with(name, "mpirun") || dp_starts_with(name, "mpiexec") ||
+            strstr(name, "rterun"));
+}
+
 const char *dp_variable(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;

@@ -18,6 +18,10 @@ double dp_host_cpu_quota_under(const char *root);
 cpu_set_t dp_host_affinity(pid_t process);
 /* How many threads can be busy at once on `cpus`, within the quota. */
 double dp_host_capacity(const cpu_set_t *cpus);
+/* 0 if the process has gone. */
+pid_t dp_parent_of(pid_t process);
+/* Open MPI's, under any of its names. */
+bool dp_is_mpirun(pid_t process);
 /* An environment variable, or NULL if it is unset or empty. */
 const char *dp_variable(const char *name);
 const char *dp_either_variable(const char *first, const char *second);

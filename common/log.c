@@ -1,12 +1,14 @@
 #include "common/log.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
+#include "common/outlet.h"
 #include "common/terminal.h"
 #include "common/text.h"
 
@@ -20,8 +22,9 @@
 
 enum { LONGEST_LINE = 4096, NARROWEST_BAR = 5, WIDEST_BAR = 40, EARLY_BYTES = 1 << 16 };
 
-/* stderr's lock guards these. */
 static bool is_quiet;
+
+static pthread_mutex_t file_lock = PTHREAD_MUTEX_INITIALIZER; /* It guards the next two. */
 static FILE *file;
 static char early[EARLY_BYTES]; /* What came before the file. */
 
@@ -37,11 +40,11 @@ bool dp_log_open_file(const char *path) {
     FILE *opened = fopen(path, "ae");
     if (!opened)
         return false;
-    flockfile(stderr);
+    pthread_mutex_lock(&file_lock);
     file = opened;
     fputs(early, file);
     fflush(file);
-    funlockfile(stderr);
+    pthread_mutex_unlock(&file_lock);
     return true;
 }
 
@@ -50,20 +53,27 @@ static void keep(const char *prefix, const char *line) {
     struct tm parts;
     time_t now = time(NULL);
     strftime(stamp, sizeof stamp, "%FT%TZ", gmtime_r(&now, &parts));
-    flockfile(stderr);
+    pthread_mutex_lock(&file_lock);
     size_t used = strlen(early);
     if (file && fprintf(file, "%s %s%s\n", stamp, prefix, line) > 0)
         fflush(file);
     if (!file && used + sizeof stamp + LONGEST_LINE + strlen(prefix) < sizeof early)
         snprintf(early + used, sizeof early - used, "%s %s%s\n", stamp, prefix, line);
-    funlockfile(stderr);
+    pthread_mutex_unlock(&file_lock);
+}
+
+static void send_out(dp_text *text) {
+    dp_outlet_write(DP_OUTLET_STDERR, text->data, text->length);
+    free(text->data);
 }
 
 /* Any rank's message may land on the first one's status line. */
 static void show(const char *colour, const char *prefix, const char *line) {
     bool is_coloured = *colour && dp_terminal_has_colour();
-    fprintf(stderr, "%s%s%s%s%s\n", dp_log_is_terminal() ? CLEAR_LINE : "",
-            is_coloured ? colour : "", prefix, is_coloured ? PLAIN : "", line);
+    dp_text out = {0};
+    dp_text_add(&out, "%s%s%s%s%s\n", dp_log_is_terminal() ? CLEAR_LINE : "",
+                is_coloured ? colour : "", prefix, is_coloured ? PLAIN : "", line);
+    send_out(&out);
 }
 
 static void add_bar(dp_text *out, double share, int cells) {
@@ -95,8 +105,7 @@ static void show_status(double share, const char *line) {
     if (!isnan(share) && cells >= NARROWEST_BAR)
         add_bar(&out, share, cells);
     dp_text_add(&out, "%.*s" STAY_ON_LINE, length_within(line, room), line);
-    fputs(out.data, stderr);
-    free(out.data);
+    send_out(&out);
 }
 
 static void emit(bool is_shown, const char *colour, const char *prefix, const char *line) {

@@ -1,5 +1,5 @@
 /* Messages on stderr, from any thread. Control characters are replaced, so a file name cannot drive
- * the terminal. */
+ * the terminal. None waits for a reader that has stalled. */
 #pragma once
 
 #include "common/base.h"

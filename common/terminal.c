@@ -8,36 +8,35 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "common/files.h"
 #include "common/host.h"
+#include "common/text.h"
 
 enum { USUAL_COLUMNS = 80 };
 
 static int descriptor = -1, told_columns;
 
-static bool is_mpirun(pid_t process) {
-    char path[64], name[32];
-    snprintf(path, sizeof path, "/proc/%d/comm", (int)process);
-    return dp_file_first_line(path, name, sizeof name) &&
-           (dp_starts_with(name, "mpirun") || dp_starts_with(name, "mpiexec") ||
-            strstr(name, "rterun"));
-}
-
-/* mpirun gives its ranks a pipe, and copies that to its own stderr. */
-static int open_mpiruns_terminal(void) {
+static int open_terminal_of(pid_t process) {
     char path[64], target[32] = "";
-    snprintf(path, sizeof path, "/proc/%d/fd/2", (int)getppid());
-    bool is_terminal = is_mpirun(getppid()) && readlink(path, target, sizeof target - 1) > 0 &&
+    snprintf(path, sizeof path, "/proc/%d/fd/2", (int)process);
+    bool is_terminal = readlink(path, target, sizeof target - 1) > 0 &&
                        (dp_starts_with(target, "/dev/pts/") || dp_starts_with(target, "/dev/tty"));
     return is_terminal ? open(path, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC) : -1;
+}
+
+/* mpirun gives its ranks a pipe, and copies that to its own stderr. Under `dptrain launch`, so
+ * does mpirun's parent. */
+static int open_mpiruns_terminal(void) {
+    if (!dp_is_mpirun(getppid()))
+        return -1;
+    return open_terminal_of(told_columns > 0 ? dp_parent_of(getppid()) : getppid());
 }
 
 static void find_terminal(void) {
     const char *kind = dp_variable("TERM"), *told = dp_variable(DP_COLUMNS_VARIABLE);
     if (kind && strcmp(kind, "dumb") == 0)
         return;
-    descriptor = isatty(STDERR_FILENO) ? STDERR_FILENO : open_mpiruns_terminal();
     told_columns = told ? (int)dp_min(dp_max(strtol(told, NULL, 10), 0), 1000) : 0;
+    descriptor = isatty(STDERR_FILENO) ? STDERR_FILENO : open_mpiruns_terminal();
 }
 
 int dp_terminal_columns(void) {

@@ -20,9 +20,9 @@ set -u
 # waits for it, and Open MPI's daemons on the other nodes, which are a step too, must survive it.
 export SLURM_OVERLAP=1
 if [[ $(mpirun --version) == *') 4.'* ]]; then
-    export OMPI_MCA_orte_launch_agent='env --block-signal=TERM orted'
+    export OMPI_MCA_orte_launch_agent='dptrain launch --shield orted'
 else
-    export PRTE_MCA_prte_launch_agent='env --block-signal=TERM prted'
+    export PRTE_MCA_prte_launch_agent='dptrain launch --shield prted'
 fi
 
 await_preemption() {

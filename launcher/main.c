@@ -5,9 +5,11 @@
 
 #include "common/files.h"
 #include "common/log.h"
+#include "common/outlet.h"
 #include "launcher/command.h"
 #include "launcher/config/config.h"
 #include "launcher/cores.h"
+#include "launcher/holder.h"
 #include "launcher/job_config.h"
 #include "launcher/requests.h"
 #include "launcher/supervisor/launch.h"
@@ -139,8 +141,10 @@ static dp_status join_and_run(dp_group *group, const dp_command *command, int co
                               char *const *arguments, dp_error *err) {
     DP_TRY(dp_group_join(group, err));
     dp_log_set_quiet(group->rank != 0);
-    if (group->rank == 0)
+    if (group->rank == 0) {
         dp_link_report("ready", 0);
+        dp_link_keep_alive();
+    }
     return command->together(group, count, arguments, err);
 }
 
@@ -148,6 +152,8 @@ static int run_together(const dp_command *command, int count, char *const *argum
     dp_group group;
     dp_error err = {""};
     dp_handle_signals();
+    if (command == &training)
+        dp_holder_start();
     dp_job_config_preload(count, arguments);
     dp_status status = join_and_run(&group, command, count, arguments, &err);
     return dp_link_conclude(&group, status, &err);
@@ -173,6 +179,7 @@ static int launch(int count, char *const *arguments) {
 }
 
 int main(int argc, char **argv) {
+    dp_fill_closed_streams();
     if (argc > 1 && strcmp(argv[1], "launch") == 0)
         return launch(argc - 2, argv + 2);
     dp_calm_openmp(argv);

@@ -9,6 +9,20 @@
 #include "common/files.h"
 #include "common/stop.h"
 
+static bool is_under_nohup;
+
+static void notice_nohup(void) {
+    struct sigaction action;
+    is_under_nohup = sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+/* Before any library's constructor: UCX, which some MPIs link, takes SIGHUP over as it loads. */
+__attribute__((section(".preinit_array"), used)) static void (*const at_start)(void) = notice_nohup;
+
+bool dp_is_under_nohup(void) {
+    return is_under_nohup;
+}
+
 static void on_signal(int number) {
     int saved_errno = errno;
     if (number == SIGUSR2)
@@ -19,7 +33,7 @@ static void on_signal(int number) {
 }
 
 void dp_handle_signals(void) {
-    static const int handled[] = {SIGTERM, SIGUSR1, SIGINT, SIGUSR2};
+    static const int handled[] = {SIGTERM, SIGUSR1, SIGHUP, SIGINT, SIGUSR2};
     struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     for (int i = 0; i < DP_COUNT(handled); i++)
         sigaction(handled[i], &action, NULL);
@@ -27,6 +41,8 @@ void dp_handle_signals(void) {
     action.sa_handler = SIG_IGN;
     sigaction(SIGPIPE, &action, NULL);
     sigaction(SIGXFSZ, &action, NULL);
+    if (is_under_nohup)
+        sigaction(SIGHUP, &action, NULL);
 }
 
 static void look(dp_request_files *files) {

@@ -6,8 +6,10 @@
 
 #include "common/error.h"
 
-/* SIGTERM and SIGUSR1 preempt, SIGINT stops and SIGUSR2 saves. A repeat changes nothing. */
+/* SIGTERM, SIGUSR1 and SIGHUP preempt, SIGINT stops and SIGUSR2 saves. A repeat changes nothing. */
 void dp_handle_signals(void);
+/* Whether the program was started with SIGHUP ignored, as it then stays. */
+bool dp_is_under_nohup(void);
 
 /* Starts zeroed. */
 typedef struct {

@@ -87,12 +87,9 @@ static void report_progress(int64_t step) {
 
 static dp_checkpoint_options checkpoint_options_of(const dp_config *c) {
     double grace = c->preemption.grace;
-    dp_interval every = c->checkpoint.every;
-    if (every.steps == DP_UNSET || every.seconds == DP_UNSET)
-        every = (dp_interval){.seconds = 600};
     return (dp_checkpoint_options){
-        .every_steps = every.steps,
-        .every_seconds = every.seconds,
+        .every_steps = dp_max(c->checkpoint.every.steps, 0), /* Training settles "auto". */
+        .every_seconds = fmax(c->checkpoint.every.seconds, 0),
         .keep = c->checkpoint.keep,
         .keep_every = c->checkpoint.keep_every,
         .grace = grace == DP_UNSET ? dp_notice_grace((dp_cloud)c->preemption.notice) : grace,

@@ -1,16 +1,20 @@
 #include "launcher/train_command.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #include "common/alloc.h"
 #include "common/log.h"
 #include "common/stop.h"
 #include "launcher/continuity.h"
+#include "launcher/holder.h"
 #include "launcher/job.h"
 #include "launcher/notice/notice.h"
 #include "launcher/requests.h"
 #include "launcher/settle.h"
 #include "trainer/trainer.h"
+
+static const double usual_save_interval = 600, exposed_save_interval = 60;
 
 typedef struct {
     dp_job job;
@@ -20,13 +24,30 @@ typedef struct {
     dp_state identity;
 } training;
 
+static dp_status watch_cloud(training *t, bool is_on_real_gpu, dp_error *err) {
+    const dp_config *config = &t->job.config;
+    if (t->job.group->node_rank != 0)
+        return DP_OK;
+    return dp_notice_start((dp_cloud)config->preemption.notice, config->preemption.endpoint,
+                           is_on_real_gpu, &t->notice, err);
+}
+
+static bool device_decides_on_cloud(const dp_config *config) {
+    return config->preemption.notice == DP_CLOUD_AUTO && !config->preemption.endpoint;
+}
+
+/* The simulator stands in for the whole of CUDA, and never loads NVIDIA's driver. */
+static bool is_real_gpu(const dp_selection *selection) {
+    void *driver = selection->module ? dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (driver)
+        dlclose(driver);
+    return driver != NULL;
+}
+
 static dp_status listen_for_stops(training *t, dp_error *err) {
     const dp_job *j = &t->job;
     const dp_config *config = &j->config;
-    dp_status status = DP_OK;
-    if (config->preemption.notice != DP_CLOUD_NONE && j->group->node_rank == 0)
-        status = dp_notice_start((dp_cloud)config->preemption.notice, config->preemption.endpoint,
-                                 &t->notice, err);
+    dp_status status = device_decides_on_cloud(config) ? DP_OK : watch_cloud(t, false, err);
     if (status == DP_OK && j->group->rank == 0)
         status = dp_request_files_watch(&t->request_files, config->run.dir, err);
     return dp_group_agree(j->group, status, err);
@@ -66,6 +87,19 @@ static dp_status render_config(training *t, dp_error *err) {
     return dp_group_agree(j->group, status, err);
 }
 
+/* Only rank 0 saves by the clock, so its view is the one that counts. */
+static void settle_save_interval(const dp_job *j, dp_checkpoint_options *options) {
+    const char *obstacle = dp_holder_obstacle();
+    bool is_auto = j->config.checkpoint.every.steps == DP_UNSET;
+    if (is_auto)
+        options->every_seconds = obstacle ? exposed_save_interval : usual_save_interval;
+    if (obstacle && j->group->rank == 0)
+        dp_log_warning(
+            "SIGTERM to mpirun would kill this job before it can save, because %s. %s"
+            "Start it with `dptrain launch`, which loses no step, or stop it with SIGUSR1",
+            obstacle, is_auto ? "So it saves every minute. " : "");
+}
+
 static dp_status train(training *t, int count, char *const *arguments, dp_error *err) {
     dp_job *j = &t->job;
     DP_TRY(dp_job_configure(j, count, arguments, err));
@@ -77,10 +111,14 @@ static dp_status train(training *t, int count, char *const *arguments, dp_error 
         return DP_OK;
     }
     DP_TRY(dp_job_open_device(j, err));
+    if (device_decides_on_cloud(&j->config))
+        DP_TRY(dp_group_agree(j->group, watch_cloud(t, is_real_gpu(&j->selection), err), err));
     DP_TRY(render_config(t, err));
     if (j->group->rank == 0)
         dp_config_warn(&j->config);
     dp_train_options options = dp_train_options_of(&j->config, &j->inputs, &t->identity);
+    settle_save_interval(j, &options.checkpoint);
+    dp_holder_arm();
     return dp_train(j->group, &j->selection, &j->inputs.dataset, &t->start, &options, err);
 }
 

@@ -1,3 +1,4 @@
+import os
 from contextlib import closing
 
 import pytest
@@ -5,6 +6,9 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 import harness  # noqa: E402
+
+# With this, no job reaches a cloud's metadata service, whatever its config and machine.
+os.environ["DPTRAIN_FAKE_SYS"] = "/nonexistent"
 
 
 def pytest_addoption(parser):

@@ -61,7 +61,10 @@ static dp_status train(dp_run *run, dp_error *err) {
     else if (status != DP_FAULT)
         dp_monitor_print_findings(&run->monitor);
     /* A long run's report takes a while, and closing down would not wait for it. */
-    return status == DP_OK ? dp_group_agree(group, status, err) : status;
+    if (status == DP_PREEMPTED || status == DP_FAULT)
+        return status;
+    dp_status waited = dp_group_agree(group, DP_OK, err);
+    return waited == DP_OK ? status : waited;
 }
 
 dp_status dp_train(dp_group *group, const dp_selection *selection, const dp_dataset *dataset,

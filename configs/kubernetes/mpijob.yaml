@@ -67,3 +67,42 @@ spec:
                 capabilities: {add: [IPC_LOCK, SYS_NICE, SYS_CHROOT, AUDIT_WRITE]}
               volumeMounts: *mounts
           volumes: *volumes
+---
+# The operator replaces a worker that a node's shutdown has ended only once its pod is deleted.
+apiVersion: batch/v1
+kind: CronJob
+metadata: {name: dptrain-sweeper}
+spec:
+  schedule: "* * * * *"
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec:
+      activeDeadlineSeconds: 120
+      template:
+        spec:
+          serviceAccountName: dptrain-sweeper
+          restartPolicy: Never
+          containers:
+            - name: kubectl
+              image: registry.k8s.io/kubectl:v1.33.0
+              args:
+                - delete
+                - pods
+                - --wait=false
+                - --selector=training.kubeflow.org/job-name=dptrain,training.kubeflow.org/job-role=worker
+                - --field-selector=status.phase!=Pending,status.phase!=Running
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: dptrain-sweeper}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: dptrain-sweeper}
+rules: [{apiGroups: [""], resources: [pods], verbs: [list, delete]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: dptrain-sweeper}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: dptrain-sweeper}
+subjects: [{kind: ServiceAccount, name: dptrain-sweeper}]

@@ -17,8 +17,21 @@ static const double maintenance_horizon = 15 * 60;
 
 typedef struct {
     char name[256];
+    char past_events[1024]; /* The ids of those that had started before the job did. */
     bool knows_name, is_switched_on;
 } azure_memory;
+
+/* Once Scheduled Events is switched on, Azure delays the owner's restarts to announce them. */
+static dp_status ask_if_spot(dp_http *http, bool *is_spot, dp_error *err) {
+    dp_http_request request = {
+        "/metadata/instance/compute/priority?api-version=2021-02-01&format=text", header, false,
+        timeout};
+    dp_http_answer answer;
+    DP_TRY(dp_http_ask(http, &request, &answer, err));
+    const char *priority = dp_trim(answer.body);
+    *is_spot = strcasecmp(priority, "Spot") == 0 || strcasecmp(priority, "Low") == 0;
+    return answer.status == 200 ? DP_OK : dp_http_reject(&request, &answer, err);
+}
 
 /* Events name a VM as Azure does. Until it tells us, the host name is the best guess. */
 static void learn_name(dp_http *http, azure_memory *azure) {
@@ -55,12 +68,26 @@ static bool ends_job_soon(const char *type, const char *not_before) {
            difftime(curl_getdate(not_before, NULL), time(NULL)) <= maintenance_horizon;
 }
 
-static dp_status read_events(const json_t *events, const char *name, dp_error *err) {
+/* An event stays Started for minutes, so a job that starts at boot sees the reboot that is over. */
+static bool is_past(const json_t *event, azure_memory *azure) {
+    char id[80];
+    snprintf(id, sizeof id, "<%.64s>", text_of(json_object_get(event, "EventId")));
+    if (strcmp(text_of(json_object_get(event, "EventStatus")), "Started") != 0)
+        return false;
+    if (azure->is_switched_on)
+        return strstr(azure->past_events, id) != NULL;
+    size_t used = strlen(azure->past_events);
+    snprintf(azure->past_events + used, sizeof azure->past_events - used, "%s", id);
+    return true;
+}
+
+static dp_status read_events(const json_t *events, azure_memory *azure, dp_error *err) {
     for (size_t i = 0; i < json_array_size(events); i++) {
         const json_t *event = json_array_get(events, i);
         const char *type = text_of(json_object_get(event, "EventType"));
         const char *not_before = text_of(json_object_get(event, "NotBefore"));
-        if (concerns(event, name) && ends_job_soon(type, not_before))
+        if (concerns(event, azure->name) && !is_past(event, azure) &&
+            ends_job_soon(type, not_before))
             return dp_fail(err, DP_PREEMPTED, "%s at %.40s", type,
                            not_before[0] ? not_before : "any moment");
     }
@@ -77,9 +104,9 @@ static dp_status look(dp_http *http, void *memory, dp_error *err) {
     DP_TRY(dp_http_ask(http, &request, &answer, err));
     json_t *document = answer.status == 200 ? json_loads(answer.body, 0, NULL) : NULL;
     const json_t *events = json_object_get(document, "Events");
-    azure->is_switched_on |= json_is_array(events);
-    dp_status status = json_is_array(events) ? read_events(events, azure->name, err)
+    dp_status status = json_is_array(events) ? read_events(events, azure, err)
                                              : dp_http_reject(&request, &answer, err);
+    azure->is_switched_on |= json_is_array(events);
     json_decref(document);
     return status;
 }
@@ -92,4 +119,5 @@ const dp_provider dp_provider_azure = {
     .grace = 30,
     .memory_size = sizeof(azure_memory),
     .look = look,
+    .ask_if_spot = ask_if_spot,
 };

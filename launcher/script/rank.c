@@ -4,11 +4,13 @@
 #include <string.h>
 
 #include "comm/nccl_settings.h"
+#include "common/host.h"
 #include "common/log.h"
 #include "common/stop.h"
 #include "launcher/cores.h"
 #include "launcher/job_config.h"
 #include "launcher/notice/notice.h"
+#include "launcher/placement/topology.h"
 #include "launcher/requests.h"
 #include "launcher/script/variables.h"
 #include "launcher/script/watch.h"
@@ -50,11 +52,18 @@ static dp_status pass_on_while_waiting(dp_group *group, const dp_poll *poll, con
     return r->keep_waiting(group, poll, awaited, err);
 }
 
+/* The command opens the device, so this goes by what it could find. */
+static bool offers_real_gpu(const dp_config *config) {
+    int node = 0;
+    return config->run.device != DP_CHOOSE_CPU && !dp_variable("DPTRAIN_CUDA_MODULE") &&
+           dp_gpu_nodes("", 1, &node);
+}
+
 static dp_status watch_for_requests(script_rank *r, dp_error *err) {
     const dp_config *config = &r->config;
     if (r->group.node_rank == 0)
         DP_TRY(dp_notice_start((dp_cloud)config->preemption.notice, config->preemption.endpoint,
-                               &r->notice, err));
+                               offers_real_gpu(config), &r->notice, err));
     if (r->group.rank == 0)
         DP_TRY(dp_request_files_watch(&r->request_files, config->run.dir, err));
     return dp_stop_check(err);

@@ -24,7 +24,7 @@ bool dp_names_networked_host(const char *name) {
     return is_networked;
 }
 
-static bool names_this_host(const char *name) {
+bool dp_names_this_host(const char *name) {
     struct addrinfo *found = NULL;
     if (getaddrinfo(name, NULL, NULL, &found) != 0)
         return false;
@@ -40,7 +40,7 @@ const char *dp_find_this_host(const char *hosts) {
     for (const char *entry = hosts; entry; entry = strchr(entry, ',')) {
         entry += *entry == ',';
         char *name = dp_copy_n(entry, strcspn(entry, ":,"));
-        bool is_own = names_this_host(name);
+        bool is_own = dp_names_this_host(name);
         free(name);
         if (is_own)
             return entry;

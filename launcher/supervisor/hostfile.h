@@ -1,8 +1,28 @@
-/* A hostfile: lines of "HOST slots=N" or "HOST:N". A host without a number has one slot. */
+/* A hostfile as mpirun takes it, with lines such as "[USER@]HOST slots=N max_slots=N port=N" and
+ * "^HOST", or with "HOST:N". A host without a number has one slot. */
 #pragma once
 
 #include "common/error.h"
 #include "common/text.h"
 
-/* Adds the hosts to `hosts` as mpirun's --host takes them, and their slots to `slots`. */
-dp_status dp_hostfile_read(const char *path, dp_text *hosts, int *slots, dp_error *err);
+typedef struct {
+    char *name, *user;          /* `user` may be NULL. */
+    int slots, max_slots, port; /* The last two are 0 unless given. */
+} dp_host;
+
+/* Starts zeroed. It has each host once, and none without slots. */
+typedef struct {
+    dp_host *at;
+    int count, slots;
+} dp_hosts;
+
+dp_status dp_hostfile_read(const char *path, dp_hosts *hosts, dp_error *err);
+void dp_hosts_free(dp_hosts *hosts);
+
+/* The caller frees both. The list is as mpirun's --host takes it, which has only names and slots.
+ */
+char *dp_hosts_as_list(const dp_hosts *hosts);
+char *dp_hosts_as_file(const dp_hosts *hosts);
+bool dp_hosts_fit_in_list(const dp_hosts *hosts);
+/* How many ranks max_slots allows. */
+int64_t dp_hosts_most_ranks(const dp_hosts *hosts);

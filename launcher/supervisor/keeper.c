@@ -10,6 +10,8 @@
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/outlet.h"
+#include "common/thread.h"
 #include "launcher/supervisor/link.h"
 #include "launcher/supervisor/processes.h"
 #include "launcher/supervisor/signals.h"
@@ -17,28 +19,44 @@
 static const double look_interval = 0.25;
 static const double time_without_ranks = 5; /* A sound mpirun follows its ranks in 2 s. */
 static const double time_to_abort = 3;
+static const double time_to_relay = 3;
 static const double time_to_die = 30; /* A GPU's memory is released slowly. */
 
 /* Schedulers send SIGTERM to every process of a job, and mpirun would answer it by killing the
  * ranks in mid-save. It unblocks all signals for the processes that it starts. */
-static void shield_from_sigterm(void) {
+dp_status dp_exec_shielded(char *const *command) {
     sigset_t blocked;
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGTERM);
     sigprocmask(SIG_SETMASK, &blocked, NULL);
-}
-
-static _Noreturn void become_mpirun(char *const *command, int output) {
-    setsid();
-    shield_from_sigterm();
-    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    dup2(nothing, STDIN_FILENO);
-    dup2(output, STDOUT_FILENO);
     execvp(command[0], command);
     dp_status status = errno == ENOENT ? DP_BAD_INPUT : DP_FAULT;
     dp_log_error("cannot run %s: %s; Open MPI must be on PATH", command[0], strerror(errno));
+    return status;
+}
+
+static _Noreturn void become_mpirun(char *const *command, int output, int messages) {
+    setsid();
+    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    dup2(nothing, STDIN_FILENO);
+    dup2(output, STDOUT_FILENO);
+    dup2(messages, STDERR_FILENO);
+    dp_status status = dp_exec_shielded(command);
     dp_link_report("outcome", status);
     _exit((int)status);
+}
+
+/* An mpirun that waited for a stalled stderr would pass on neither signals nor reports. */
+static void *relay(void *messages) {
+    char bytes[8192];
+    for (ssize_t count; (count = read(*(int *)messages, bytes, sizeof bytes)) > 0;)
+        dp_outlet_write(DP_OUTLET_STDERR, bytes, (size_t)count);
+    return NULL;
+}
+
+static _Noreturn void give_up(int cause) {
+    dp_log_error("cannot start mpirun: %s", strerror(cause));
+    _exit(EXIT_FAILURE);
 }
 
 /* Returns when mpirun has ended or should be ended. */
@@ -76,15 +94,20 @@ static _Noreturn void keep(char *const *command, const char *token, int orders, 
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_NAME, "dptrain-keeper");
     setenv(DP_LINK_VARIABLE, token, 1);
-    pid_t mpirun = dp_fork_dependent();
+    int messages[2];
+    pid_t mpirun = pipe2(messages, O_CLOEXEC) == 0 ? dp_fork_dependent() : -1;
+    if (mpirun < 0)
+        give_up(errno);
     if (mpirun == 0)
-        become_mpirun(command, output);
-    if (mpirun < 0) {
-        dp_log_error("cannot start mpirun: %s", strerror(errno));
-        _exit(EXIT_FAILURE);
-    }
+        become_mpirun(command, output, messages[1]);
+    close(messages[1]);
+    pthread_t relayer;
+    int failure = dp_thread_start("relay", relay, &messages[0], &relayer);
+    if (failure)
+        give_up(failure);
     watch(mpirun, orders);
     clear_away(mpirun);
+    dp_thread_join_within(relayer, time_to_relay);
     _exit(EXIT_SUCCESS);
 }
 
@@ -124,6 +147,6 @@ void dp_keeper_end_job(dp_keeper *keeper) {
 
 void dp_keeper_close(dp_keeper *keeper) {
     dp_keeper_end_job(keeper);
-    dp_await_child(keeper->pid, time_to_abort + time_to_die + 1);
+    dp_await_child(keeper->pid, time_to_abort + time_to_die + time_to_relay + 1);
     close_once(&keeper->output);
 }

@@ -14,6 +14,7 @@
 #include "launcher/script/guard.h"
 #include "launcher/script/rank.h"
 #include "launcher/supervisor/attempt.h"
+#include "launcher/supervisor/keeper.h"
 #include "launcher/supervisor/mpirun.h"
 #include "launcher/supervisor/on_exit.h"
 #include "launcher/supervisor/signals.h"
@@ -113,6 +114,8 @@ static dp_status launch(supervisor *s, int count, char *const *arguments, dp_err
 }
 
 int dp_launch_command(int count, char *const *arguments) {
+    if (count > 1 && strcmp(arguments[0], DP_SHIELD_OPTION) == 0)
+        return (int)dp_exec_shielded(arguments + 1);
     if (count > 0 && strcmp(arguments[0], DP_RANK_OPTION) == 0)
         return dp_script_rank_main(count - 1, arguments + 1);
     if (count > 0 && strcmp(arguments[0], DP_GUARD_OPTION) == 0)

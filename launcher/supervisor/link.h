@@ -2,6 +2,7 @@
  * mpirun carries home from any node: the value of DP_LINK_VARIABLE, a word and a number.
  *
  *   ready 0      every rank handles signals now
+ *   alive 0      rank 0 has not frozen; it comes each second, or never
  *   progress N   step N's checkpoint has been committed
  *   outcome N    the job's exit status; the ranks themselves then exit with 0, unless they abort
  */
@@ -14,6 +15,8 @@
 bool dp_link_exists(void);
 /* Does nothing without a supervisor. For any thread. */
 void dp_link_report(const char *word, int64_t number);
+/* Starts a thread that reports `alive`, if there is a supervisor. */
+void dp_link_keep_alive(void);
 /* Collective, as dp_group_leave. Prints and reports a job's outcome, once, and leaves the group.
  * Returns this process's exit code, unless the group is broken. */
 int dp_link_conclude(dp_group *group, dp_status status, const dp_error *err);

@@ -1,9 +1,14 @@
 #include "launcher/supervisor/mpirun.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "comm/environment.h"
+#include "comm/interfaces.h"
+#include "common/files.h"
 #include "common/log.h"
 #include "launcher/script/rank.h"
 #include "launcher/script/variables.h"
@@ -19,36 +24,69 @@ static const char *const fixed_words[] = {
 
 typedef struct {
     int slots;
-    dp_text hosts;    /* Empty where mpirun takes a scheduler's allocation, if there is one. */
+    char *hosts;      /* NULL where mpirun takes a scheduler's allocation, if there is one. */
+    char *hostfile;   /* Only where that list cannot say it all. */
     int ranks_a_node; /* Over that allocation; 0 leaves it to mpirun. */
+    bool needs_network;
 } layout;
 
-/* Open MPI 4 does so anyway and 5 does not, and the run folder goes where rank 0 does. */
-static void put_this_host_first(dp_text *hosts) {
-    const char *own = dp_find_this_host(hosts->data);
-    if (!own || own == hosts->data)
-        return;
-    dp_text ordered = {0};
-    int length = (int)strcspn(own, ","), before = (int)(own - hosts->data) - 1;
-    dp_text_add(&ordered, "%.*s,%.*s%s", length, own, before, hosts->data, own + length);
-    free(hosts->data);
-    *hosts = ordered;
+/* Open MPI 4 does so anyway and 5 does not, and the run folder goes where rank 0 does. Returns
+ * whether this host is among them. */
+static bool put_this_host_first(dp_hosts *hosts) {
+    for (int i = 0; i < hosts->count; i++) {
+        dp_host own = hosts->at[i];
+        if (dp_names_this_host(own.name)) {
+            memmove(hosts->at + 1, hosts->at, (size_t)i * sizeof own);
+            hosts->at[0] = own;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The copy is in memory, so nothing is left behind. It lasts until the next one. */
+static dp_status write_hostfile(const dp_hosts *hosts, char **path, dp_error *err) {
+    static int descriptor = -1;
+    if (descriptor >= 0)
+        close(descriptor);
+    descriptor = memfd_create("hostfile", MFD_CLOEXEC);
+    if (descriptor < 0)
+        return dp_fail(err, DP_FAULT, "cannot copy the hostfile: %s", strerror(errno));
+    char *text = dp_hosts_as_file(hosts);
+    *path = dp_format("/proc/%d/fd/%d", (int)getpid(), descriptor);
+    dp_status status = dp_file_write(descriptor, *path, text, strlen(text), err);
+    free(text);
+    return status;
+}
+
+static dp_status lay_out_hosts(const dp_launch_options *options, dp_hosts *hosts, layout *out,
+                               dp_error *err) {
+    DP_TRY(dp_hostfile_read(options->hostfile, hosts, err));
+    if (options->ranks > dp_hosts_most_ranks(hosts))
+        return dp_fail(err, DP_BAD_INPUT, "-n is %d, but max_slots in %s allows only %d ranks",
+                       options->ranks, options->hostfile, (int)dp_hosts_most_ranks(hosts));
+    out->needs_network = !put_this_host_first(hosts) || hosts->count > 1;
+    out->slots = hosts->slots;
+    out->hosts = dp_hosts_as_list(hosts);
+    return dp_hosts_fit_in_list(hosts) ? DP_OK : write_hostfile(hosts, &out->hostfile, err);
 }
 
 static dp_status find_layout(const dp_launch_options *options, dp_device_choice device, layout *out,
                              dp_error *err) {
     if (options->hostfile) {
-        DP_TRY(dp_hostfile_read(options->hostfile, &out->hosts, &out->slots, err));
-        put_this_host_first(&out->hosts);
-        return DP_OK;
+        dp_hosts hosts = {0};
+        dp_status status = lay_out_hosts(options, &hosts, out, err);
+        dp_hosts_free(&hosts);
+        return status;
     }
+    out->needs_network = dp_slurm_nodes() > 1;
     if (options->ranks)
         return DP_OK;
     int gpus = 0;
     DP_TRY(dp_gpus_count(device, &gpus, err));
     out->slots = (int)dp_max(gpus, 1);
     if (dp_slurm_nodes() == 1) {
-        dp_text_add(&out->hosts, "localhost:%d", out->slots);
+        out->hosts = dp_format("localhost:%d", out->slots);
     } else {
         out->ranks_a_node = out->slots;
         out->slots = (int)dp_min((int64_t)out->slots * dp_slurm_nodes(), DP_MOST_RANKS);
@@ -62,11 +100,13 @@ static void add_option(dp_strings *words, const char *name, char *value) {
 }
 
 static void add_layout(dp_strings *words, int ranks, const layout *l) {
-    const char *hosts = l->hosts.data;
+    const char *hosts = l->hosts;
     dp_log_info("dptrain: starting %d rank%s%s%.1000s", ranks, ranks == 1 ? "" : "s",
                 hosts ? " on " : "", hosts ? hosts : "");
     add_option(words, "-np", dp_format("%d", ranks));
-    if (hosts)
+    if (l->hostfile)
+        add_option(words, "--hostfile", dp_copy(l->hostfile));
+    else if (hosts)
         add_option(words, "--host", dp_copy(hosts));
     if (l->ranks_a_node)
         add_option(words, "--map-by", dp_format("ppr:%d:node", l->ranks_a_node));
@@ -96,7 +136,9 @@ dp_status dp_mpirun_command(const dp_launch_options *options, const dp_config *c
     dp_status status = find_layout(options, (dp_device_choice)config->run.device, &l, err);
     if (status == DP_OK) {
         if (options->command && options->hostfile)
-            setenv(DP_HOSTS_VARIABLE, l.hosts.data, 1);
+            setenv(DP_HOSTS_VARIABLE, l.hosts, 1);
+        if (l.needs_network)
+            dp_keep_daemons_off_bridges();
         for (int i = 0; i < DP_COUNT(fixed_words); i++)
             dp_strings_add(words, dp_copy(fixed_words[i]));
         dp_launch_variables_forward(options, config, words);
@@ -108,6 +150,7 @@ dp_status dp_mpirun_command(const dp_launch_options *options, const dp_config *c
             add_training(words, options, override);
         dp_strings_add(words, NULL);
     }
-    free(l.hosts.data);
+    free(l.hosts);
+    free(l.hostfile);
     return status;
 }

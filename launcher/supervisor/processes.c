@@ -11,6 +11,7 @@
 
 #include "common/alloc.h"
 #include "common/clock.h"
+#include "common/host.h"
 #include "common/text.h"
 
 static void nap(void) {
@@ -100,4 +101,14 @@ bool dp_session_has_rank(pid_t session) {
     if (processes)
         closedir(processes);
     return found;
+}
+
+int dp_count_ranks_of(pid_t mpirun) {
+    DIR *processes = opendir("/proc");
+    int count = 0;
+    for (pid_t pid; (pid = next_process(processes));)
+        count += dp_parent_of(pid) == mpirun && is_live_rank(pid);
+    if (processes)
+        closedir(processes);
+    return count;
 }

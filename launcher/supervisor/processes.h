@@ -18,3 +18,5 @@ pid_t *dp_list_children(void);
 bool dp_kill_descendants(double seconds);
 /* Whether a rank that mpirun started is alive in that session, on this machine. */
 bool dp_session_has_rank(pid_t session);
+/* How many of mpirun's children are ranks and alive. */
+int dp_count_ranks_of(pid_t mpirun);

@@ -1,13 +1,12 @@
 #include "launcher/supervisor/reports.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/outlet.h"
 #include "common/random.h"
 #include "common/text.h"
 #include "common/units.h"
@@ -20,17 +19,9 @@ void dp_reports_init(dp_reports *reports) {
              dp_random((uint64_t)getpid(), (uint64_t)(dp_now() * 1e9)));
 }
 
-/* Output that nobody reads any more is dropped: that is no reason to end the job. */
 static void pass_on(const char *bytes, size_t length) {
-    for (size_t done = 0; done < length;) {
-        ssize_t written = write(STDOUT_FILENO, bytes + done, length - done);
-        if (written >= 0)
-            done += (size_t)written;
-        else if (errno == EAGAIN)
-            poll(&(struct pollfd){STDOUT_FILENO, POLLOUT}, 1, -1);
-        else
-            return;
-    }
+    if (length > 0)
+        dp_outlet_write(DP_OUTLET_STDOUT, bytes, length);
 }
 
 static bool is_status(int64_t number) {
@@ -40,6 +31,8 @@ static bool is_status(int64_t number) {
 static void record(dp_reports *reports, const char *word, int64_t number) {
     if (strcmp(word, "ready") == 0) {
         reports->is_ready = true;
+    } else if (strcmp(word, "alive") == 0) {
+        reports->signs_of_life++;
     } else if (strcmp(word, "progress") == 0) {
         reports->progress = dp_max(reports->progress, number);
     } else if (strcmp(word, "outcome") == 0 && !reports->has_outcome) {

@@ -9,7 +9,8 @@ typedef struct {
     bool is_ready, has_outcome;
     dp_status outcome; /* The first one reported: later ones are its consequences. */
     int64_t progress;  /* The newest step that was committed, or 0. */
-    char held[8192];   /* Output that may be the start of a report. */
+    int64_t signs_of_life;
+    char held[8192]; /* Output that may be the start of a report. */
     size_t held_length;
 } dp_reports;
 

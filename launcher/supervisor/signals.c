@@ -10,18 +10,9 @@
 #include <unistd.h>
 
 #include "common/stop.h"
+#include "launcher/requests.h"
 
 static int pending = -1;
-
-static bool is_under_nohup;
-
-static void notice_nohup(void) {
-    struct sigaction action;
-    is_under_nohup = sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
-}
-
-/* Before any library's constructor: UCX, which some MPIs link, takes SIGHUP over as it loads. */
-__attribute__((section(".preinit_array"), used)) static void (*const at_start)(void) = notice_nohup;
 
 dp_status dp_signals_latch(dp_error *err) {
     static const int numbers[] = {SIGTERM, SIGUSR1, SIGINT, SIGUSR2, SIGCHLD, SIGPIPE};
@@ -29,7 +20,7 @@ dp_status dp_signals_latch(dp_error *err) {
     sigemptyset(&latched);
     for (int i = 0; i < DP_COUNT(numbers); i++)
         sigaddset(&latched, numbers[i]);
-    if (is_under_nohup)
+    if (dp_is_under_nohup())
         signal(SIGHUP, SIG_IGN);
     else
         sigaddset(&latched, SIGHUP);

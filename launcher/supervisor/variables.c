@@ -8,6 +8,7 @@
 #include "comm/nccl_variables.h"
 #include "common/terminal.h"
 #include "launcher/cores.h"
+#include "launcher/notice/cloud.h"
 #include "launcher/script/variables.h"
 #include "launcher/supervisor/link.h"
 
@@ -73,7 +74,7 @@ static bool travels(const dp_launch_options *options, const dp_config *config, c
         return false;
     return dp_nccl_concerns(name) ||
            dp_has_prefix_among(name, "LD_LIBRARY_PATH OMP_ GOMP_ NO_COLOR " DP_COLUMNS_VARIABLE
-                                     " " DP_BIND_VARIABLE) ||
+                                     " " DP_BIND_VARIABLE " " DP_FAKE_SYS_VARIABLE) ||
            (options->command &&
             dp_has_prefix_among(name, "PATH VIRTUAL_ENV PYTHON TORCH PYTORCH_ GLOO_ "
                                       "MASTER_ADDR MASTER_PORT " DP_HOSTS_VARIABLE));

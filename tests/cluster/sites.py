@@ -90,6 +90,13 @@ class Site:
     def call(self, *command):
         subprocess.run([*self.inside, *command], check=True, timeout=60)
 
+    def install_docker(self):
+        """As far as the network can tell: every host gets a bridge with the same address."""
+        for host in ADDRESSES:
+            ip = ["ip", "-n", host]
+            self.call(*ip, "link", "add", "name", "docker0", "up", "type", "bridge")
+            self.call(*ip, "address", "add", "172.17.0.1/16", "dev", "docker0")
+
     def cut_off(self, host):
         """Packets vanish, and no connection is reset."""
         self.call("ip", "-n", "switch", "link", "set", "dev", host, "nomaster")

@@ -33,6 +33,7 @@ class SiteLaunch(Launch):
 @pytest.fixture
 def site(work):
     with Site(work) as site:
+        site.install_docker()
         work.write("hosts", "north slots=2\nsouth slots=1\n")
         yield site
 
@@ -57,7 +58,16 @@ def test_two_and_one_ranks_give_one_hosts_losses(site, origin, first, other):
 def test_so_they_do_under_bare_mpirun(site):
     mpirun = [*site.on("north"), *MPIRUN, "--hostfile", "hosts", "-np", 3, "-x", "OMP_NUM_THREADS"]
     command = [*mpirun, PROGRAM, "config.yaml", "run.dir=run", *SETTINGS, EXACT]
-    assert_same_as_on_one_host(site, site.work.execute(command, env=site.environment), "north")
+    run = site.work.execute(command, env=site.environment)
+    assert_same_as_on_one_host(site, run, "north")
+    assert "because the job spans several hosts. So it saves every minute" in run.stderr
+
+
+def test_a_hostfile_names_the_user_and_the_port(site):
+    site.work.write("hosts", "north max_slots=2\nguest@south port=2222\n")
+    with SiteLaunch(site, "north", EXACT) as job:
+        assert_same_as_on_one_host(site, job.finish(), "north")
+    assert (site.work.path / "logins").read_text() == "south -l guest -p 2222\n"
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ SMALL = [
 
 
 def test_the_launchers_command_trains_the_examples_config(work):
-    config_map, job = yaml.safe_load_all((ROOT / "configs/kubernetes/mpijob.yaml").read_text())
+    manifest = (ROOT / "configs/kubernetes/mpijob.yaml").read_text()
+    config_map, job, *_ = yaml.safe_load_all(manifest)
     (launcher,) = job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"]
     mounts = {m["name"]: m["mountPath"] for m in launcher["volumeMounts"] if "subPath" not in m}
     work.write(f".{mounts['config']}/config.yaml", config_map["data"]["config.yaml"])

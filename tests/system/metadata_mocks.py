@@ -83,11 +83,14 @@ class Aws(Service):
 
 class Gcp(Service):
     cloud = "gcp"
+    maintenance = "NONE"
 
     def answer(self, method, path, headers):
         resource, _, query = path.partition("?")
         if headers["Metadata-Flavor"] != "Google":
             return 403, ""
+        if resource == "/computeMetadata/v1/instance/maintenance-event":
+            return 200, self.maintenance
         if resource != "/computeMetadata/v1/instance/preempted":
             return 404, ""
         if "wait_for_change=true" in query and not self.false_alarms:
@@ -100,6 +103,7 @@ class Gcp(Service):
 class Azure(Service):
     cloud = "azure"
     NAME = "trainers_1"
+    priority = "Spot"
 
     def __init__(self, false_alarms=(), event="Preempt", name=NAME, switch_on_time=0):
         super().__init__(false_alarms)
@@ -127,6 +131,8 @@ class Azure(Service):
             return 400, ""
         if path.startswith("/metadata/instance/compute/name?") and self.tells_name:
             return 200, self.NAME
+        if path.startswith("/metadata/instance/compute/priority?"):
+            return 200, self.priority
         if path != "/metadata/scheduledevents?api-version=2020-07-01":
             return 404, ""
         if self.count("scheduledevents") == 1:

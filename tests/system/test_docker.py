@@ -121,7 +121,7 @@ def test_the_run_script_refuses_bad_usage(work, words, cause):
 
 def test_the_entry_point_keeps_nvidias_environment_and_not_its_banner(work):
     base = script(work.path / "base", 'echo banner; export MADE="it\'s \\$1"; exec "$@"')
-    command = [ENTRY_POINT, "sh", "-c", 'echo "$$ $MADE $0"; exit 3', "a b"]
+    command = [ENTRY_POINT, "env", "sh", "-c", 'echo "$$ $MADE $0"; exit 3', "a b"]
     job = work.start(command, env={"DPTRAIN_BASE_ENTRYPOINT": base})
     run = job.finish()
     assert (run.status, run.stdout, run.stderr) == (
@@ -140,13 +140,23 @@ def test_a_stop_during_nvidias_checks_starts_nothing(work):
     assert job.finish().status == 75 and not (work.path / "started").exists()
 
 
-def test_stopping_a_container_that_runs_mpirun_saves(work):
-    with EndlessJob(work, [ENTRY_POINT, *MPIRUN, "-np", 2, PROGRAM]) as job:
+@pytest.mark.parametrize("shell", [[], ["bash", "-c", 'cd . && "$@"; exit $?', "-"]])
+def test_stopping_a_container_that_runs_mpirun_saves(work, shell):
+    with EndlessJob(work, [ENTRY_POINT, *shell, *MPIRUN, "-np", 2, PROGRAM]) as job:
         job.wait_for_steps()
         job.process.send_signal(signal.SIGTERM)
         run = job.finish()
     assert run.status == 75, run.stderr
     assert_no_step_lost(run)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_script_that_does_not_train_gets_the_signal_itself(work, number):
+    text = f"trap 'exit 9' {number.name}; touch begun; while sleep .01; do :; done"
+    job = work.start(["env", "--default-signal", ENTRY_POINT, script(work.path / "other", text)])
+    wait_until((work.path / "begun").exists, "the script")
+    job.process.send_signal(number)
+    assert job.finish(timeout=30).status == 9
 
 
 def test_the_image_gets_every_folder_of_sources():

@@ -79,12 +79,31 @@ def test_mistakes_are_refused_before_any_start(work, words, phrase):
         ("\nlocalhost slots=two", "hosts:2: 'two' is not a number"),
         ("localhost slot=2", "hosts:1: expected slots=N"),
         ("slots=2", "not a host's name"),
+        ("-oProxyCommand@localhost", "not a user's name"),
+        ("localhost slots=3 max_slots=2", "max_slots is less than slots"),
+        ("localhost\n^localhost", "has no slots"),
     ],
 )
 def test_a_bad_hostfile_is_refused(work, text, phrase):
     work.write("hosts", text)
     env = scripted_mpirun(work, "report outcome 0")
     launch(work, "--hostfile", "hosts", env=env).assert_refused(phrase)
+
+
+def test_a_hostfile_takes_what_mpirun_takes(work):
+    lines = ["me@192.0.2.1 cpu = 2 port=22 // far", "192.0.2.2", "localhost max_slots=3"]
+    work.write("hosts", "\ufeff" + "\r\n".join([*lines, "^192.0.2.2", "192.0.2.1"]))
+    script = 'while [ "$1" != --hostfile ]; do shift || exit; done; cat "$2"; report outcome 0'
+    run = launch(work, "--hostfile", "hosts", env=scripted_mpirun(work, script))
+    assert starts(run) == [6], run.stderr
+    assert run.stdout == "localhost slots=3 max_slots=3\nme@192.0.2.1 slots=3 port=22\n"
+
+
+def test_max_slots_gives_the_ranks_and_limits_them(work):
+    work.write("hosts", "me@localhost max_slots=2")
+    launch(work, "--hostfile", "hosts", "-n", 3).assert_refused("allows only 2 ranks")
+    run = launch(work, "--hostfile", "hosts", "train.steps=1")
+    assert run.status == 0 and starts(run) == [2], run.stderr
 
 
 def test_every_host_is_told_where_the_libraries_are(work):
@@ -292,6 +311,15 @@ def test_an_mpirun_that_hangs_without_ranks_is_ended(work):
         send(ranks, SIGKILL)
         run = job.finish()
     assert run.status == 1 and "after its ranks have gone" in run.stderr
+
+
+def test_a_lone_rank_that_freezes_is_a_fault(work):
+    with Launch(work, "-n", 1, "--max-restarts", 0, "comm.timeout=1s") as job:
+        job.wait_for_steps()
+        send([job.rank(0)], signal.SIGSTOP)
+        job.process.wait(timeout=30)
+        run = job.finish()
+    assert run.status == 1 and "rank 0 is frozen" in run.errors[-1], run.stderr
 
 
 def test_as_pid_1_it_reaps_orphans_and_hears_sigterm(work):

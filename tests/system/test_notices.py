@@ -1,8 +1,10 @@
 """Preemption notices, from mocks of each cloud's metadata service."""
 
+import json
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -10,14 +12,33 @@ from endless import (
     EndlessJob,
     assert_no_step_lost,
     assert_resumes_to_an_unbroken_runs_model,
+    read_proc,
     send,
 )
-from harness import Workspace
+from harness import PROGRAM, Workspace
 from metadata_mocks import Aws, Azure, Gcp, Service
+
+FIRMWARE = {
+    "aws": ("sys_vendor", "Amazon EC2"),
+    "gcp": ("product_name", "Google Compute Engine"),
+    "azure": ("chassis_asset_tag", "7783-7084-3265-9085-8269-3286-77"),
+}
+
+
+def machine_in(work, cloud):
+    """The environment of a job whose /sys is that cloud's."""
+    name, value = FIRMWARE[cloud]
+    work.write(f"sys/class/dmi/id/{name}", f"{value}\n")
+    return {"DPTRAIN_FAKE_SYS": work.path / "sys"}
 
 
 def warnings(run, phrase):
     return [line for line in run.stderr.splitlines() if "warning: " in line and phrase in line]
+
+
+def thread_names(pid):
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return [read_proc(pid, f"task/{task.name}/comm").strip() for task in tasks]
 
 
 def train_until(work, settings, meanwhile, env=None):
@@ -63,7 +84,9 @@ def on_azure(work):
         Azure.event("Freeze", Azure.NAME),
         Azure.event("Redeploy", Azure.NAME, after=7 * 86400),
     )
-    return preempt(work, Azure([harmless], switch_on_time=6.5))
+    over = {"EventId": "5e1f", "EventStatus": "Started", "NotBefore": ""}
+    rebooted = Azure.document(Azure.event("Reboot", Azure.NAME) | over)
+    return preempt(work, Azure([rebooted, rebooted, harmless], switch_on_time=6.5))
 
 
 def on_azure_without_a_name(work):
@@ -160,6 +183,44 @@ def test_a_notice_on_the_simulator(work):
     assert run.status == 75, run.stderr
     assert_no_step_lost(run)
     assert_resumes_to_an_unbroken_runs_model(work, run, device="simulator")
+
+
+@pytest.mark.parametrize("provider", [Aws, Gcp, Azure])
+def test_by_default_the_cloud_is_told_from_sys(work, provider):
+    work.write("config.yaml", json.dumps(work.configure() | {"preemption": {}}))
+    with provider() as service:
+        service.announced.set()
+        settings = ("train.steps=1e9", f"preemption.endpoint={service.address}")
+        job = work.start_training(*settings, env=machine_in(work, service.cloud))
+        run = job.finish(timeout=30)
+    assert run.status == 75 and warnings(run, "preemption notice from"), run.stderr
+
+
+def test_auto_leaves_a_regular_azure_vm_alone(work):
+    with Azure() as service:
+        service.priority = "Regular"
+        env = machine_in(work, "azure")
+        with EndlessJob(work, [PROGRAM], *service.settings("auto"), env=env) as job:
+            job.wait_for(lambda: service.requests, "the question")
+            job.wait_for_steps()
+            job.wait_for(lambda: "notice" not in thread_names(job.process.pid), "the poller's end")
+    assert service.count("priority") == len(service.requests) == 1
+
+
+def test_an_endpoint_outside_any_cloud_is_not_ignored_in_silence(work):
+    with Gcp() as service:
+        run = work.train(*service.settings("auto"), "train.steps=1")
+    assert warnings(run, "preemption.endpoint is not watched") and not service.requests
+
+
+def test_gcp_maintenance_saves_without_stopping(work):
+    with Gcp([(200, "FALSE")] * 2) as service:
+        service.maintenance = "TERMINATE_ON_HOST_MAINTENANCE"
+        with EndlessJob(work, [PROGRAM], *service.settings()) as job:
+            job.wait_for(lambda: any(job.folder.glob("checkpoints/step-*")), "a checkpoint")
+            job.process.send_signal(signal.SIGINT)
+            run = job.finish()
+    assert run.status == 4 and len(warnings(run, "host maintenance")) == 1
 
 
 def test_the_endpoint_must_be_http(work):

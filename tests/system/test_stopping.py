@@ -1,5 +1,6 @@
 """Being asked to stop or to save, and ranks that no longer answer."""
 
+import os
 import signal
 
 import pytest
@@ -9,6 +10,7 @@ from interruptions import (
     assert_same_run,
     faulty_disk,
     is_running,
+    logged_steps,
     rank_processes,
     saved_steps,
     signal_rank,
@@ -41,6 +43,29 @@ def test_each_route_stops_all_ranks_and_loses_no_step(work, device, route):
     steps = f"train.steps={last + 3}"
     resumed = work.train(*options, steps, folder="run", **where)
     assert_same_run(resumed, work.train(*options, steps, **where))
+
+
+@pytest.mark.parametrize("wrapper, status", [("env --default-signal", 75), ("nohup", 4)])
+def test_a_hangup_saves_unless_under_nohup(work, wrapper, status):
+    command = [*wrapper.split(), PROGRAM, "config.yaml", "run.dir=run", *OPEN_ENDED]
+    job = work.start(command, folder="run")
+    wait_for_steps(job, 3)
+    job.process.send_signal(signal.SIGHUP)
+    if wrapper == "nohup":
+        wait_for_steps(job, logged_steps(job.folder) + 100)
+        job.process.send_signal(signal.SIGINT)
+    run = job.finish()
+    assert run.status == status and saved_steps(run.folder) == run.column("step")[-1:]
+
+
+def test_a_stuck_report_does_not_spoil_a_stop(work):
+    job = work.start_training(*OPEN_ENDED, "comm.timeout=2s", ranks=2)
+    wait_for_steps(job, 3)
+    os.mkfifo(job.folder / "report.html.partial")  # Opening it waits for a reader.
+    (job.folder / "STOP").touch()
+    run = job.finish()
+    assert run.status == 4 and "report.html is taking too long" in run.stderr, run.stderr
+    assert not run.errors and saved_steps(run.folder) == run.column("step")[-1:]
 
 
 def test_more_signals_do_not_abort_the_save(work):

@@ -7,11 +7,13 @@
 #include "common/files.h"
 #include "common/host.h"
 #include "common/log.h"
+#include "common/stop.h"
 #include "kernels/peak.h"
 #include "trainer/graph/op.h"
-#include "trainer/report/page.h"
+#include "trainer/report/page_thread.h"
 
-static const double readings_interval = 10, hurried_seconds = 1, unhurried_seconds = 120;
+static const double readings_interval = 10, hurried_seconds = 1, stopping_seconds = 5,
+                    unhurried_seconds = 120;
 
 dp_status dp_monitor_open_metrics(dp_monitor *m, int64_t kept_bytes, dp_error *err) {
     m->ledger = dp_ledger_recover(m->options->run_dir, kept_bytes);
@@ -140,13 +142,14 @@ void dp_monitor_paused(dp_monitor *m, double since) {
     m->ledger.seconds[DP_SPENT_SAVING] += seconds;
 }
 
+/* A finished run waits as long as its report gets anywhere, unless it is asked to stop. */
 static void write_report(const dp_monitor *m) {
-    char *run_dir = (char *)m->options->run_dir, *path = dp_format("%s/report.html", run_dir);
     dp_error err;
-    if (dp_page_write(&(dp_strings){&run_dir, 1}, path, dp_group_steady_ticker(m->group), &err) !=
-        DP_OK)
+    dp_page_patience patience = {.without_progress = unhurried_seconds,
+                                 .after_stop = stopping_seconds};
+    if (dp_page_write_patiently(m->options->run_dir, patience, dp_group_steady_ticker(m->group),
+                                &err) != DP_OK)
         dp_log_warning("%s; `dptrain report` can write it later", err.message);
-    free(path);
 }
 
 void dp_monitor_conclude(dp_monitor *m, dp_status outcome) {
@@ -154,9 +157,11 @@ void dp_monitor_conclude(dp_monitor *m, dp_status outcome) {
         return;
     bool is_hurried = outcome == DP_PREEMPTED || outcome == DP_FAULT;
     add_line_with_totals(m, "end", json_pack("{s:i}", "status", (int)outcome));
+    double seconds = is_hurried                     ? hurried_seconds
+                     : dp_stop_requested() != DP_OK ? stopping_seconds
+                                                    : unhurried_seconds;
     m->has_diagnosis =
-        dp_follower_finish(m->follower, is_hurried ? hurried_seconds : unhurried_seconds,
-                           dp_group_steady_ticker(m->group), &m->diagnosis);
+        dp_follower_finish(m->follower, seconds, dp_group_steady_ticker(m->group), &m->diagnosis);
     m->follower = NULL;
     if (m->options->report.html && !is_hurried)
         write_report(m);

@@ -1,0 +1,29 @@
+#include "common/thread.h"
+
+#include <math.h>
+#include <signal.h>
+
+#include "common/clock.h"
+
+int dp_thread_start(const char *name, void *(*work)(void *), void *context, pthread_t *out) {
+    sigset_t all, before;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = pthread_create(&thread, NULL, work, context);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (failure)
+        return failure;
+    pthread_setname_np(thread, name);
+    if (out)
+        *out = thread;
+    else
+        pthread_detach(thread);
+    return 0;
+}
+
+bool dp_thread_join_within(pthread_t thread, double seconds) {
+    double whole = 0, fraction = modf(dp_wall_time() + seconds, &whole);
+    struct timespec deadline = {(time_t)whole, (long)(1e9 * fraction)};
+    return pthread_timedjoin_np(thread, NULL, &deadline) == 0;
+}
