@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/pin.h"
+#include "common/random.h"
 #include "common/units.h"
 
 char *dp_path_absolute(const char *path) {
@@ -78,7 +80,7 @@ dp_status dp_path_expand(const char *path, char **out, dp_error *err) {
 }
 
 bool dp_path_exists(const char *path) {
-    return access(path, F_OK) == 0;
+    return access(dp_pinned(path).path, F_OK) == 0;
 }
 
 bool dp_folder_has(const char *folder, const char *name) {
@@ -90,7 +92,19 @@ bool dp_folder_has(const char *folder, const char *name) {
 
 bool dp_is_regular_file(const char *path) {
     struct stat info;
-    return stat(path, &info) == 0 && S_ISREG(info.st_mode);
+    return stat(dp_pinned(path).path, &info) == 0 && S_ISREG(info.st_mode);
+}
+
+uint64_t dp_file_stamp(const char *path) {
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return 0;
+    int64_t facts[] = {(int64_t)info.st_ino, info.st_size,        info.st_mtim.tv_sec,
+                       info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+    uint64_t stamp = 0;
+    for (int i = 0; i < DP_COUNT(facts); i++)
+        stamp = dp_random(stamp, (uint64_t)facts[i]);
+    return stamp;
 }
 
 static dp_status read_all(FILE *file, const char *path, int64_t limit, dp_text *out,
@@ -110,7 +124,7 @@ static dp_status read_all(FILE *file, const char *path, int64_t limit, dp_text *
 }
 
 dp_status dp_file_read(const char *path, int64_t limit, dp_text *out, dp_error *err) {
-    FILE *file = fopen(path, "rbe");
+    FILE *file = fopen(dp_pinned(path).path, "rbe");
     if (!file)
         return dp_fail(err, DP_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
     dp_status status = read_all(file, path, limit, out, err);
@@ -119,7 +133,7 @@ dp_status dp_file_read(const char *path, int64_t limit, dp_text *out, dp_error *
 }
 
 bool dp_file_first_line(const char *path, char *line, int capacity) {
-    FILE *file = fopen(path, "re");
+    FILE *file = fopen(dp_pinned(path).path, "re");
     if (!file)
         return false;
     bool found = fgets(line, capacity, file) != NULL;
@@ -134,7 +148,7 @@ static dp_status cannot_write(const char *path, dp_error *err) {
 }
 
 dp_status dp_file_create(const char *path, int *descriptor, dp_error *err) {
-    *descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    *descriptor = open(dp_pinned(path).path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     return *descriptor < 0 ? cannot_write(path, err) : DP_OK;
 }
 
@@ -170,16 +184,16 @@ dp_status dp_file_replace(const char *path, const char *text, dp_error *err) {
     char *aside = dp_format("%s.partial", path);
     dp_status status = write_and_commit(aside, path, text, err);
     if (status != DP_OK)
-        unlink(aside);
+        unlink(dp_pinned(aside).path);
     free(aside);
     return status;
 }
 
 dp_status dp_path_commit(const char *from, const char *to, dp_error *err) {
-    if (rename(from, to) != 0)
+    if (rename(dp_pinned(from).path, dp_pinned(to).path) != 0)
         return dp_fail(err, DP_FAULT, "cannot rename %s to %s: %s", from, to, strerror(errno));
     char *folder = dp_path_beside(to, ".");
-    int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int descriptor = open(dp_pinned(folder).path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     /* Some network and FUSE file systems cannot flush a folder and say EINVAL. */
     bool failed = descriptor < 0 || (fsync(descriptor) != 0 && errno != EINVAL);
     if (failed)
@@ -195,13 +209,14 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
 }
 
 bool dp_path_remove(const char *path) {
-    return nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT;
+    return nftw(dp_pinned(path).path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0 ||
+           errno == ENOENT;
 }
 
 static bool make_folder(const char *path) {
     struct stat info;
-    if (stat(path, &info) != 0)
-        return mkdir(path, 0777) == 0 || errno == EEXIST;
+    if (stat(dp_pinned(path).path, &info) != 0)
+        return mkdir(dp_pinned(path).path, 0777) == 0 || errno == EEXIST;
     errno = ENOTDIR;
     return S_ISDIR(info.st_mode);
 }
@@ -209,7 +224,8 @@ static bool make_folder(const char *path) {
 dp_status dp_folder_create(const char *path, dp_error *err) {
     char *prefix = dp_format("%s/", path);
     dp_status status = DP_OK;
-    for (char *slash = strchr(prefix + 1, '/'); slash && status == DP_OK;
+    size_t pinned = dp_pinned_length(path); /* Its old parents must not be made again. */
+    for (char *slash = strchr(prefix + (pinned ? pinned : 1), '/'); slash && status == DP_OK;
          slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (!make_folder(prefix)) {

@@ -1,4 +1,5 @@
-/* Paths, and whole-file reads and durable writes whose errors name the file. */
+/* Paths, and whole-file reads and durable writes whose errors name the file. They follow a
+ * pinned folder (pin.h). */
 #pragma once
 
 #include <stdio.h>
@@ -18,6 +19,8 @@ dp_status dp_path_expand(const char *path, char **out, dp_error *err);
 bool dp_path_exists(const char *path);
 bool dp_folder_has(const char *folder, const char *name);
 bool dp_is_regular_file(const char *path);
+/* A number that changes when the file is written or replaced; 0 if it cannot be found. */
+uint64_t dp_file_stamp(const char *path);
 
 /* Appends the file to `out`. Missing, unreadable or longer than `limit` is bad input. */
 dp_status dp_file_read(const char *path, int64_t limit, dp_text *out, dp_error *err);

@@ -27,23 +27,24 @@ typedef struct {
     const char *chosen; /* --checkpoint. */
     char *checkpoint;   /* On rank 0; NULL for model.from. */
     int64_t step;
+    dp_verifier verifier;
 } evaluation;
 
-/* Damage is DP_FAULT. */
 static dp_status try_checkpoint(evaluation *e, char *checkpoint, dp_error *err) {
     dp_state state = {0};
     dp_config stored = {0};
     free(e->checkpoint);
     e->checkpoint = checkpoint;
-    dp_status status = dp_state_read(checkpoint, &state, err);
+    e->verifier = (dp_verifier){dp_group_ticker(e->job.group)};
+    dp_status status = dp_verify_state(&e->verifier, checkpoint, &state, err);
     if (status == DP_OK)
         status = dp_config_parse(&stored, "its config", state.config, err);
     if (status == DP_OK)
         status =
             dp_config_compare(&e->job.config, &stored, DP_EFFECT_SHAPE, "in the checkpoint", err);
     if (status == DP_OK)
-        status = dp_checkpoint_verify_file(checkpoint, &state, DP_MODEL_FILE,
-                                           dp_group_ticker(e->job.group), err);
+        status = dp_verify_file(&e->verifier, checkpoint, dp_tensor_file_names[DP_MODEL_FILE],
+                                state.files[DP_MODEL_FILE], err);
     if (status == DP_FAULT || status == DP_BAD_INPUT)
         dp_error_prefix(err, "%s", checkpoint);
     e->step = state.place.step;
@@ -56,7 +57,7 @@ static dp_status try_checkpoint(evaluation *e, char *checkpoint, dp_error *err) 
 static dp_status try_newest(evaluation *e, const char *run_dir, dp_error *err) {
     dp_step_list list;
     dp_status status = dp_checkpoints_list(run_dir, &list, err);
-    for (int i = 0; i < list.count && (i == 0 || status == DP_FAULT); i++) {
+    for (int i = 0; i < list.count && (i == 0 || e->verifier.found_damage); i++) {
         if (i > 0)
             dp_log_warning("passing over %s", err->message);
         status = try_checkpoint(e, dp_checkpoint_path(run_dir, list.steps[i]), err);

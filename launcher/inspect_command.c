@@ -13,17 +13,18 @@
 static const char usage[] =
     "Usage: dptrain inspect PATH [--json]\n"
     "\n"
-    "Verifies and describes a checkpoint, or every checkpoint of a run folder, newest first.\n"
+    "Verifies and describes a checkpoint, or a run folder's checkpoints and final model.\n"
     "\n"
     "Exit status: 0 all verify; 1 one does not; 2 PATH holds no checkpoint.\n";
 
 static json_t *examine(const char *checkpoint) {
     dp_state state;
     dp_error err;
-    dp_status status = dp_state_read(checkpoint, &state, &err);
+    dp_verifier verifier = {0};
+    dp_status status = dp_verify_state(&verifier, checkpoint, &state, &err);
     json_t *report = status == DP_OK ? dp_state_to_json(&state) : json_object();
     if (status == DP_OK)
-        status = dp_checkpoint_verify(checkpoint, &state, DP_NO_TICKER, &err);
+        status = dp_verify_checkpoint(&verifier, checkpoint, &state, &err);
     json_object_set_new(report, "path", dp_json_text(checkpoint));
     json_object_set_new(report, "ok", json_boolean(status == DP_OK));
     json_object_set_new(report, "problem",
@@ -102,14 +103,35 @@ static void describe_checkpoint(dp_text *out, const json_t *report) {
                     (int)count_in(report, "format"), dp_size_label(bytes).text);
 }
 
-static void print_reports(const char *path, json_t *reports, bool as_json) {
+typedef struct {
+    int64_t step;  /* -1 unless the run has a final model that verifies. */
+    char *problem; /* NULL unless it has one that does not. */
+} model_report;
+
+static model_report examine_model(const char *run_dir, const json_t *newest) {
+    model_report model = {-1};
+    if (!newest)
+        return model;
+    char *folder = dp_format("%s/model", run_dir);
+    dp_verifier verifier = {0};
+    dp_state state;
+    dp_error err;
+    if (dp_verify_state(&verifier, text_in(newest, "path"), &state, &err) != DP_OK ||
+        dp_export_verify(&verifier, folder, &state, 0, &model.step, &err) != DP_OK)
+        model.problem = dp_copy(err.message);
+    dp_state_free(&state);
+    free(folder);
+    return model;
+}
+
+static void print_reports(const char *path, json_t *reports, model_report model, bool as_json) {
     const json_t *newest = newest_good(reports);
-    int64_t exported = newest ? dp_exported_step(path, text_in(newest, "run_id")) : -1;
     if (as_json) {
-        json_t *all =
-            json_pack("{s:o, s:o, s:O}", "resume_step",
-                      newest ? json_integer(count_in(newest, "step")) : json_null(), "model_step",
-                      exported >= 0 ? json_integer(exported) : json_null(), "checkpoints", reports);
+        json_t *all = json_pack(
+            "{s:o, s:o, s:o, s:O}", "resume_step",
+            newest ? json_integer(count_in(newest, "step")) : json_null(), "model_step",
+            model.step >= 0 ? json_integer(model.step) : json_null(), "model_problem",
+            model.problem ? dp_json_text(model.problem) : json_null(), "checkpoints", reports);
         json_dumpf(all, stdout, JSON_INDENT(2));
         putchar('\n');
         json_decref(all);
@@ -117,7 +139,9 @@ static void print_reports(const char *path, json_t *reports, bool as_json) {
     }
     dp_text out = {0};
     if (newest)
-        describe_run(&out, newest, exported);
+        describe_run(&out, newest, model.step);
+    if (model.problem)
+        dp_text_add(&out, "%s/model  UNUSABLE: %s\n", path, model.problem);
     for (size_t i = 0; i < json_array_size(reports); i++)
         describe_checkpoint(&out, json_array_get(reports, i));
     fputs(out.data ? dp_make_printable(out.data) : "", stdout);
@@ -132,8 +156,12 @@ static dp_status inspect(int count, char *const *arguments, dp_error *err) {
         return dp_fail(err, DP_BAD_INPUT, "usage: dptrain inspect PATH [--json]");
     json_t *reports = json_array();
     dp_status status = examine_all(path, reports, err);
+    model_report model = examine_model(path, newest_good(reports));
     if (status == DP_OK)
-        print_reports(path, reports, as_json);
+        print_reports(path, reports, model, as_json);
+    if (model.problem)
+        status = dp_fail(err, DP_FAULT, "the final model does not verify");
+    free(model.problem);
     for (size_t i = 0; i < json_array_size(reports); i++) {
         if (text_in(json_array_get(reports, i), "problem"))
             status = dp_fail(err, DP_FAULT, "not every checkpoint verifies");

@@ -7,6 +7,7 @@
 #include "common/units.h"
 #include "trainer/checkpoint/export.h"
 #include "trainer/checkpoint/grace.h"
+#include "trainer/checkpoint/space.h"
 
 static const double retry_seconds = 30, rare_seconds = 60;
 
@@ -20,10 +21,33 @@ static bool spares_memory(const dp_saver *s, double seconds_unsaved) {
            fmax(settings(s)->every_seconds, seconds_unsaved) >= rare_seconds;
 }
 
+static int64_t tensor_bytes(const dp_tensor_file *file) {
+    int64_t numbers = 0;
+    for (int i = 0; file->set_count > 0 && i < file->graph->tensor_count; i++)
+        if (dp_file_has_tensor(file, &file->graph->tensors[i]))
+            numbers += dp_tensor_size(&file->graph->tensors[i]);
+    return numbers * file->set_count * (int64_t)sizeof(float);
+}
+
+static dp_status check_room(const dp_saver *s, dp_error *err) {
+    dp_save_plan plan = {.keep = settings(s)->keep,
+                         .keep_every = settings(s)->keep_every,
+                         .every_steps = settings(s)->every_steps,
+                         .first_step = s->start->state.place.step,
+                         .last_step = s->options->steps};
+    int64_t small_files = s->options->identity.model_files.bytes;
+    plan.model_bytes = small_files + tensor_bytes(&s->snapshot.files[DP_MODEL_FILE]);
+    plan.checkpoint_bytes = plan.model_bytes + tensor_bytes(&s->snapshot.files[DP_OPTIMIZER_FILE]);
+    return dp_check_room(s->options->run_dir, plan, err);
+}
+
 dp_status dp_saver_allocate(dp_saver *s, dp_error *err) {
     DP_TRY(dp_device_alloc(s->replica->device, DP_MEMORY_PINNED, sizeof *s->checksum, "checkpoints",
                            &s->checksum, err));
-    return s->group->rank == 0 ? dp_snapshot_create(&s->snapshot, s->replica, err) : DP_OK;
+    if (s->group->rank != 0)
+        return DP_OK;
+    DP_TRY(dp_snapshot_create(&s->snapshot, s->replica, err));
+    return check_room(s, err);
 }
 
 static dp_status start_mirror(dp_saver *s, dp_error *err) {
@@ -33,7 +57,7 @@ static dp_status start_mirror(dp_saver *s, dp_error *err) {
     DP_TRY(dp_mirror_start(start->mirror, &options, err));
     if (start->kind == DP_START_RESUME && !start->is_on_mirror)
         dp_mirror_submit(start->mirror, &(dp_upload){start->checkpoint, start->state.place.step,
-                                                     s->monitor->metrics.written, false});
+                                                     s->monitor->metrics.written});
     return DP_OK;
 }
 
@@ -61,6 +85,7 @@ void dp_saver_destroy(dp_saver *s) {
     if (!s->replica)
         return;
     dp_writer_stop(s->writer);
+    dp_data_check_close(&s->data);
     dp_snapshot_destroy(&s->snapshot, s->replica->device);
     dp_device_free(s->replica->device, DP_MEMORY_PINNED, s->checksum);
     *s = (dp_saver){0};
@@ -123,6 +148,62 @@ static dp_status wait_for_writer(dp_saver *s, dp_error *err) {
     return dp_group_fail_alone(s->group, dp_writer_wait(s->writer, s->group, false, err));
 }
 
+static dp_status withdraw_unchecked(dp_saver *s, int64_t step, dp_error *err) {
+    int64_t checked = s->data.checked_step;
+    DP_TRY(wait_for_writer(s, err));
+    if (safe_step(s) <= checked)
+        return s->start->mirror ? dp_mirror_finish(s->start->mirror, err) : DP_OK;
+    dp_log_warning("the checkpoints after step %s may have been trained on other data, and are "
+                   "set aside",
+                   dp_count_label(checked).text);
+    DP_TRY(dp_checkpoints_withdraw(s->options->run_dir, checked, err));
+    return s->start->mirror ? dp_mirror_withdraw(s->start->mirror, checked, step, err) : DP_OK;
+}
+
+/* Collective. Takes the status of the data's check. A mixed run must not resume as a clean one
+ * once the files are restored. */
+static dp_status unless_other_data(dp_saver *s, int64_t step, dp_status status, dp_error *err) {
+    if (!s->data.found_other_data)
+        return status;
+    dp_error failure;
+    if (s->writer && withdraw_unchecked(s, step, &failure) != DP_OK)
+        dp_log_warning("%s", failure.message);
+    if (s->group->broken)
+        return status;
+    dp_error_set(err,
+                 "%s. With the data as it was, the same command goes on from the last checkpoint "
+                 "that was trained on it; for a new run, set run.dir",
+                 err->message);
+    return dp_group_agree(s->group, s->writer ? status : DP_OK, err);
+}
+
+dp_status dp_saver_check_data(dp_saver *s, dp_corpus *corpus, dp_error *err) {
+    const dp_state *state = &s->start->state;
+    dp_data_hash stored =
+        s->start->kind == DP_START_RESUME ? state->training_hash : (dp_data_hash){0};
+    int64_t step = state->place.step;
+    return unless_other_data(
+        s, step, dp_data_check_start(&s->data, s->group, corpus, stored, step, err), err);
+}
+
+static dp_status confirm_folder(dp_saver *s, dp_error *err) {
+    DP_TRY(dp_folder_lock_confirm(&s->start->lock, err));
+    char *place = s->warned_of_move ? NULL : dp_folder_lock_moved_to(&s->start->lock);
+    if (place)
+        dp_log_warning("%s was moved to %s, and the job goes on there; to resume it, set run.dir "
+                       "to that",
+                       s->options->run_dir, place);
+    s->warned_of_move |= place != NULL;
+    free(place);
+    return DP_OK;
+}
+
+/* Collective. */
+static dp_status allow_save(dp_saver *s, int64_t step, dp_error *err) {
+    DP_TRY(unless_other_data(s, step, dp_data_check_compare(&s->data, step, err), err));
+    return dp_group_agree(s->group, s->writer ? confirm_folder(s, err) : DP_OK, err);
+}
+
 /* A sharded snapshot needs every rank, but only the first knows whether one is to be taken. */
 static dp_status announce(dp_saver *s, bool *takes_snapshot, dp_error *err) {
     return dp_is_sharded(s->replica)
@@ -165,6 +246,7 @@ static void begin_write(dp_saver *s, dp_standing standing, dp_write_job job, dou
     job.peers_checksum = *s->checksum;
     job.state = s->options->identity;
     job.state.place = dp_sampler_place_after(&s->sampler, standing.step);
+    job.state.training_hash = s->data.record;
     job.state.evaluation_pending = standing.evaluation_pending;
     job.state.metrics_bytes = s->monitor->metrics.written;
     job.state.ranks = s->group->size;
@@ -209,6 +291,7 @@ static dp_status prepare_periodic_write(dp_saver *s, int64_t step, bool *prepare
 dp_status dp_saver_save(dp_saver *s, dp_standing standing, dp_error *err) {
     double paused_at = dp_now();
     bool prepared = false;
+    DP_TRY(allow_save(s, standing.step, err));
     if (s->writer)
         DP_TRY(dp_group_fail_alone(s->group,
                                    prepare_periodic_write(s, standing.step, &prepared, err)));
@@ -228,9 +311,23 @@ static dp_status write_last(dp_saver *s, dp_standing standing, bool upload, dp_e
     return dp_writer_outcome(s->writer, err);
 }
 
+/* The step is saved already, but the data's hash may have come further since. */
+static void amend_last(dp_saver *s) {
+    char *checkpoint = dp_checkpoint_path(s->options->run_dir, safe_step(s));
+    dp_error err;
+    bool is_own = s->start->kind == DP_START_RESUME || safe_step(s) > s->start->state.place.step;
+    if (is_own && dp_checkpoint_amend(checkpoint, &s->data.record, &s->is_amended, &err) != DP_OK)
+        dp_log_warning("%s: %s", checkpoint, err.message);
+    free(checkpoint);
+}
+
 static dp_status save_and_wait(dp_saver *s, dp_standing standing, bool upload, dp_error *err) {
     DP_TRY(wait_for_writer(s, err));
-    dp_status status = safe_step(s) >= standing.step ? DP_OK : write_last(s, standing, upload, err);
+    if (safe_step(s) >= standing.step) {
+        amend_last(s);
+        return DP_OK;
+    }
+    dp_status status = write_last(s, standing, upload, err);
     if (status != DP_OK)
         dp_error_prefix(err, "step %s was not saved", dp_count_label(standing.step).text);
     return status;
@@ -257,12 +354,14 @@ static dp_status stop_on_first_rank(dp_saver *s, dp_standing standing, dp_status
         DP_TRY(dp_mirror_finish(s->start->mirror, err));
     if (safe_step(s) == 0)
         return dp_fail(err, why, "stopped before the first step; nothing is lost");
-    return dp_fail(err, why, "stopped on request; the same command goes on from step %s",
+    return dp_fail(err, why, "stopped on request; the same command%s goes on from step %s",
+                   s->warned_of_move ? ", with the new run.dir," : "",
                    dp_count_label(safe_step(s)).text);
 }
 
 dp_status dp_saver_stop(dp_saver *s, dp_standing standing, dp_status why, dp_error *err) {
     dp_stop_request(why); /* The vote may have outrun the message. */
+    DP_TRY(allow_save(s, standing.step, err));
     DP_TRY(dp_peers_checksum(s->group, s->replica, s->checksum, err));
     double paused_at = dp_now();
     dp_status status = s->writer ? stop_on_first_rank(s, standing, why, err) : DP_OK;
@@ -272,9 +371,10 @@ dp_status dp_saver_stop(dp_saver *s, dp_standing standing, dp_status why, dp_err
 
 static dp_status finish_mirror(dp_saver *s, int64_t step, dp_error *err) {
     char *checkpoint = dp_checkpoint_path(s->options->run_dir, step);
-    bool is_there = s->start->is_on_mirror && step == s->start->state.place.step;
-    dp_mirror_submit(s->start->mirror, &(dp_upload){is_there ? NULL : checkpoint, step,
-                                                    s->monitor->metrics.written, true});
+    bool is_there = s->start->is_on_mirror && step == s->start->state.place.step && !s->is_amended;
+    dp_mirror_submit(s->start->mirror,
+                     &(dp_upload){is_there ? NULL : checkpoint, step, s->monitor->metrics.written,
+                                  .with_model = true, .may_prune = true});
     free(checkpoint);
     return dp_mirror_finish(s->start->mirror, err);
 }
@@ -283,6 +383,8 @@ static dp_status finish_on_first_rank(dp_saver *s, dp_standing standing, dp_erro
     int64_t step = standing.step;
     DP_TRY(save_and_wait(s, standing, false, err));
     DP_TRY(dp_metrics_flush(&s->monitor->metrics, err));
+    if (s->is_amended)
+        dp_checkpoints_prune(s->options->run_dir, settings(s)->keep, settings(s)->keep_every);
     if (step == s->start->state.place.step) /* No step was left, so nothing was saved. */
         DP_TRY(take_snapshot(s, err));
     dp_export export = {&s->snapshot.files[DP_MODEL_FILE], s->options->model_files,
@@ -291,7 +393,26 @@ static dp_status finish_on_first_rank(dp_saver *s, dp_standing standing, dp_erro
     return s->start->mirror ? finish_mirror(s, step, err) : DP_OK;
 }
 
+/* Collective. The steps are saved first, so that they outlive whatever ends a long wait. */
+static dp_status await_data(dp_saver *s, dp_standing standing, dp_error *err) {
+    DP_TRY(allow_save(s, standing.step, err));
+    if (s->data.is_checked && s->data.record.read.bytes == s->data.blocks)
+        return DP_OK;
+    if (!s->data.is_checked) {
+        DP_TRY(dp_peers_checksum(s->group, s->replica, s->checksum, err));
+        dp_status status = s->writer ? save_and_wait(s, standing, true, err) : DP_OK;
+        DP_TRY(dp_group_agree(s->group, end_snapshots(s, status, err), err));
+    }
+    return unless_other_data(s, standing.step, dp_data_check_await(&s->data, standing.step, err),
+                             err);
+}
+
 dp_status dp_saver_finish(dp_saver *s, dp_standing standing, dp_error *err) {
+    DP_TRY(await_data(s, standing, err));
+    if (!s->data.is_checked) {
+        dp_status why = dp_group_agree(s->group, dp_stop_check(err), err);
+        return s->group->broken ? why : dp_saver_stop(s, standing, why, err);
+    }
     DP_TRY(dp_peers_checksum(s->group, s->replica, s->checksum, err));
     double paused_at = dp_now();
     dp_status status = s->writer ? finish_on_first_rank(s, standing, err) : DP_OK;

@@ -1,6 +1,7 @@
 /* When and how a run saves. Every rank calls these; rank 0 does the writing. */
 #pragma once
 
+#include "trainer/checkpoint/data_check.h"
 #include "trainer/checkpoint/writer.h"
 #include "trainer/options.h"
 #include "trainer/report/monitor.h"
@@ -15,11 +16,14 @@ typedef struct {
     dp_monitor *monitor;
     dp_sampler sampler;
     uint64_t *checksum; /* Pinned. */
+    dp_data_check data;
 
     /* On rank 0 only. */
     dp_snapshot snapshot;
     dp_writer *writer;
     double snapshot_at;
+    bool is_amended; /* The newest checkpoint says more of the data than its upload does. */
+    bool warned_of_move;
     bool metrics_failed, warned_of_waiting, warned_of_grace, warned_of_stall;
 } dp_saver;
 
@@ -42,12 +46,16 @@ bool dp_saver_is_due_after(const dp_saver *saver, int64_t step);
  * writer has found that the replicas differ. */
 dp_status dp_saver_watch(dp_saver *saver, dp_error *err);
 
-/* These are collective, with no step in flight. */
+/* These are collective, with no step in flight. Each fails, and saves nothing, if the run folder is
+ * gone or the training data is not the run's. */
 
+/* Before the first step: begins to hash the training data. */
+dp_status dp_saver_check_data(dp_saver *saver, dp_corpus *corpus, dp_error *err);
 /* Pauses for the snapshot only. A write that fails warns, and is tried again later. */
 dp_status dp_saver_save(dp_saver *saver, dp_standing standing, dp_error *err);
 /* Saves what the time left allows, and waits for the disk and the mirror. Returns `why`, with a
  * message, unless that fails. */
 dp_status dp_saver_stop(dp_saver *saver, dp_standing standing, dp_status why, dp_error *err);
-/* Saves, writes model/, and waits for the disk and the mirror. */
+/* Waits for the data's check, saves, writes model/, and waits for the disk and the mirror. A
+ * request to stop during the first of these makes it a stop. */
 dp_status dp_saver_finish(dp_saver *saver, dp_standing standing, dp_error *err);

@@ -7,6 +7,8 @@
  *   DISK_HANG=N      the Nth never returns
  *   DISK_DELAY_US=N  each takes this much longer
  *   DISK_FULL=FILE   while FILE exists, those that need space fail, as does writing the metrics
+ *   DISK_FREE=N      every disk says that it has N bytes free
+ *   HASH_HOLD=FILE   while FILE exists, the reads of the thread that hashes the data wait
  *   DATA_HANG=N      the loader's Nth read never returns
  *   DATA_STOP=N      SIGTERM comes with the Nth check or read of a .bin file; DISK_LOG lists those
  */
@@ -23,6 +25,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -159,6 +162,16 @@ EXPORTED ssize_t pread(int descriptor, void *data, size_t bytes, off_t offset) {
     char path[PATH_MAX];
     if (setting("DATA_STOP") && find_path(descriptor, path))
         note_look("pread", path);
+    const char *hold = getenv("HASH_HOLD");
+    while (hold && thread_is("data hash") && access(hold, F_OK) == 0)
+        usleep(2000);
     hang_if(thread_is("loader") && ++reads == setting("DATA_HANG"));
     return REAL(pread64, descriptor, data, bytes, offset);
+}
+
+/* Without the setting, it is a file system that does not say. */
+EXPORTED int statvfs(const char *path, struct statvfs *info) {
+    unsigned long bytes = (unsigned long)setting("DISK_FREE");
+    *info = (struct statvfs){.f_frsize = 1, .f_blocks = bytes, .f_bfree = bytes, .f_bavail = bytes};
+    return access(path, F_OK);
 }

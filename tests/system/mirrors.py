@@ -30,6 +30,10 @@ if matches throttle "$@"; then
     export RCLONE_BWLIMIT=16k RCLONE_TRANSFERS=1 RCLONE_ORDER_BY=size,ascending
     echo $$ >"$here/pid"
 fi
+if matches freeze "$@"; then
+    echo $$ >"$here/pid"
+    kill -STOP $$
+fi
 while matches hold "$@"; do
     echo $$ >"$here/pid"
     sleep 0.02
@@ -130,7 +134,7 @@ class SteeredRclone:
         self.environment = {"PATH": f"{folder}:{os.environ['PATH']}"}
 
     def order(self, what, text):
-        """`what` is refuse, throttle or hold."""
+        """`what` is refuse, throttle, freeze or hold."""
         (self.folder / "order").write_text(text)
         (self.folder / "order").rename(self.folder / what)
 
@@ -150,5 +154,5 @@ class SteeredRclone:
         return len(self.lines("refused"))
 
     def wait_for_slow_call(self, job):
-        """Returns the process id of a call that is held or throttled."""
+        """Returns the process id of a call that is held, frozen or throttled."""
         return int(wait_until(lambda: self.lines("pid"), job)[0])

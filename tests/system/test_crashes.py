@@ -104,7 +104,7 @@ def test_a_fault_at_each_system_call_of_a_save(work, device, fault):
 def test_a_checkpoint_is_on_the_disk_before_it_gets_its_name(work):
     run = work.train("train.steps=1", folder="run", env=faulty_disk(DISK_LOG="calls.txt"))
     calls = (work.path / "calls.txt").read_text().splitlines()
-    commit = calls.index("rename run/checkpoints/step-00000001")
+    (commit,) = [i for i, call in enumerate(calls) if re.fullmatch("rename .*/step-0+1", call)]
     aside = f"{checkpoint(run.folder, 1)}.partial"
     flushed = {call.removeprefix("fsync ") for call in calls[:commit] if call.startswith("fsync")}
     files = ("model.safetensors", "optimizer.safetensors", "state.json.partial")

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import mirrors
 import pytest
+from edits import HELD, assert_other_data, flip, stop, write_large
 from harness import read_json_lines
-from interruptions import is_running, wait_until
+from interruptions import is_running, saved_steps, wait_for_steps, wait_until
 from mirrors import Mirror, SteeredRclone
 
 # With a constant rate, a run that is given more steps later equals one that had them at once.
@@ -198,23 +199,89 @@ def test_another_experiment_is_refused(site):
     assert site.mirror.contents == before
 
 
-def test_a_dying_machines_late_upload_damages_nothing(site):
+def test_a_dying_machines_late_upload_wins_if_it_is_further(site):
     site.train(5)
     rclone = site.steer()
     rclone.order("hold", "checkpoints/step-00000030")
     dying = site.start(30, "checkpoint.keep=1", env=rclone.environment)
     rclone.wait_for_slow_call(dying)
-    times = site.train(20, folder="replacement").column("step_s")
-    before = site.mirror.contents
+    site.train(20, folder="replacement")
     rclone.cancel("hold")
     late = dying.finish()
-    assert late.status == 0 and "a later start" in warnings(late)[0], late.stderr
-    assert site.mirror.steps == [5, 20, 30]
-    assert before.items() <= site.mirror.contents.items()
+    assert late.status == 0, late.stderr
+    assert site.mirror.steps == [30]
+    assert (site.mirror.path / "model/model.safetensors").read_bytes() == late.model_bytes
 
     resumed = site.train(40, folder="third")
-    assert shared_steps(resumed, times) == 20
+    assert shared_steps(resumed, late.column("step_s")) == 30
     site.assert_unbroken(resumed, 40)
+
+
+def test_a_share_that_is_mounted_late_keeps_its_higher_step(site):
+    site.train(30, folder="first")
+    before = site.mirror.contents
+    share = site.mirror.path.rename(site.work.path / "share")
+    rclone = site.steer()
+    rclone.order("hold", "checkpoints/step-")
+    job = site.start(10, "checkpoint.keep=1", env=rclone.environment)
+    rclone.wait_for_slow_call(job)
+    shutil.rmtree(site.mirror.path)
+    share.rename(site.mirror.path)
+    rclone.cancel("hold")
+    late = job.finish()
+    assert late.status == 0 and "has put step 30 on the mirror" in late.stderr
+    assert before.items() <= site.mirror.contents.items()
+    assert "after step 30" in site.train(31).stderr
+
+
+def test_a_damaged_model_on_the_mirror_is_sent_again(site):
+    model = site.train(5).model_bytes
+    weights = site.mirror.path / "model/model.safetensors"
+    weights.write_bytes(model[:-1] + bytes([model[-1] ^ 1]))
+    assert "model/ on the mirror" in site.train(5).stderr
+    assert weights.read_bytes() == model
+
+
+def test_an_upload_that_stands_still_is_ended_and_tried_again(site):
+    rclone = site.steer()
+    rclone.order("freeze", "checkpoints/step-")
+    job = site.start(5, "comm.timeout=3s", env=rclone.environment)
+    frozen = rclone.wait_for_slow_call(job)
+    rclone.cancel("freeze")
+    result = job.finish(timeout=60)
+    assert result.status == 0 and not is_running(frozen), result.stderr
+    site.assert_unbroken(result, 5)
+
+
+def test_an_upload_that_is_only_slow_is_left_alone(site):
+    rclone = site.steer()
+    rclone.order("throttle", "--exclude=/state.json")
+    site.train(5, "comm.timeout=3s", env=rclone.environment)
+    assert len([call for call in rclone.calls if "--exclude=/state.json" in call]) == 1
+
+
+def test_uploads_go_on_from_a_run_folder_that_was_moved(site):
+    job = site.start(ENDLESS)
+    wait_for_steps(job, 1)
+    moved = job.folder.rename(site.work.path / "moved")
+    job.process.terminate()
+    assert job.finish().status == 75 and not job.folder.exists()
+    assert site.mirror.steps == saved_steps(moved) != []
+
+
+def test_steps_on_unchecked_data_prune_nothing_and_are_taken_back_if_it_differs(site):
+    path, settings = write_large(site.work), ("data.train=large.txt", "checkpoint.keep=1")
+    folder = site.train(2, *settings).folder
+    flip(path)
+    hold = site.work.write("hold", "")
+    stop(site.start(ENDLESS, *settings, env=HELD))
+    _, unchecked = saved_steps(folder)
+    assert site.mirror.steps == [2, unchecked]
+    hold.unlink()
+    assert_other_data(site.attempt(ENDLESS, *settings))
+    assert saved_steps(folder) == site.mirror.steps == [2]
+    flip(path)
+    assert "after step 2," in site.train(3, *settings).stderr
 
 
 def test_of_two_experiments_that_start_on_an_empty_mirror_the_later_one_gets_it(site):
@@ -303,7 +370,7 @@ def test_a_finished_run_uploads_its_model_only_if_the_mirror_lacks_it(site):
     (site.mirror.path / "model/dptrain.json").unlink()
     site.train(5, env=rclone.environment)
     uploads = [call for call in rclone.calls if call[-1].endswith("/model")]
-    assert ["--include=/dptrain.json" in call for call in uploads] == [False, True]
+    assert ["--include=/dptrain.json" in call for call in uploads] == [False, True, False]
     assert (site.mirror.path / "model/dptrain.json").exists()
 
 
@@ -373,8 +440,8 @@ def test_odd_characters_in_paths(site):
     site.assert_unbroken(resumed, 10)
 
 
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGTERM, 75), (signal.SIGKILL, -9)])
-def test_rclone_is_cut_off_from_the_job_but_ends_with_it(site, stop, status):
+@pytest.mark.parametrize(("signal_sent", "status"), [(signal.SIGTERM, 75), (signal.SIGKILL, -9)])
+def test_rclone_is_cut_off_from_the_job_but_ends_with_it(site, signal_sent, status):
     script = site.work.write("bin/rclone", '#!/bin/bash\necho $$ >"$0.pid"\nexec sleep 600\n')
     script.chmod(0o755)
     job = site.start(5, env={"PATH": f"{script.parent}:{os.environ['PATH']}"})
@@ -388,7 +455,7 @@ def test_rclone_is_cut_off_from_the_job_but_ends_with_it(site, stop, status):
     masks = re.findall(r"Sig(?:Blk|Ign):\t(\w+)", (process / "status").read_text())
     reserved = 3 << 31  # glibc's own two signals, which make ignores and no program may reset.
     assert [int(mask, 16) & ~reserved for mask in masks] == [0, 0]
-    job.process.send_signal(stop)
+    job.process.send_signal(signal_sent)
     assert job.finish().status == status
     wait_until(lambda: not is_running(pid))
 

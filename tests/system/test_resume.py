@@ -142,6 +142,53 @@ def test_a_damaged_checkpoint_is_named_and_passed_over(work, half_done, reason):
     assert [path.name for path in half_done.glob("checkpoints/*.*")] == ["step-00000010.damaged"]
 
 
+def make_unreadable(path):
+    """A link to itself fails as a disk does: the file is neither missing nor wrong."""
+    kept = path.rename(path.with_suffix(".kept"))
+    path.symlink_to(path.name)
+    return kept
+
+
+def test_a_read_error_is_not_damage(work, half_done):
+    state = checkpoint(half_done, 10) / "state.json"
+    kept, before = make_unreadable(state), contents(half_done)
+    failed = work.attempt(*RECIPE, folder="run")
+    assert failed.status == 1 and "cannot read state.json" in failed.errors[0]
+    assert contents(half_done) == before
+    kept.replace(state)
+
+    tensors = checkpoint(half_done, 10) / "optimizer.safetensors"
+    kept = make_unreadable(tensors)
+    job = work.start_training(*RECIPE, folder="run")
+    assert "will try again" in job.process.stderr.readline()
+    kept.replace(tensors)
+    assert job.finish().status == 0 and not list(half_done.glob("checkpoints/*.damaged"))
+    assert "after step 10" in (half_done / "logs/rank-0.log").read_text()
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "dptrain.json"])
+def test_a_damaged_model_is_exported_again(work, half_done, name):
+    before = contents(half_done / "model")
+    path = half_done / "model" / name
+    if name.endswith(".json"):
+        path.write_bytes(path.read_bytes()[:20])
+    else:
+        flip_last_bit(path)
+    report = work.execute([PROGRAM, "inspect", "run"])
+    assert report.status == 1 and f"run/model  UNUSABLE: {name}" in report.stdout
+    assert "The model is damaged" in work.train(*HALF, folder="run").stderr
+    assert contents(half_done / "model") == before
+
+
+def test_a_marker_without_a_checksum_is_judged_by_the_checkpoint(work, half_done):
+    marker = half_done / "model/dptrain.json"
+    marker.write_text(json.dumps({**json.loads(marker.read_text()), "weights": None}))
+    edit(half_done / "model/config.json", "{", '{"mine": 1,')
+    assert "finished already" in work.train(*HALF, folder="run").stderr
+    flip_last_bit(half_done / "model/model.safetensors")
+    assert "The model is damaged" in work.train(*HALF, folder="run").stderr
+
+
 def test_it_never_starts_over_silently(work, half_done):
     assert_refused_untouched(work, half_done, (*RECIPE, "checkpoint.resume=never"), "holds a run")
     edit(checkpoint(half_done, 10) / "state.json", '"format": 1', '"format": 2')

@@ -2,10 +2,20 @@
 
 import json
 import math
+import shutil
+import signal
 
 import numpy as np
 import pytest
 from harness import PROGRAM, ROOT, assert_close, sample_text
+from interruptions import (
+    OPEN_ENDED,
+    checkpoint,
+    faulty_disk,
+    saved_steps,
+    wait_for_steps,
+    wait_until,
+)
 
 
 def test_metrics_have_every_step_once(work, device):
@@ -66,6 +76,64 @@ def test_a_finished_run_is_never_overwritten(work):
 
 def test_an_unusable_run_folder_is_named(work):
     work.attempt(folder="text.txt/run", ranks=2).assert_refused("text.txt", "Not a directory")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def start_and_freeze(work, *overrides, **options):
+    job = work.start_training(*overrides, folder="runs/a", **options)
+    wait_for_steps(job, 1)
+    job.process.send_signal(signal.SIGSTOP)
+    return job
+
+
+def test_a_job_goes_along_when_its_folder_is_moved(work, device):
+    steps = 600 if device == "cpu" else 30
+    settings = (f"train.steps={steps}", "checkpoint.every=10", "checkpoint.keep=1")
+    old = start_and_freeze(work, *settings, f"profile.steps={steps}", device=device)
+    (work.path / "runs").rename(work.path / "moved")
+    new = work.train("train.steps=2", "optimizer.lr=0.5", folder="runs/a").folder
+    before = contents(new)
+    old.process.send_signal(signal.SIGCONT)
+    run = old.finish()
+    run.folder = work.path / "moved/a"
+    assert run.status == 0 and f"runs/a was moved to {run.folder}" in run.stderr
+    assert contents(new) == before
+    assert saved_steps(run.folder) == [steps] and run.column("step") == list(range(1, steps + 1))
+    assert run.model_bytes == (checkpoint(run.folder, steps) / "model.safetensors").read_bytes()
+    assert (run.folder / "report.html").exists() and (run.folder / "trace.json").exists()
+
+
+def test_a_job_whose_folder_is_deleted_ends_without_touching_its_successors(work):
+    old = start_and_freeze(work, *OPEN_ENDED)
+    shutil.rmtree(old.folder)
+    new = work.train("train.steps=2", folder="runs/a").folder
+    before = contents(new)
+    old.process.send_signal(signal.SIGCONT)
+    old.process.send_signal(signal.SIGUSR2)
+    run = old.finish(timeout=30)
+    assert run.status == 1 and "runs/a was deleted" in run.errors[0]
+    assert contents(new) == before
+
+
+def test_a_deleted_lock_file_is_made_again(work):
+    job = work.start_training(*OPEN_ENDED, folder="run")
+    wait_for_steps(job, 1)
+    (job.folder / ".lock").unlink()
+    job.process.send_signal(signal.SIGUSR2)
+    wait_until(lambda: saved_steps(job.folder), job)
+    assert (job.folder / ".lock").exists()
+
+
+def test_a_disk_that_is_too_small_is_named_at_the_start(work):
+    size = sum(map(len, contents(work.train().folder / "checkpoints").values()))
+    small = faulty_disk(DISK_FREE=2 * size)
+    work.attempt("checkpoint.every=5", env=small).assert_refused("the run's saves need")
+    work.attempt(env=faulty_disk(DISK_FREE=size)).assert_refused("the run's saves need")
+    assert "saves will fail unless the run is short" in work.train(env=small).stderr
+    assert "the disk of" not in work.train(env=faulty_disk(DISK_FREE=5 * size)).stderr
 
 
 def test_the_quickstart_learns(work):

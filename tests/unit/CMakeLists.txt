@@ -22,6 +22,10 @@ dp_add_test_program(host_tests host)
 target_link_libraries(host_tests PRIVATE dp_launcher)
 dp_add_unit_test(host COMMAND host_tests)
 
+# A program of its own, because its store in memory takes the place of rclone.c.
+dp_add_test_program(mirror_tests mirror)
+dp_add_unit_test(mirror COMMAND mirror_tests)
+
 dp_add_test_program(op_tests ops)
 # AVX-512's tile shapes and tails, in instructions that any processor has.
 dp_add_cpu_kernels(op_tests lanes16 16)

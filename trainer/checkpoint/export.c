@@ -1,6 +1,7 @@
 #include "trainer/checkpoint/export.h"
 
 #include <dirent.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,14 +11,17 @@
 
 static const char marker_name[] = "dptrain.json";
 
-static dp_status write_marker(const char *folder, const dp_export *e, dp_error *err) {
+static dp_status write_marker(const char *folder, const dp_export *e, dp_mark weights,
+                              dp_error *err) {
     json_t *names = json_array();
     for (dp_model_file i = 0; i < DP_MODEL_FILES; i++) {
         if (e->files->texts[i])
             json_array_append_new(names, json_string(dp_model_file_name(i)));
     }
-    json_t *marker = json_pack("{s:s, s:I, s:o}", "run_id", e->run_id, "step", (json_int_t)e->step,
-                               "files", names);
+    json_t *marker =
+        json_pack("{s:s, s:I, s:o, s:{s:I, s:o}}", "run_id", e->run_id, "step", (json_int_t)e->step,
+                  "files", names, "weights", "bytes", (json_int_t)weights.bytes, "xxh3",
+                  json_sprintf("%016" PRIx64, weights.hash));
     char *path = dp_format("%s/%s", folder, marker_name);
     char *body = json_dumps(marker, JSON_INDENT(2)), *text = dp_format("%s\n", body);
     dp_status status = dp_file_replace(path, text, err); /* This flushes the folder too. */
@@ -32,12 +36,12 @@ static dp_status write_folder(const char *folder, const dp_export *e, dp_ticker 
                               dp_error *err) {
     DP_TRY(dp_folder_create(folder, err));
     char *path = dp_format("%s/" DP_WEIGHTS_FILE, folder);
-    dp_mark unused;
-    dp_status status = dp_safetensors_write(path, e->weights, ticker, &unused, err);
+    dp_mark weights;
+    dp_status status = dp_safetensors_write(path, e->weights, ticker, &weights, err);
     free(path);
     DP_TRY(status);
     DP_TRY(dp_model_files_write(e->files, folder, err));
-    return write_marker(folder, e, err);
+    return write_marker(folder, e, weights, err);
 }
 
 static dp_status move_if_there(const char *from_folder, const char *to_folder, const char *name,
@@ -72,36 +76,91 @@ dp_status dp_export_model(const char *run_dir, const dp_export *export, dp_ticke
     return status == DP_OK ? DP_OK : DP_FAULT;
 }
 
-static json_t *read_marker(const char *run_dir) {
-    char *path = dp_format("%s/model/%s", run_dir, marker_name);
-    json_t *marker = json_load_file(path, 0, NULL);
-    free(path);
-    return marker;
+static bool names_run(const json_t *marker, const char *run_id) {
+    const char *id = json_string_value(json_object_get(marker, "run_id"));
+    return id && strcmp(id, run_id) == 0;
+}
+
+/* A file that is not JSON is damage. The caller releases *out. */
+static dp_status read_json(dp_verifier *v, const char *folder, const char *name, json_t **out,
+                           dp_error *err) {
+    dp_text text = {0};
+    dp_status status = dp_verifier_read(v, folder, name, &text, err);
+    /* Tokenizers' files have NUL characters, and numbers beyond 64 bits. */
+    *out = status == DP_OK
+               ? json_loadb(text.data, text.length, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL)
+               : NULL;
+    free(text.data);
+    DP_TRY(status);
+    return *out ? DP_OK : dp_verifier_damaged(v, dp_fail(err, DP_FAULT, "%s is not JSON", name));
 }
 
 bool dp_export_belongs_to(const char *run_dir, const char *run_id) {
-    json_t *marker = read_marker(run_dir);
-    const char *id = json_string_value(json_object_get(marker, "run_id"));
-    bool belongs = id && strcmp(id, run_id) == 0;
+    char *folder = dp_format("%s/model", run_dir);
+    json_t *marker = NULL;
+    dp_error ignored;
+    read_json(&(dp_verifier){0}, folder, marker_name, &marker, &ignored);
+    bool belongs = names_run(marker, run_id);
     json_decref(marker);
+    free(folder);
     return belongs;
 }
 
-static bool model_has(const char *run_dir, const char *name) {
-    char *path = dp_format("%s/model/%s", run_dir, name ? name : "");
-    bool exists = dp_is_regular_file(path);
-    free(path);
-    return exists;
+static int64_t count_in(const json_t *object, const char *field) {
+    return (int64_t)json_number_value(json_object_get(object, field));
 }
 
-int64_t dp_exported_step(const char *run_dir, const char *run_id) {
-    bool is_whole = dp_export_belongs_to(run_dir, run_id) && model_has(run_dir, DP_WEIGHTS_FILE);
-    json_t *marker = read_marker(run_dir), *names = json_object_get(marker, "files");
-    for (size_t i = 0; is_whole && i < json_array_size(names); i++)
-        is_whole = model_has(run_dir, json_string_value(json_array_get(names, i)));
-    int64_t step = is_whole ? json_integer_value(json_object_get(marker, "step")) : -1;
+/* People edit these files on purpose, so only one that nothing could load counts as damaged. */
+static dp_status verify_small_file(dp_verifier *v, const char *folder, const char *name,
+                                   dp_error *err) {
+    const char *extension = strrchr(name, '.');
+    json_t *json = NULL;
+    dp_text text = {0};
+    dp_status status = extension && strcmp(extension, ".json") == 0
+                           ? read_json(v, folder, name, &json, err)
+                           : dp_verifier_read(v, folder, name, &text, err);
+    if (status == DP_OK && !json && !*text.data)
+        status = dp_verifier_damaged(v, dp_fail(err, DP_FAULT, "%s is empty", name));
+    json_decref(json);
+    free(text.data);
+    return status;
+}
+
+/* A marker need not have the weights' mark. They are the same bytes as their step's checkpoint. */
+static dp_status verify_weights(dp_verifier *v, const char *folder, const json_t *marker,
+                                const dp_state *state, dp_error *err) {
+    const json_t *weights = json_object_get(marker, "weights");
+    const char *hash = json_string_value(json_object_get(weights, "xxh3"));
+    if (!hash && count_in(marker, "step") != state->place.step &&
+        dp_folder_has(folder, DP_WEIGHTS_FILE))
+        return DP_OK;
+    dp_mark mark = hash ? (dp_mark){count_in(weights, "bytes"), strtoull(hash, NULL, 16)}
+                        : state->files[DP_MODEL_FILE];
+    return dp_verify_file(v, folder, DP_WEIGHTS_FILE, mark, err);
+}
+
+static dp_status verify_files(dp_verifier *v, const char *folder, const json_t *marker,
+                              const dp_state *state, dp_error *err) {
+    const json_t *names = json_object_get(marker, "files");
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        DP_TRY(verify_small_file(v, folder, name ? name : "", err));
+    }
+    return verify_weights(v, folder, marker, state, err);
+}
+
+dp_status dp_export_verify(dp_verifier *v, const char *folder, const dp_state *state,
+                           int64_t lowest_step, int64_t *step, dp_error *err) {
+    json_t *marker = NULL;
+    dp_status status = read_json(v, folder, marker_name, &marker, err);
+    bool counts = names_run(marker, state->run_id) && count_in(marker, "step") >= lowest_step;
+    if (v->found_damage && !dp_folder_has(folder, marker_name))
+        status = dp_verifier_damaged(v, DP_OK);
+    if (counts)
+        status = verify_files(v, folder, marker, state, err);
+    *step = counts && status == DP_OK ? count_in(marker, "step") : -1;
     json_decref(marker);
-    return step;
+    return status;
 }
 
 static bool is_empty_folder(const char *path) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "trainer/checkpoint/safetensors.h"
-#include "trainer/models/files.h"
+#include "trainer/checkpoint/verify.h"
 
 typedef struct {
     const dp_tensor_file *weights; /* In host memory. */
@@ -16,8 +16,10 @@ typedef struct {
 dp_status dp_export_model(const char *run_dir, const dp_export *export, dp_ticker ticker,
                           dp_error *err);
 bool dp_export_belongs_to(const char *run_dir, const char *run_id);
-/* The step of the model in `run_dir`, or -1 unless it has a whole one from that run. */
-int64_t dp_exported_step(const char *run_dir, const char *run_id);
+/* Reads the model in `folder` in full, if it is of the state's run and at least of `lowest_step`,
+ * and gives its step. That is -1 if there is no such model, or on failure. */
+dp_status dp_export_verify(dp_verifier *verifier, const char *folder, const dp_state *state,
+                           int64_t lowest_step, int64_t *step, dp_error *err);
 
 /* Writes a copy of a model into `folder`, which must be new or empty, and is left so on failure. */
 dp_status dp_export_copy(const char *folder, const dp_model_files *files, dp_tensor_source weights,

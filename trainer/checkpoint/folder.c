@@ -2,26 +2,18 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <sys/vfs.h>
-#include <unistd.h>
-#include <xxhash.h>
 
 #include "common/alloc.h"
-#include "common/clock.h"
 #include "common/files.h"
 #include "common/log.h"
-#include "common/units.h"
-#include "trainer/checkpoint/kept_files.h"
+#include "common/pin.h"
 
 static const char step_prefix[] = "step-", partial[] = ".partial";
-static const double lock_patience = 5;
 
 char *dp_checkpoint_path(const char *run_dir, int64_t step) {
     return dp_format("%s/checkpoints/%s%08" PRId64, run_dir, step_prefix, step);
@@ -29,12 +21,12 @@ char *dp_checkpoint_path(const char *run_dir, int64_t step) {
 
 static dp_status list_names(const char *run_dir, dp_strings *names, dp_error *err) {
     char *path = dp_format("%s/checkpoints", run_dir);
-    DIR *folder = opendir(path);
-    dp_status status = DP_OK;
-    if (!folder && errno != ENOENT && errno != ENOTDIR)
-        status = dp_fail(err, DP_FAULT, "cannot list %s: %s", path, strerror(errno));
-    for (struct dirent *entry; folder && (entry = readdir(folder));)
+    DIR *folder = opendir(dp_pinned(path).path);
+    for (struct dirent *entry; folder && (errno = 0, entry = readdir(folder));)
         dp_strings_add(names, dp_copy(entry->d_name));
+    dp_status status = DP_OK;
+    if (errno != 0 && errno != ENOENT && errno != ENOTDIR)
+        status = dp_fail(err, DP_FAULT, "cannot list %s: %s", path, strerror(errno));
     if (folder)
         closedir(folder);
     free(path);
@@ -68,59 +60,6 @@ dp_status dp_checkpoints_list(const char *run_dir, dp_step_list *list, dp_error 
     if (list->count > 0)
         qsort(list->steps, (size_t)list->count, sizeof(int64_t), highest_first);
     dp_strings_free(&names);
-    return status;
-}
-
-static dp_status hash_file(FILE *file, dp_ticker ticker, uint64_t *hash, dp_error *err) {
-    enum { PIECE = 1 << 18 };
-    char *piece = dp_alloc(PIECE, 1);
-    XXH3_state_t *state = XXH3_createState();
-    XXH3_64bits_reset(state);
-    dp_status status = DP_OK;
-    for (size_t got = PIECE; status == DP_OK && got == PIECE;) {
-        got = fread(piece, 1, PIECE, file);
-        XXH3_64bits_update(state, piece, got);
-        status =
-            ferror(file) ? dp_fail(err, DP_FAULT, "%s", strerror(errno)) : dp_tick(ticker, err);
-    }
-    *hash = XXH3_64bits_digest(state);
-    XXH3_freeState(state);
-    free(piece);
-    return status;
-}
-
-static dp_status check_contents(FILE *file, dp_mark expected, dp_ticker ticker, dp_error *err) {
-    struct stat info;
-    uint64_t hash = 0;
-    if (fstat(fileno(file), &info) == 0 && info.st_size != expected.bytes)
-        return dp_fail(err, DP_FAULT, "it has %s bytes instead of %s",
-                       dp_count_label(info.st_size).text, dp_count_label(expected.bytes).text);
-    DP_TRY(hash_file(file, ticker, &hash, err));
-    return hash == expected.hash ? DP_OK : dp_fail(err, DP_FAULT, "it does not match its checksum");
-}
-
-dp_status dp_checkpoint_verify_file(const char *checkpoint, const dp_state *state, int which,
-                                    dp_ticker ticker, dp_error *err) {
-    char *path = dp_format("%s/%s", checkpoint, dp_tensor_file_names[which]);
-    FILE *file = fopen(path, "rbe");
-    dp_status status = file ? check_contents(file, state->files[which], ticker, err)
-                            : dp_fail(err, DP_FAULT, "%s", strerror(errno));
-    if (status == DP_FAULT)
-        dp_error_prefix(err, "%s", dp_tensor_file_names[which]);
-    if (file)
-        fclose(file);
-    free(path);
-    return status;
-}
-
-dp_status dp_checkpoint_verify(const char *checkpoint, const dp_state *state, dp_ticker ticker,
-                               dp_error *err) {
-    for (int i = 0; i < DP_TENSOR_FILES; i++)
-        DP_TRY(dp_checkpoint_verify_file(checkpoint, state, i, ticker, err));
-    dp_model_files files = {0};
-    dp_status status =
-        state->model_files.bytes ? dp_kept_files_read(checkpoint, state, &files, err) : DP_OK;
-    dp_model_files_free(&files);
     return status;
 }
 
@@ -165,11 +104,39 @@ void dp_checkpoints_prune(const char *run_dir, int64_t keep, int64_t keep_every)
     free(list.steps);
 }
 
-dp_status dp_checkpoint_set_aside(const char *run_dir, int64_t step, dp_error *err) {
+dp_status dp_checkpoint_set_aside(const char *run_dir, int64_t step, const char *ending,
+                                  dp_error *err) {
     char *path = dp_checkpoint_path(run_dir, step), *renamed = NULL;
-    dp_status status = rename_away(path, ".damaged", &renamed, err);
+    dp_status status = rename_away(path, ending, &renamed, err);
     free(renamed);
     free(path);
+    return status;
+}
+
+dp_status dp_checkpoints_withdraw(const char *run_dir, int64_t after_step, dp_error *err) {
+    dp_step_list list;
+    dp_status status = dp_checkpoints_list(run_dir, &list, err);
+    for (int i = 0; status == DP_OK && i < list.count && list.steps[i] > after_step; i++)
+        status = dp_checkpoint_set_aside(run_dir, list.steps[i], ".other-data", err);
+    free(list.steps);
+    return status;
+}
+
+dp_status dp_checkpoint_amend(const char *checkpoint, const dp_data_hash *hash, bool *amended,
+                              dp_error *err) {
+    dp_state state;
+    DP_TRY(dp_verify_state(&(dp_verifier){0}, checkpoint, &state, err));
+    dp_status status = DP_OK;
+    *amended = state.training_hash.known.bytes > 0 &&
+               memcmp(&state.training_hash, hash, sizeof *hash) != 0;
+    if (*amended) {
+        state.training_hash = *hash;
+        char *path = dp_format("%s/state.json", checkpoint), *text = dp_state_render(&state);
+        status = dp_file_replace(path, text, err);
+        free(text);
+        free(path);
+    }
+    dp_state_free(&state);
     return status;
 }
 
@@ -193,38 +160,7 @@ void dp_run_folder_clear_leftovers(const char *run_dir) {
     remove_in(run_dir, "", "model.partial");
 }
 
-static dp_status wait_for_lock(const char *run_dir, int descriptor, dp_ticker ticker,
-                               dp_error *err) {
-    double start = dp_now();
-    while (flock(descriptor, LOCK_EX | LOCK_NB) != 0) {
-        if (errno != EWOULDBLOCK && errno != EINTR) {
-            dp_log_warning("%s cannot be locked (%s), so take care to run one job in it", run_dir,
-                           strerror(errno));
-            return DP_OK;
-        }
-        if (dp_now() - start > lock_patience)
-            return dp_fail(err, DP_FAULT, "another job is using %s; stop it, or set run.dir",
-                           run_dir);
-        DP_TRY(dp_tick(ticker, err));
-        usleep(20000);
-    }
-    return DP_OK;
-}
-
-dp_status dp_run_folder_lock(const char *run_dir, dp_ticker ticker, int *descriptor,
-                             dp_error *err) {
-    DP_TRY(dp_folder_create(run_dir, err));
-    char *path = dp_format("%s/.lock", run_dir);
-    *descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    dp_status status = DP_OK;
-    if (*descriptor < 0)
-        status = dp_fail(err, errno == EACCES || errno == EROFS ? DP_BAD_INPUT : DP_FAULT,
-                         "cannot write %s: %s", path, strerror(errno));
-    free(path);
-    return status == DP_OK ? wait_for_lock(run_dir, *descriptor, ticker, err) : status;
-}
-
 bool dp_run_folder_is_ephemeral(const char *run_dir) {
     struct statfs system;
-    return statfs(run_dir, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
+    return statfs(dp_pinned(run_dir).path, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
 }

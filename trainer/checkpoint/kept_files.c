@@ -27,12 +27,7 @@ static bool are_whole(const dp_model_files *files, const dp_state *state) {
 
 dp_status dp_kept_files_read(const char *checkpoint, const dp_state *state, dp_model_files *files,
                              dp_error *err) {
-    if (dp_model_files_read(files, checkpoint, err) != DP_OK)
-        return DP_FAULT;
-    if (!are_whole(files, state))
-        return dp_fail(err, DP_FAULT,
-                       "config.json and the tokenizer's files do not match their checksum");
-    return DP_OK;
+    return dp_verify_model_files(&(dp_verifier){0}, checkpoint, state, files, err);
 }
 
 static void forget(dp_model_files *files, dp_state *state) {
@@ -40,23 +35,32 @@ static void forget(dp_model_files *files, dp_state *state) {
     dp_state_free(state);
 }
 
-static void try_checkpoint(const char *checkpoint, dp_model_files *files, dp_state *state) {
-    dp_error ignored;
-    if (dp_state_read(checkpoint, state, &ignored) != DP_OK ||
-        dp_kept_files_read(checkpoint, state, files, &ignored) != DP_OK)
+/* Whoever opens a damaged or a newer checkpoint later says what is wrong with it. */
+static dp_status try_checkpoint(const char *checkpoint, dp_model_files *files, dp_state *state,
+                                dp_error *err) {
+    dp_verifier verifier = {0};
+    dp_status status = dp_verify_state(&verifier, checkpoint, state, err);
+    if (status == DP_OK && state->model_files.bytes)
+        status = dp_verify_model_files(&verifier, checkpoint, state, files, err);
+    if (status != DP_OK || !state->model_files.bytes)
         forget(files, state);
+    if (status != DP_FAULT || verifier.found_damage)
+        return DP_OK;
+    dp_error_prefix(err, "%s", checkpoint);
+    return status;
 }
 
-static void search_run_folder(const char *run_dir, dp_model_files *files, dp_state *state) {
+static dp_status search_run_folder(const char *run_dir, dp_model_files *files, dp_state *state,
+                                   dp_error *err) {
     dp_step_list list;
-    dp_error ignored;
-    dp_checkpoints_list(run_dir, &list, &ignored);
-    for (int i = 0; !state->config && i < list.count; i++) {
+    dp_status status = dp_checkpoints_list(run_dir, &list, err);
+    for (int i = 0; status == DP_OK && !state->config && i < list.count; i++) {
         char *checkpoint = dp_checkpoint_path(run_dir, list.steps[i]);
-        try_checkpoint(checkpoint, files, state);
+        status = try_checkpoint(checkpoint, files, state, err);
         free(checkpoint);
     }
     free(list.steps);
+    return status;
 }
 
 static dp_status try_entry(dp_mirror *mirror, const dp_mirror_entry *entry, dp_model_files *files,
@@ -90,12 +94,12 @@ static dp_status search_mirror(dp_group *group, const char *destination, dp_mode
 
 dp_status dp_kept_files_find(dp_group *group, dp_checkpoint_places places, dp_model_files *files,
                              dp_state *state, dp_error *err) {
-    search_run_folder(places.run_dir, files, state);
+    DP_TRY(search_run_folder(places.run_dir, files, state, err));
     if (!state->config && places.mirror)
         DP_TRY(search_mirror(group, places.mirror, files, state, err));
     if (!state->config && places.init_from)
-        search_run_folder(places.init_from, files, state);
+        DP_TRY(search_run_folder(places.init_from, files, state, err));
     if (!state->config && places.init_from)
-        try_checkpoint(places.init_from, files, state);
+        DP_TRY(try_checkpoint(places.init_from, files, state, err));
     return DP_OK;
 }

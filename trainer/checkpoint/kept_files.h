@@ -18,6 +18,6 @@ typedef struct {
 } dp_checkpoint_places;
 
 /* For rank 0. Takes the files and the state of the newest checkpoint that has them whole; if there
- * is none, both stay empty. Only the mirror can make it fail. The caller frees both. */
+ * is none, both stay empty. Only the disk or the mirror can make it fail. The caller frees both. */
 dp_status dp_kept_files_find(dp_group *group, dp_checkpoint_places places, dp_model_files *files,
                              dp_state *state, dp_error *err);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "comm/environment.h"
 #include "common/alloc.h"
@@ -19,44 +18,85 @@ typedef struct {
     const dp_mirror_entry *remote;
     int remote_count;
     int next_local, next_remote;
-    bool damaged; /* The last failure was the candidate's own, so the next may be tried. */
+    dp_verifier verifier; /* Only after damage may the next candidate be tried. */
+    bool has_judged_mirrors_model;
 } search;
 
-static dp_status lock_folder(dp_start *start, dp_group *group, const char *run_dir, dp_error *err) {
-    start->lock = -1;
-    dp_status status = dp_run_folder_lock(run_dir, dp_group_ticker(group), &start->lock, err);
-    start->is_locked = start->lock >= 0;
+static dp_status refuse_moved_folder(const dp_folder_lock *lock, dp_error *err) {
+    char *place = dp_folder_lock_moved_to(lock);
+    dp_status status = DP_OK;
+    if (place)
+        status = dp_fail(err, DP_FAULT, "%s was moved to %s while the job was starting",
+                         lock->run_dir, place);
+    free(place);
     return status;
 }
 
 dp_status dp_start_claim_folder(dp_start *start, dp_group *group, const char *run_dir,
                                 dp_error *err) {
-    if (start->is_locked)
-        return DP_OK;
+    if (start->lock.run_dir)
+        return refuse_moved_folder(&start->lock, err);
     dp_step_list list;
-    DP_TRY(lock_folder(start, group, run_dir, err));
+    DP_TRY(dp_folder_lock_take(&start->lock, run_dir, dp_group_ticker(group), err));
     DP_TRY(dp_checkpoints_list(run_dir, &list, err));
     free(list.steps);
     return list.count ? dp_fail(err, DP_FAULT, "another job has just used %s", run_dir) : DP_OK;
 }
 
-static dp_status unless_damaged(search *s, dp_status status) {
-    s->damaged = status == DP_FAULT;
+/* Gives the step of the final model in `folder`, or -1. A damaged one is no failure. */
+static dp_status judge_model(const search *s, const char *folder, const char *name,
+                             int64_t last_step, int64_t *step, dp_error *err) {
+    dp_verifier verifier = {s->verifier.ticker};
+    dp_status status = dp_export_verify(&verifier, folder, &s->start->state, last_step, step, err);
+    if (status == DP_FAULT)
+        dp_error_prefix(err, "%s", name);
+    if (!verifier.found_damage)
+        return status;
+    dp_log_warning("%s. The model is damaged, and will be written again", err->message);
+    return DP_OK;
+}
+
+/* Uploads leave a model alone that is as far as their own, so it must be known to be sound. */
+static dp_status judge_mirrors_model(search *s, int64_t last_step, dp_error *err) {
+    dp_mirror *mirror = s->start->mirror;
+    if (!mirror || dp_mirror_model_step(mirror) < last_step || s->has_judged_mirrors_model)
+        return DP_OK;
+    s->has_judged_mirrors_model = true;
+    DP_TRY(dp_start_claim_folder(s->start, s->group, s->options->run_dir, err));
+    char *aside = dp_format("%s/model.partial", s->options->run_dir);
+    int64_t step = -1;
+    dp_status status = dp_mirror_fetch_model(mirror, aside, err);
+    if (status == DP_OK)
+        status = judge_model(s, aside, "model/ on the mirror", last_step, &step, err);
+    if (step < 0)
+        dp_mirror_distrust_model(mirror);
+    dp_path_remove(aside);
+    free(aside);
     return status;
 }
 
-/* A finished run needs no tensors, so it is recognised before they are read. */
+static dp_status find_whether_finished(search *s, int64_t last_step, bool *finished,
+                                       dp_error *err) {
+    char *folder = dp_format("%s/model", s->options->run_dir);
+    int64_t step = -1;
+    dp_status status = judge_model(s, folder, folder, last_step, &step, err);
+    free(folder);
+    DP_TRY(status);
+    DP_TRY(judge_mirrors_model(s, last_step, err));
+    *finished = step >= 0 && (!s->start->mirror || dp_mirror_model_step(s->start->mirror) >= step);
+    return DP_OK;
+}
+
+/* A finished run needs no checkpoint's tensors, so it is recognised before they are read. */
 static dp_status judge_own(search *s, int64_t step, dp_error *err) {
     dp_start *start = s->start;
     int64_t last_step = 0;
+    bool finished = false;
     if (start->state.place.step != step)
-        return unless_damaged(
-            s, dp_fail(err, DP_FAULT, "it holds step %" PRId64, start->state.place.step));
+        return dp_verifier_damaged(&s->verifier, dp_fail(err, DP_FAULT, "it holds step %" PRId64,
+                                                         start->state.place.step));
     DP_TRY(s->options->judge(s->options->context, &start->state, DP_START_RESUME, &last_step, err));
-    int64_t exported = dp_exported_step(s->options->run_dir, start->state.run_id);
-    bool finished =
-        exported >= last_step &&
-        (!start->mirror || dp_mirror_has_model(start->mirror, start->state.run_id, exported));
+    DP_TRY(find_whether_finished(s, last_step, &finished, err));
     if (!finished && step > last_step)
         dp_log_warning("the run is at step %" PRId64 " already, past the %" PRId64
                        " asked for, and ends there",
@@ -66,20 +106,33 @@ static dp_status judge_own(search *s, int64_t step, dp_error *err) {
 }
 
 static dp_status verify(search *s, const char *checkpoint, dp_error *err) {
-    return unless_damaged(
-        s, dp_checkpoint_verify(checkpoint, &s->start->state, dp_group_ticker(s->group), err));
+    return dp_verify_checkpoint(&s->verifier, checkpoint, &s->start->state, err);
+}
+
+/* Damage gets the checkpoint's name from the caller, which passes over it. */
+static dp_status explain_unreadable(const search *s, dp_status status, dp_error *err) {
+    if (status != DP_FAULT || s->verifier.found_damage)
+        return status;
+    return dp_fail(err, status,
+                   "%s: %s. It may well be whole, so nothing was changed; if the disk does not "
+                   "recover, move it away to go on from an older one",
+                   s->start->checkpoint, err->message);
 }
 
 static dp_status try_local(search *s, int64_t step, dp_error *err) {
-    DP_TRY(unless_damaged(s, dp_state_read(s->start->checkpoint, &s->start->state, err)));
+    dp_start *start = s->start;
+    DP_TRY(explain_unreadable(
+        s, dp_verify_state(&s->verifier, start->checkpoint, &start->state, err), err));
     DP_TRY(judge_own(s, step, err));
-    return s->start->kind == DP_START_FINISHED ? DP_OK : verify(s, s->start->checkpoint, err);
+    return start->kind == DP_START_FINISHED
+               ? DP_OK
+               : explain_unreadable(s, verify(s, start->checkpoint, err), err);
 }
 
 /* Only once a good one is found, so that a failed start changes nothing. */
 static dp_status set_aside_damaged(search *s, int count, dp_error *err) {
     for (int i = 0; i < count; i++)
-        DP_TRY(dp_checkpoint_set_aside(s->options->run_dir, s->local.steps[i], err));
+        DP_TRY(dp_checkpoint_set_aside(s->options->run_dir, s->local.steps[i], ".damaged", err));
     return DP_OK;
 }
 
@@ -115,12 +168,21 @@ static dp_status try_remote(search *s, const dp_mirror_entry *entry, dp_error *e
     dp_text text = {0};
     dp_status status = dp_mirror_fetch_file(s->start->mirror, entry, "state.json", &text, err);
     if (status == DP_OK)
-        status =
-            unless_damaged(s, dp_state_parse(text.data ? text.data : "", &s->start->state, err));
+        status = dp_verifier_damaged(
+            &s->verifier, dp_state_parse(text.data ? text.data : "", &s->start->state, err));
     free(text.data);
     DP_TRY(status);
     DP_TRY(judge_own(s, entry->step, err));
     return s->start->kind == DP_START_FINISHED ? DP_OK : download(s, entry, err);
+}
+
+static dp_status try_next_remote(search *s, dp_error *err) {
+    const dp_mirror_entry *entry = &s->remote[s->next_remote++];
+    dp_status status = try_remote(s, entry, err);
+    dp_status confirmed =
+        s->verifier.found_damage ? dp_mirror_confirm(s->start->mirror, entry, err) : DP_OK;
+    s->verifier.found_damage &= confirmed == DP_OK;
+    return confirmed == DP_OK ? status : confirmed;
 }
 
 static bool has_candidates(const search *s) {
@@ -134,14 +196,14 @@ static dp_status try_next(search *s, dp_error *err) {
     dp_state_free(&s->start->state);
     free(s->start->checkpoint);
     s->start->checkpoint = dp_checkpoint_path(s->options->run_dir, dp_max(local, remote));
-    s->damaged = false;
-    dp_status status = remote > local ? try_remote(s, &s->remote[s->next_remote++], err)
-                                      : try_local(s, local, err);
+    s->verifier.found_damage = false;
+    s->start->is_on_mirror =
+        remote > local || (remote == local && s->remote[s->next_remote].is_whole);
+    dp_status status = remote > local ? try_next_remote(s, err) : try_local(s, local, err);
     if (status == DP_OK && remote <= local && s->start->kind == DP_START_RESUME)
         status = set_aside_damaged(s, s->next_local, err);
     s->next_local += remote <= local;
-    s->start->is_on_mirror = remote >= local;
-    if (status == DP_BAD_INPUT || s->damaged) {
+    if (status == DP_BAD_INPUT || s->verifier.found_damage) {
         if (remote > local)
             dp_error_prefix(err, "step %" PRId64 " on the mirror", remote);
         else
@@ -153,7 +215,7 @@ static dp_status try_next(search *s, dp_error *err) {
 static dp_status resume_newest(search *s, dp_error *err) {
     while (has_candidates(s)) {
         dp_status status = try_next(s, err);
-        if (!s->damaged)
+        if (!s->verifier.found_damage)
             return status;
         dp_log_warning("passing over %s", err->message);
     }
@@ -168,7 +230,7 @@ static dp_status refuse_foreign_mirror(const search *s, dp_error *err) {
     bool known = false;
     for (int i = 0; !known && s->remote_count > 0 && i < s->local.count; i++) {
         char *path = dp_checkpoint_path(s->options->run_dir, s->local.steps[i]);
-        known = dp_state_read(path, &state, err) == DP_OK;
+        known = dp_verify_state(&(dp_verifier){s->verifier.ticker}, path, &state, err) == DP_OK;
         free(path);
     }
     dp_status status = DP_OK;
@@ -192,7 +254,7 @@ static dp_status open_branch_point(search *s, dp_error *err) {
     start->checkpoint =
         list.count ? dp_checkpoint_path(o->init_from, list.steps[0]) : dp_copy(o->init_from);
     free(list.steps);
-    DP_TRY(dp_state_read(start->checkpoint, &start->state, err));
+    DP_TRY(dp_verify_state(&s->verifier, start->checkpoint, &start->state, err));
     DP_TRY(o->judge(o->context, &start->state, DP_START_BRANCH, &last_step, err));
     return verify(s, start->checkpoint, err);
 }
@@ -204,7 +266,7 @@ static dp_status branch(search *s, dp_error *err) {
         return status;
     dp_error_prefix(err, "checkpoint.init_from: %s",
                     s->start->checkpoint ? s->start->checkpoint : s->options->init_from);
-    return DP_BAD_INPUT;
+    return s->verifier.found_damage ? DP_BAD_INPUT : status;
 }
 
 static bool has_foreign_files(const search *s) {
@@ -260,7 +322,7 @@ static void announce_first_step(const search *s) {
 static dp_status decide(search *s, dp_error *err) {
     const dp_recovery_options *o = s->options;
     if (dp_path_exists(o->run_dir))
-        DP_TRY(lock_folder(s->start, s->group, o->run_dir, err));
+        DP_TRY(dp_folder_lock_take(&s->start->lock, o->run_dir, s->verifier.ticker, err));
     DP_TRY(dp_checkpoints_list(o->run_dir, &s->local, err));
     if (o->mirror) {
         DP_TRY(dp_mirror_open(o->mirror, s->group, &s->start->mirror, err));
@@ -268,7 +330,7 @@ static dp_status decide(search *s, dp_error *err) {
     }
     DP_TRY(refuse_to_overwrite(s, err));
     DP_TRY(refuse_foreign_mirror(s, err));
-    if (s->start->is_locked)
+    if (s->start->lock.run_dir)
         dp_run_folder_clear_leftovers(o->run_dir);
     if (has_candidates(s))
         return resume_newest(s, err);
@@ -300,7 +362,8 @@ static dp_status tell_other_ranks(dp_group *group, dp_start *start, dp_error *er
 
 dp_status dp_start_find(dp_group *group, const dp_recovery_options *options, dp_start *start,
                         dp_error *err) {
-    search s = {.group = group, .options = options, .start = start};
+    search s = {
+        .group = group, .options = options, .start = start, .verifier = {dp_group_ticker(group)}};
     dp_status status = group->rank == 0 ? decide(&s, err) : DP_OK;
     free(s.local.steps);
     DP_TRY(dp_group_agree(group, status, err));
@@ -309,8 +372,7 @@ dp_status dp_start_find(dp_group *group, const dp_recovery_options *options, dp_
 
 void dp_start_free(dp_start *start) {
     dp_mirror_close(start->mirror);
-    if (start->is_locked)
-        close(start->lock);
+    dp_folder_lock_release(&start->lock);
     dp_state_free(&start->state);
     free(start->checkpoint);
     *start = (dp_start){0};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "trainer/checkpoint/folder.h"
+#include "trainer/checkpoint/lock.h"
 #include "trainer/mirror/mirror.h"
 
 typedef enum { DP_START_FRESH, DP_START_RESUME, DP_START_BRANCH, DP_START_FINISHED } dp_start_kind;
@@ -29,15 +30,15 @@ typedef struct {
     char *checkpoint;
     dp_mirror *mirror;
     bool is_on_mirror; /* The mirror has that step. */
-    bool is_locked;
-    int lock;
+    dp_folder_lock lock;
 } dp_start;
 
 /* Collective. It creates nothing unless there is a checkpoint to fetch. The caller frees the start,
  * also on failure, which unlocks the run folder. */
 dp_status dp_start_find(dp_group *group, const dp_recovery_options *options, dp_start *start,
                         dp_error *err);
-/* For rank 0, before it writes: creates and locks the run folder, unless it is locked already. */
+/* For rank 0, before it writes: creates and locks the run folder, unless it is locked already. It
+ * fails if the folder has been moved since then, because other ranks find it by its name. */
 dp_status dp_start_claim_folder(dp_start *start, dp_group *group, const char *run_dir,
                                 dp_error *err);
 void dp_start_free(dp_start *start);

@@ -72,9 +72,12 @@ static void follow_up(dp_writer *w, const char *path, double seconds) {
                 seconds, w->job.pause);
     if (o->on_saved)
         o->on_saved(step);
+    bool may_prune = w->job.state.training_hash.unchecked_steps == 0;
     if (o->mirror && w->job.upload)
-        dp_mirror_submit(o->mirror, &(dp_upload){path, step, w->job.state.metrics_bytes, false});
-    dp_checkpoints_prune(o->run_dir, o->keep, o->keep_every);
+        dp_mirror_submit(o->mirror, &(dp_upload){path, step, w->job.state.metrics_bytes,
+                                                 .may_prune = may_prune});
+    if (may_prune)
+        dp_checkpoints_prune(o->run_dir, o->keep, o->keep_every);
 }
 
 static void run_job(dp_writer *w) {

@@ -99,6 +99,22 @@ dp_status dp_corpus_open(const dp_file_list *list, int64_t vocabulary, dp_ticker
     return take_fingerprint(corpus, ticker, err);
 }
 
+static bool is_mapped_array(const dp_corpus *corpus, int index, const dp_data_file *file) {
+    const dp_rows *rows = corpus->rows;
+    return rows && index < rows->array_count && !rows->arrays[index].memory &&
+           strcmp(rows->arrays[index].name, file->name) == 0;
+}
+
+void dp_corpus_add_sources(dp_corpus *corpus, const dp_file_list *list) {
+    for (int i = 0; i < list->count; i++) {
+        const dp_data_file *file = &list->files[i];
+        if (is_mapped_array(corpus, i, file))
+            continue;
+        dp_file_list_add(&corpus->sources, dp_copy(file->name), dp_copy(file->path));
+        corpus->sources.files[corpus->sources.count - 1].stamp = file->stamp;
+    }
+}
+
 dp_corpus *dp_corpus_hold(dp_corpus *corpus) {
     corpus->holders++;
     return corpus;
@@ -115,6 +131,7 @@ void dp_corpus_release(dp_corpus *corpus) {
     if (corpus->rows)
         dp_rows_free(corpus->rows);
     free(corpus->rows);
+    dp_file_list_free(&corpus->sources);
     free(corpus->files);
     free(corpus->name);
     free(corpus);

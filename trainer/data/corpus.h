@@ -19,6 +19,7 @@ typedef struct {
     char *name; /* For messages. */
     dp_corpus_file *files;
     int file_count;
+    dp_file_list sources; /* What its cached tokens or its rows in memory were made from. */
     dp_rows *rows;
     bool is_text;
     int64_t tokens;
@@ -31,6 +32,8 @@ typedef struct {
 /* `list` is finished and not empty. The caller releases *out, also on failure. */
 dp_status dp_corpus_open(const dp_file_list *list, int64_t vocabulary, dp_ticker ticker,
                          dp_corpus **out, dp_error *err);
+/* Copies those of the files that training does not read itself into its sources. */
+void dp_corpus_add_sources(dp_corpus *corpus, const dp_file_list *list);
 /* Each holder releases it, so that a thread that is stuck in a read keeps it alive. */
 dp_corpus *dp_corpus_hold(dp_corpus *corpus);
 /* Accepts NULL. */

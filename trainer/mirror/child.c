@@ -1,15 +1,23 @@
 #include "trainer/mirror/child.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "common/clock.h"
+#include "common/files.h"
+
+static const double seconds_to_die = 5;
 
 typedef struct {
     const dp_child *child;
@@ -105,6 +113,37 @@ int64_t dp_child_output_size(const dp_child *child) {
     return fstat(child->output, &info) == 0 ? info.st_size : 0;
 }
 
+/* What it has read and written, on files and sockets alike; negative if that is unknown. */
+static int64_t bytes_moved_by(pid_t process) {
+    char *path = dp_format("/proc/%d/io", (int)process);
+    dp_text text = {0};
+    dp_error ignored;
+    dp_file_read(path, 4 * DP_KIB, &text, &ignored);
+    const char *in = text.data ? strstr(text.data, "rchar:") : NULL;
+    const char *out = text.data ? strstr(text.data, "wchar:") : NULL;
+    size_t label = strlen("rchar:");
+    int64_t bytes = in && out ? strtoll(in + label, NULL, 10) + strtoll(out + label, NULL, 10) : -1;
+    free(text.data);
+    free(path);
+    return bytes;
+}
+
+/* The whole group counts, because the program may be a script around the real one. The count is
+ * coarse, because an idle program still wakes itself with a byte now and then. */
+int64_t dp_child_activity(const dp_child *child) {
+    int64_t bytes = bytes_moved_by(child->pid);
+    DIR *processes = bytes < 0 ? NULL : opendir("/proc");
+    if (!processes)
+        return -1;
+    for (const struct dirent *entry = NULL; (entry = readdir(processes));) {
+        pid_t process = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (process > 0 && process != child->pid && getpgid(process) == child->pid)
+            bytes += dp_max(bytes_moved_by(process), 0);
+    }
+    closedir(processes);
+    return bytes / (4 * DP_KIB);
+}
+
 void dp_child_read(int stream, dp_text *text) {
     char block[16384];
     ssize_t length = 0;
@@ -116,8 +155,9 @@ void dp_child_read(int stream, dp_text *text) {
 void dp_child_close(dp_child *child) {
     if (child->pid > 0) {
         kill(-child->pid, SIGKILL);
-        while (waitpid(child->pid, NULL, 0) < 0 && errno == EINTR)
-            continue;
+        /* One that is stuck on a dead file server may never end. */
+        for (double end = dp_now() + seconds_to_die; !dp_child_has_ended(child) && dp_now() < end;)
+            usleep(1000);
     }
     if (child->output >= 0)
         close(child->output);

@@ -18,6 +18,9 @@ typedef struct {
 int dp_child_start(dp_child *child, char *const *argv, char *const *environment);
 bool dp_child_has_ended(dp_child *child);
 int64_t dp_child_output_size(const dp_child *child);
+/* A count that changes while its process group moves data, and stands still while that is frozen
+ * or waits. Negative if the system does not tell. */
+int64_t dp_child_activity(const dp_child *child);
 /* Appends all that was written to `stream`, which is the child's `output` or `errors`. */
 void dp_child_read(int stream, dp_text *text);
 /* Kills it if it still runs. */

@@ -1,5 +1,6 @@
 #include "trainer/mirror/delivery.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "common/log.h"
@@ -38,45 +39,108 @@ static dp_status send_checkpoint(const dp_courier *courier, const dp_parcel *par
 static dp_status commit_checkpoint(const dp_courier *courier, const dp_parcel *parcel,
                                    dp_listing *listing, dp_error *err) {
     dp_mirror_entry entry = dp_start_id_entry(&courier->start, parcel->step);
-    if (dp_listing_has_committed(listing, entry.name))
-        return DP_OK;
     char *name = dp_format("checkpoints/%s", entry.name);
     dp_status status = send_checkpoint(courier, parcel, name, listing, err);
     free(name);
     DP_TRY(status);
     DP_TRY(list_as_owner(courier, listing, err));
-    /* A filter in the user's environment can make rclone copy nothing, and succeed. */
-    if (!dp_listing_has_committed(listing, entry.name))
+    /* A filter in the user's environment can make rclone copy nothing, and succeed. A start that
+     * is ahead may also have pruned it, which loses nothing. */
+    const dp_mirror_folder *best = dp_listing_best(listing, INT64_MAX);
+    bool is_outdone = best && best->entry.step >= parcel->step &&
+                      dp_start_id_compare(&best->start, &courier->start) != 0;
+    const dp_mirror_folder *own = dp_listing_find(listing, entry.name);
+    if (!(own && own->entry.is_whole) && !is_outdone)
         return dp_fail(err, DP_FAULT, "%s is not there after its upload", entry.name);
     return DP_OK;
 }
 
-static dp_status send_model(const dp_courier *courier, const char *folder, dp_listing *listing,
-                            dp_error *err) {
+static dp_status look_at_model(const dp_courier *courier, dp_listing *listing, int64_t *step,
+                               dp_error *err) {
+    DP_TRY(list_as_owner(courier, listing, err));
+    return dp_listing_model_step(&courier->rclone, listing, courier->start.run_id, step, err);
+}
+
+/* A final model's weights are the same bytes as those in the checkpoint of its step. */
+static dp_status restore_weights(const dp_courier *courier, const dp_mirror_folder *checkpoint,
+                                 dp_error *err) {
+    const char *weights = dp_tensor_file_names[DP_MODEL_FILE];
+    char *from = dp_format("checkpoints/%s/%s", checkpoint->entry.name, weights);
+    char *to = dp_format("model/%s", weights);
+    dp_status status = dp_rclone_copy_file(&courier->rclone, from, to, err);
+    free(from);
+    free(to);
+    return status;
+}
+
+/* Without --ignore-times, the second copy sends only what another start has overwritten. */
+static dp_status mark_model(const dp_courier *courier, const char *folder, dp_error *err) {
+    DP_TRY(dp_rclone_upload(&courier->rclone, folder, "model",
+                            DP_FLAGS("--ignore-times", only_model_marker), err));
+    return dp_rclone_upload(&courier->rclone, folder, "model", DP_FLAGS(no_model_marker), err);
+}
+
+/* A marker of another step was written during our upload, so our weights may lie under it. */
+static dp_status commit_model(dp_courier *courier, const char *folder, int64_t step,
+                              dp_listing *listing, dp_error *err) {
+    int64_t marked = -1;
+    DP_TRY(look_at_model(courier, listing, &marked, err));
+    if (marked <= step) {
+        DP_TRY(mark_model(courier, folder, err));
+        DP_TRY(look_at_model(courier, listing, &marked, err));
+    }
+    if (marked == step)
+        return DP_OK;
+    const dp_mirror_folder *source = dp_listing_best(listing, marked);
+    if (marked > step && source && source->entry.step == marked)
+        return restore_weights(courier, source, err);
+    courier->damaged_model_step = marked;
+    return dp_fail(err, DP_FAULT, "the model is not there after its upload");
+}
+
+static dp_status send_model(dp_courier *courier, const char *folder, int64_t step,
+                            dp_listing *listing, dp_error *err) {
     const dp_rclone *rclone = &courier->rclone;
+    int64_t theirs = -1;
+    DP_TRY(look_at_model(courier, listing, &theirs, err));
+    if (theirs >= step && theirs != courier->damaged_model_step) {
+        if (theirs > step)
+            dp_log_warning("the mirror %s keeps the model of step %" PRId64
+                           ", which another start of this run has reached",
+                           rclone->destination->label, theirs);
+        return DP_OK;
+    }
     if (listing->has_model_marker)
         DP_TRY(dp_rclone_remove_file(rclone, "model/" DP_MODEL_MARKER, err));
     DP_TRY(dp_rclone_upload(rclone, folder, "model", DP_FLAGS("--ignore-times", no_model_marker),
                             err));
-    DP_TRY(list_as_owner(courier, listing, err));
-    if (dp_listing_supersedes(listing, &courier->start))
-        return DP_OK;
-    return dp_rclone_upload(rclone, folder, "model", DP_FLAGS("--ignore-times", only_model_marker),
-                            err);
+    return commit_model(courier, folder, step, listing, err);
+}
+
+/* config.yaml and metrics.jsonl go with the highest step. */
+static dp_status send_top_files(dp_courier *courier, const dp_parcel *parcel,
+                                const dp_listing *listing, dp_error *err) {
+    const dp_mirror_folder *best = dp_listing_best(listing, INT64_MAX);
+    if (!best || best->entry.step <= parcel->step)
+        return dp_rclone_upload(
+            &courier->rclone, parcel->folder, "",
+            DP_FLAGS("--ignore-times", "--include=/config.yaml", "--include=/metrics.jsonl"), err);
+    if (!courier->warned_of_leader && dp_start_id_compare(&best->start, &courier->start) != 0) {
+        dp_log_warning("another start of this run has put step %" PRId64 " on the mirror %s, "
+                       "and this one is at %" PRId64 "; a restart would go on from the higher",
+                       best->entry.step, courier->rclone.destination->label, parcel->step);
+        courier->warned_of_leader = true;
+    }
+    return DP_OK;
 }
 
 static dp_status publish(dp_courier *courier, const dp_parcel *parcel, dp_listing *listing,
                          dp_error *err) {
-    if (parcel->step >= courier->published_step) {
-        DP_TRY(dp_rclone_upload(
-            &courier->rclone, parcel->folder, "",
-            DP_FLAGS("--ignore-times", "--include=/config.yaml", "--include=/metrics.jsonl"), err));
-        courier->published_step = parcel->step;
-    }
+    DP_TRY(send_top_files(courier, parcel, listing, err));
     if (!parcel->has_model)
         return DP_OK;
     char *folder = dp_format("%s/model", parcel->folder);
-    dp_status status = send_model(courier, folder, listing, err);
+    dp_status status = send_model(courier, folder, parcel->step, listing, err);
     free(folder);
     return status;
 }
@@ -93,32 +157,32 @@ static dp_status remove_checkpoint(const dp_rclone *rclone, const dp_mirror_fold
     return status;
 }
 
-/* Whether it is committed, and no later start has committed the same step. */
-static bool is_best_of_its_step(const dp_listing *listing, int index) {
-    for (int i = 0; i < index; i++)
-        if (listing->folders[i].committed &&
-            listing->folders[i].entry.step == listing->folders[index].entry.step)
-            return false;
-    return listing->folders[index].committed;
-}
-
+/* `own` is the folder that this start has just committed, and the listing is best first. */
 static dp_status remove_surplus(const dp_courier *courier, const dp_listing *listing,
-                                dp_error *err) {
-    int64_t places = dp_max(courier->keep, 1);
-    for (int i = 0; i < listing->folder_count; i++) {
-        const dp_mirror_folder *folder = &listing->folders[i];
-        bool stays = is_best_of_its_step(listing, i) &&
-                     (places-- > 0 || dp_courier_keeps_for_good(courier, folder->entry.step));
-        if (!stays && dp_start_id_compare(&folder->start, &courier->start) <= 0)
-            DP_TRY(remove_checkpoint(&courier->rclone, folder, err));
+                                const dp_mirror_folder *own, dp_error *err) {
+    int64_t places = courier->keep - 1, counted_step = own->entry.step;
+    for (const dp_mirror_folder *f = own + 1; f < listing->folders + listing->folder_count; f++) {
+        bool is_best_of_its_step = f->entry.is_whole && f->entry.step < counted_step;
+        bool stays = is_best_of_its_step
+                         ? places-- > 0 || dp_courier_keeps_for_good(courier, f->entry.step)
+                         /* A later start may still be sending it. */
+                         : !f->committed && dp_start_id_compare(&f->start, &courier->start) > 0;
+        counted_step = is_best_of_its_step ? f->entry.step : counted_step;
+        if (!stays)
+            DP_TRY(remove_checkpoint(&courier->rclone, f, err));
     }
     return DP_OK;
 }
 
 /* A failure loses nothing, and the next upload prunes again. */
-static void prune(dp_courier *courier, const dp_listing *listing) {
+static void prune(dp_courier *courier, const dp_listing *listing, int64_t step) {
+    const dp_mirror_folder *own =
+        dp_listing_find(listing, dp_start_id_entry(&courier->start, step).name);
     dp_error err, cancelled;
-    bool failed = remove_surplus(courier, listing, &err) != DP_OK &&
+    /* Without a checkpoint of our own up there, the best one might be a damaged one. */
+    if (!own || !own->entry.is_whole)
+        return;
+    bool failed = remove_surplus(courier, listing, own, &err) != DP_OK &&
                   dp_tick(courier->rclone.while_waiting, &cancelled) == DP_OK;
     if (failed && !courier->warned_of_pruning)
         dp_log_warning("cannot remove old checkpoints from the mirror %s: %s",
@@ -126,28 +190,14 @@ static void prune(dp_courier *courier, const dp_listing *listing) {
     courier->warned_of_pruning = failed;
 }
 
-static bool has_successor(dp_courier *courier, const dp_listing *listing) {
-    if (!dp_listing_supersedes(listing, &courier->start))
-        return false;
-    if (!courier->warned_of_successor)
-        dp_log_warning("a later start of this run now uses the mirror %s, so this one only adds "
-                       "its checkpoints there",
-                       courier->rclone.destination->label);
-    courier->warned_of_successor = true;
-    return true;
-}
-
 static dp_status deliver(dp_courier *courier, const dp_parcel *parcel, dp_listing *listing,
                          dp_error *err) {
     DP_TRY(list_as_owner(courier, listing, err));
     if (parcel->has_checkpoint)
         DP_TRY(commit_checkpoint(courier, parcel, listing, err));
-    if (has_successor(courier, listing))
-        return DP_OK;
     DP_TRY(publish(courier, parcel, listing, err));
-    /* Without a checkpoint of our own up there, the best one might be a damaged one. */
-    if (parcel->has_checkpoint && !has_successor(courier, listing))
-        prune(courier, listing);
+    if (parcel->has_checkpoint && parcel->may_prune)
+        prune(courier, listing, parcel->step);
     return DP_OK;
 }
 

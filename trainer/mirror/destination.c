@@ -14,10 +14,14 @@ static bool names_a_remote(const char *text) {
     return *end == ':' || (*end == ',' && strchr(end, ':'));
 }
 
-/* The comma before a connection string's options, or NULL. */
+/* The comma before a connection string's options, or NULL. A remote's path may be a connection
+ * string in turn. */
 static const char *find_options(const char *remote) {
     const char *end = remote + 1 + strcspn(remote + 1, ",:");
-    return *end == ',' ? end : NULL;
+    if (*end == ',')
+        return end;
+    const char *comma = strchr(end, ','), *value = comma ? strchr(comma, '=') : NULL;
+    return value && strchr(value, ':') ? comma : NULL;
 }
 
 /* The colon before a remote's path. Quoted options may hold colons of their own. */
@@ -55,8 +59,9 @@ static char *hide_options(const char *remote, dp_strings *secrets) {
     if (!options)
         return dp_copy(remote);
     const char *path = strrchr(options, ':');
-    if (!path || strchr(path, '='))
+    if (!path || strpbrk(path, "='\""))
         path = options + strlen(options);
+    add_secret(secrets, options + 1, (size_t)(path - options - 1));
     add_option_values(secrets, options, path);
     return dp_format("%.*s,***%s", (int)(options - remote), remote, path);
 }

@@ -74,6 +74,13 @@ static dp_mirror_folder *find_folder(const dp_listing *listing, const char *name
     return NULL;
 }
 
+static void note_file(dp_mirror_folder *folder, const char *name) {
+    folder->committed |= strcmp(name, DP_CHECKPOINT_MARKER) == 0;
+    for (int i = 0; i < DP_TENSOR_FILES; i++)
+        folder->tensor_files += strcmp(name, dp_tensor_file_names[i]) == 0;
+    folder->entry.is_whole = folder->committed && folder->tensor_files >= DP_TENSOR_FILES;
+}
+
 static void add_checkpoint_path(dp_listing *listing, const char *path) {
     dp_mirror_folder folder = {0};
     int64_t step = 0;
@@ -81,12 +88,10 @@ static void add_checkpoint_path(dp_listing *listing, const char *path) {
         !skip(&path, "/"))
         return;
     folder.entry = dp_start_id_entry(&folder.start, step);
-    folder.committed = strcmp(path, DP_CHECKPOINT_MARKER) == 0;
     dp_mirror_folder *known = find_folder(listing, folder.entry.name);
-    if (known) {
-        known->committed |= folder.committed;
+    note_file(known ? known : &folder, path);
+    if (known)
         return;
-    }
     DP_APPEND(listing->folders, listing->folder_count, folder);
     DP_APPEND(listing->starts, listing->start_count, folder.start);
 }
@@ -105,8 +110,8 @@ static void add_path(dp_listing *listing, const char *path) {
 
 static int best_first(const void *first, const void *second) {
     const dp_mirror_folder *a = first, *b = second;
-    int order = dp_start_id_compare(&b->start, &a->start);
-    return order ? order : compare_numbers(b->entry.step, a->entry.step);
+    int order = compare_numbers(b->entry.step, a->entry.step);
+    return order ? order : dp_start_id_compare(&b->start, &a->start);
 }
 
 static dp_listing parse_paths(char *paths) {
@@ -145,9 +150,15 @@ int64_t dp_listing_last_generation(const dp_listing *listing) {
     return last;
 }
 
-bool dp_listing_has_committed(const dp_listing *listing, const char *name) {
-    const dp_mirror_folder *folder = find_folder(listing, name);
-    return folder && folder->committed;
+const dp_mirror_folder *dp_listing_find(const dp_listing *listing, const char *name) {
+    return find_folder(listing, name);
+}
+
+const dp_mirror_folder *dp_listing_best(const dp_listing *listing, int64_t highest_step) {
+    for (int i = 0; i < listing->folder_count; i++)
+        if (listing->folders[i].entry.is_whole && listing->folders[i].entry.step <= highest_step)
+            return &listing->folders[i];
+    return NULL;
 }
 
 bool dp_listing_has_checkpoint_of(const dp_listing *listing, const char *run_id) {
@@ -157,19 +168,13 @@ bool dp_listing_has_checkpoint_of(const dp_listing *listing, const char *run_id)
     return false;
 }
 
-static const dp_start_id *find_later(const dp_listing *listing, const dp_start_id *start,
-                                     bool same_run) {
+static const dp_start_id *find_later_rival(const dp_listing *listing, const dp_start_id *start) {
     for (int i = 0; i < listing->start_count; i++) {
         const dp_start_id *other = &listing->starts[i];
-        if (dp_start_id_compare(other, start) > 0 &&
-            (strcmp(other->run_id, start->run_id) == 0) == same_run)
+        if (dp_start_id_compare(other, start) > 0 && strcmp(other->run_id, start->run_id) != 0)
             return other;
     }
     return NULL;
-}
-
-bool dp_listing_supersedes(const dp_listing *listing, const dp_start_id *start) {
-    return find_later(listing, start, true) != NULL;
 }
 
 const char *dp_listing_other_owner(const dp_listing *listing, const dp_start_id *start) {
@@ -178,6 +183,22 @@ const char *dp_listing_other_owner(const dp_listing *listing, const dp_start_id 
         if (folder->committed && strcmp(folder->start.run_id, start->run_id) != 0)
             return folder->start.run_id;
     }
-    const dp_start_id *rival = find_later(listing, start, false);
+    const dp_start_id *rival = find_later_rival(listing, start);
     return rival && !dp_listing_has_checkpoint_of(listing, start->run_id) ? rival->run_id : NULL;
+}
+
+dp_status dp_listing_model_step(const dp_rclone *rclone, const dp_listing *listing,
+                                const char *run_id, int64_t *step, dp_error *err) {
+    dp_text text = {0};
+    *step = -1;
+    if (!listing->has_model_marker)
+        return DP_OK;
+    dp_status status = dp_rclone_read(rclone, "model/" DP_MODEL_MARKER, &text, err);
+    json_t *marker = json_loadb(text.data, text.length, 0, NULL);
+    const char *owner = json_string_value(json_object_get(marker, "run_id"));
+    if (owner && strcmp(owner, run_id) == 0)
+        *step = json_integer_value(json_object_get(marker, "step"));
+    json_decref(marker);
+    free(text.data);
+    return status;
 }

@@ -21,6 +21,7 @@ typedef struct {
     dp_mirror_entry entry;
     dp_start_id start;
     bool committed;
+    int tensor_files;
 } dp_mirror_folder;
 
 typedef struct {
@@ -43,10 +44,14 @@ dp_status dp_listing_read(const dp_rclone *rclone, dp_listing *listing, dp_error
 void dp_listing_free(dp_listing *listing);
 
 int64_t dp_listing_last_generation(const dp_listing *listing);
-bool dp_listing_has_committed(const dp_listing *listing, const char *name);
+/* NULL if there is no folder of that name. */
+const dp_mirror_folder *dp_listing_find(const dp_listing *listing, const char *name);
+/* The best whole checkpoint up to that step, or NULL. */
+const dp_mirror_folder *dp_listing_best(const dp_listing *listing, int64_t highest_step);
 bool dp_listing_has_checkpoint_of(const dp_listing *listing, const char *run_id);
-/* Whether the same run has started again since `start`. */
-bool dp_listing_supersedes(const dp_listing *listing, const dp_start_id *start);
 /* The id of another run that owns the mirror, or NULL. The first checkpoint decides the owner, and
  * until there is one, the latest start does. */
 const char *dp_listing_other_owner(const dp_listing *listing, const dp_start_id *start);
+/* Reads the step of that run's final model, or -1 if the mirror has none. */
+dp_status dp_listing_model_step(const dp_rclone *rclone, const dp_listing *listing,
+                                const char *run_id, int64_t *step, dp_error *err);

@@ -1,7 +1,6 @@
 #include "trainer/mirror/mirror.h"
 
 #include <errno.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -17,7 +16,8 @@ struct dp_mirror {
     dp_rclone rclone; /* The main thread's. */
     dp_mirror_entry *entries;
     int entry_count;
-    json_t *model_marker;   /* NULL without a final model. */
+    int64_t model_step; /* -1 without a final model. */
+    bool is_model_damaged;
     dp_upload_queue *queue; /* NULL until it is started. */
 };
 
@@ -25,14 +25,6 @@ static dp_status explain(const dp_mirror *mirror, const char *action, dp_status 
                          dp_error *err) {
     if (status == DP_FAULT)
         dp_error_prefix(err, "cannot %s the mirror %s", action, mirror->destination.label);
-    return status;
-}
-
-static dp_status read_model_marker(dp_mirror *mirror, dp_error *err) {
-    dp_text text = {0};
-    dp_status status = dp_rclone_read(&mirror->rclone, "model/" DP_MODEL_MARKER, &text, err);
-    mirror->model_marker = json_loadb(text.data, text.length, 0, NULL);
-    free(text.data);
     return status;
 }
 
@@ -58,16 +50,18 @@ dp_status dp_mirror_open(const char *destination, dp_group *group, dp_mirror **o
     dp_mirror *mirror = *out = DP_NEW(dp_mirror);
     mirror->destination = dp_destination_parse(destination);
     mirror->group = group;
-    mirror->rclone = (dp_rclone){&mirror->destination, dp_group_ticker(group)};
+    mirror->rclone = (dp_rclone){&mirror->destination, dp_group_ticker(group), group->timeout};
+    mirror->model_step = -1;
     if (lacks_bucket(&mirror->destination))
-        return dp_fail(err, DP_BAD_INPUT, "checkpoint.mirror names no bucket: %s", destination);
+        return dp_fail(err, DP_BAD_INPUT, "checkpoint.mirror names no bucket");
     dp_listing listing = {0};
     dp_status status = list_own_mirror(&mirror->rclone, &listing, err);
     for (int i = 0; i < listing.folder_count; i++)
         if (listing.folders[i].committed)
             DP_APPEND(mirror->entries, mirror->entry_count, listing.folders[i].entry);
-    if (status == DP_OK && listing.has_model_marker)
-        status = read_model_marker(mirror, err);
+    if (status == DP_OK && mirror->entry_count > 0)
+        status = dp_listing_model_step(&mirror->rclone, &listing, mirror->entries[0].run_id,
+                                       &mirror->model_step, err);
     dp_listing_free(&listing);
     return explain(mirror, "reach", status, err);
 }
@@ -77,7 +71,6 @@ void dp_mirror_close(dp_mirror *mirror) {
         return;
     dp_upload_queue_close(mirror->queue);
     dp_destination_free(&mirror->destination);
-    json_decref(mirror->model_marker);
     free(mirror->entries);
     free(mirror);
 }
@@ -95,14 +88,41 @@ dp_status dp_mirror_fetch_file(dp_mirror *mirror, const dp_mirror_entry *entry, 
     return explain(mirror, "read from", status, err);
 }
 
+static dp_status fetch_folder(dp_mirror *mirror, const char *name, const char *folder,
+                              dp_error *err) {
+    DP_TRY(dp_folder_create(folder, err));
+    return explain(mirror, "download from", dp_rclone_download(&mirror->rclone, name, folder, err),
+                   err);
+}
+
 dp_status dp_mirror_fetch(dp_mirror *mirror, const dp_mirror_entry *entry, const char *folder,
                           dp_error *err) {
-    DP_TRY(dp_folder_create(folder, err));
-    char *name = dp_format("checkpoints/%s", entry->name), *absolute = dp_path_absolute(folder);
-    dp_status status = dp_rclone_download(&mirror->rclone, name, absolute, err);
-    free(absolute);
+    char *name = dp_format("checkpoints/%s", entry->name);
+    dp_status status = fetch_folder(mirror, name, folder, err);
     free(name);
-    return explain(mirror, "download from", status, err);
+    return status;
+}
+
+dp_status dp_mirror_confirm(dp_mirror *mirror, const dp_mirror_entry *entry, dp_error *err) {
+    dp_listing listing = {0};
+    dp_status status = dp_listing_read(&mirror->rclone, &listing, err);
+    const dp_mirror_folder *folder = dp_listing_find(&listing, entry->name);
+    if (status == DP_OK && !(folder && folder->committed))
+        status = dp_fail(err, DP_FAULT, "another start has just pruned %s; try again", entry->name);
+    dp_listing_free(&listing);
+    return explain(mirror, "read from", status, err);
+}
+
+int64_t dp_mirror_model_step(const dp_mirror *mirror) {
+    return mirror->is_model_damaged ? -1 : mirror->model_step;
+}
+
+dp_status dp_mirror_fetch_model(dp_mirror *mirror, const char *folder, dp_error *err) {
+    return fetch_folder(mirror, "model", folder, err);
+}
+
+void dp_mirror_distrust_model(dp_mirror *mirror) {
+    mirror->is_model_damaged = true;
 }
 
 /* Lists again, since loading and downloading may have taken minutes. */
@@ -120,22 +140,30 @@ static dp_status choose_generation(const dp_rclone *rclone, dp_start_id *start, 
     return status;
 }
 
-static dp_status announce(const dp_mirror *mirror, dp_start_id *start, dp_error *err) {
-    const dp_rclone rclone = {&mirror->destination, dp_group_steady_ticker(mirror->group)};
+/* For work that a stop must not cut short. */
+static dp_rclone steady_rclone(const dp_mirror *mirror) {
+    return (dp_rclone){&mirror->destination, dp_group_steady_ticker(mirror->group),
+                       mirror->group->timeout};
+}
+
+static dp_status announce(const dp_rclone *rclone, dp_start_id *start, dp_error *err) {
     if (getrandom(&start->random, sizeof start->random, 0) != sizeof start->random)
         return dp_fail(err, DP_FAULT, "no random number: %s", strerror(errno));
-    DP_TRY(choose_generation(&rclone, start, err));
+    DP_TRY(choose_generation(rclone, start, err));
     char *name = dp_start_id_marker_name(start);
-    dp_status status = dp_rclone_touch(&rclone, name, err);
+    dp_status status = dp_rclone_touch(rclone, name, err);
     free(name);
     return status;
 }
 
 dp_status dp_mirror_start(dp_mirror *mirror, const dp_mirror_options *options, dp_error *err) {
-    dp_start_id start = {0};
-    snprintf(start.run_id, sizeof start.run_id, "%s", options->run_id);
-    DP_TRY(explain(mirror, "write to", announce(mirror, &start, err), err));
-    return dp_upload_queue_start(&mirror->destination, &start, options, &mirror->queue, err);
+    dp_courier courier = {.rclone = steady_rclone(mirror),
+                          .keep = options->keep,
+                          .keep_every = options->keep_every,
+                          .damaged_model_step = mirror->is_model_damaged ? mirror->model_step : 0};
+    snprintf(courier.start.run_id, sizeof courier.start.run_id, "%s", options->run_id);
+    DP_TRY(explain(mirror, "write to", announce(&courier.rclone, &courier.start, err), err));
+    return dp_upload_queue_start(&courier, options->run_dir, &mirror->queue, err);
 }
 
 void dp_mirror_submit(dp_mirror *mirror, const dp_upload *upload) {
@@ -146,10 +174,36 @@ dp_status dp_mirror_finish(dp_mirror *mirror, dp_error *err) {
     return mirror->queue ? dp_upload_queue_finish(mirror->queue, mirror->group, err) : DP_OK;
 }
 
-bool dp_mirror_has_model(const dp_mirror *mirror, const char *run_id, int64_t step) {
-    const char *model_run = json_string_value(json_object_get(mirror->model_marker, "run_id"));
-    return model_run && strcmp(model_run, run_id) == 0 &&
-           json_integer_value(json_object_get(mirror->model_marker, "step")) == step;
+static dp_status withdraw_if_unchecked(const dp_rclone *rclone, const dp_mirror_entry *entry,
+                                       dp_error *err) {
+    char *marker = dp_format("checkpoints/%s/" DP_CHECKPOINT_MARKER, entry->name);
+    dp_text text = {0};
+    dp_state state = {0};
+    dp_error ignored;
+    dp_status status = dp_rclone_read(rclone, marker, &text, err);
+    if (status == DP_OK && dp_state_parse(text.data, &state, &ignored) == DP_OK &&
+        state.training_hash.unchecked_steps > 0)
+        status = dp_rclone_remove_file(rclone, marker, err);
+    dp_state_free(&state);
+    free(text.data);
+    free(marker);
+    return status;
+}
+
+dp_status dp_mirror_withdraw(dp_mirror *mirror, int64_t after_step, int64_t last_step,
+                             dp_error *err) {
+    dp_upload_queue_close(mirror->queue);
+    mirror->queue = NULL;
+    const dp_rclone rclone = steady_rclone(mirror);
+    dp_listing listing = {0};
+    dp_status status = dp_listing_read(&rclone, &listing, err);
+    for (int i = 0; status == DP_OK && i < listing.folder_count; i++) {
+        const dp_mirror_folder *folder = &listing.folders[i];
+        if (folder->committed && folder->entry.step > after_step && folder->entry.step <= last_step)
+            status = withdraw_if_unchecked(&rclone, &folder->entry, err);
+    }
+    dp_listing_free(&listing);
+    return explain(mirror, "write to", status, err);
 }
 
 dp_timing dp_mirror_timing(dp_mirror *mirror) {

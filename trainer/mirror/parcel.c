@@ -11,13 +11,14 @@
 
 #include "common/alloc.h"
 #include "common/files.h"
+#include "common/pin.h"
 
 enum { WHOLE_FILE = -1 };
 
 static dp_status hold_open(dp_parcel *parcel, const char *from, const char *to, int64_t bytes,
                            dp_error *err) {
     struct stat info;
-    int source = open(from, O_RDONLY | O_CLOEXEC);
+    int source = open(dp_pinned(from).path, O_RDONLY | O_CLOEXEC);
     if (source < 0 || fstat(source, &info) != 0) {
         dp_error_set(err, "cannot read %s: %s", from, strerror(errno));
         if (source >= 0)
@@ -32,8 +33,8 @@ static dp_status hold_open(dp_parcel *parcel, const char *from, const char *to, 
 static dp_status secure_file(dp_parcel *parcel, const char *from_folder, const char *to_folder,
                              const char *name, int64_t bytes, dp_error *err) {
     char *from = dp_format("%s/%s", from_folder, name), *to = dp_format("%s/%s", to_folder, name);
-    bool linked =
-        bytes == WHOLE_FILE && linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW) == 0;
+    bool linked = bytes == WHOLE_FILE && linkat(AT_FDCWD, dp_pinned(from).path, AT_FDCWD,
+                                                dp_pinned(to).path, AT_SYMLINK_FOLLOW) == 0;
     dp_status status = linked ? DP_OK : hold_open(parcel, from, to, bytes, err);
     free(from);
     free(to);
@@ -41,10 +42,10 @@ static dp_status secure_file(dp_parcel *parcel, const char *from_folder, const c
 }
 
 static dp_status secure_folder(dp_parcel *parcel, const char *from, const char *to, dp_error *err) {
-    DIR *folder = opendir(from);
+    DIR *folder = opendir(dp_pinned(from).path);
     if (!folder)
         return dp_fail(err, DP_FAULT, "cannot read %s: %s", from, strerror(errno));
-    mkdir(to, 0777); /* If this fails, so do the links, and the copies try again. */
+    mkdir(dp_pinned(to).path, 0777); /* If this fails, so do the links, and the copies try again. */
     dp_status status = DP_OK;
     for (const struct dirent *entry = NULL; status == DP_OK && (entry = readdir(folder));) {
         struct stat info;
@@ -70,7 +71,8 @@ dp_status dp_parcel_secure(const char *run_dir, int64_t serial, const dp_upload 
     parcel->step = upload->step;
     parcel->has_checkpoint = upload->checkpoint != NULL;
     parcel->has_model = upload->with_model;
-    mkdir(parcel->folder, 0777);
+    parcel->may_prune = upload->may_prune;
+    mkdir(dp_pinned(parcel->folder).path, 0777);
     if (upload->checkpoint)
         DP_TRY(secure_folder(parcel, upload->checkpoint, parcel->folder, err));
     if (upload->with_model)

@@ -16,12 +16,12 @@ typedef struct {
 typedef struct {
     char *folder;
     int64_t step;
-    bool has_checkpoint, has_model;
+    bool has_checkpoint, has_model, may_prune;
     dp_parcel_copy *copies;
     int copy_count;
 } dp_parcel;
 
-/* Only links and opens files, so it is quick. `run_dir` is absolute, and `serial` is new. The
+/* Only links and opens files, so it is quick. No job has used `serial` before. The
  * caller discards *out, also on failure. */
 dp_status dp_parcel_secure(const char *run_dir, int64_t serial, const dp_upload *upload,
                            dp_parcel **out, dp_error *err);

@@ -9,9 +9,7 @@
 
 #include "common/alloc.h"
 #include "common/clock.h"
-#include "common/files.h"
 #include "common/log.h"
-#include "trainer/mirror/delivery.h"
 
 enum { LAST_TRIES = 3 };
 
@@ -172,15 +170,14 @@ static dp_status fail_when_closing(void *context, dp_error *err) {
                                         : DP_OK;
 }
 
-dp_status dp_upload_queue_start(const dp_destination *destination, const dp_start_id *start,
-                                const dp_mirror_options *options, dp_upload_queue **out,
-                                dp_error *err) {
+dp_status dp_upload_queue_start(const dp_courier *courier, const char *run_dir,
+                                dp_upload_queue **out, dp_error *err) {
     dp_upload_queue *queue = *out = DP_NEW(dp_upload_queue);
-    queue->courier = (dp_courier){.rclone = {destination, {fail_when_closing, queue}},
-                                  .start = *start,
-                                  .keep = options->keep,
-                                  .keep_every = options->keep_every};
-    queue->run_dir = dp_path_absolute(options->run_dir);
+    queue->courier = *courier;
+    queue->courier.rclone.while_waiting = (dp_ticker){fail_when_closing, queue};
+    queue->run_dir = dp_copy(run_dir);
+    /* If the run folder is moved under rclone, it must not find a new job's parcel in its place. */
+    queue->serial = courier->start.random;
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->changed, NULL);
     int failure = pthread_create(&queue->thread, NULL, upload_until_closed, queue);

@@ -2,14 +2,13 @@
  * functions behave as their namesakes in mirror.h. */
 #pragma once
 
-#include "trainer/mirror/listing.h"
+#include "trainer/mirror/delivery.h"
 
 typedef struct dp_upload_queue dp_upload_queue;
 
-/* `destination` must outlive the queue. The caller closes *out, also on failure. */
-dp_status dp_upload_queue_start(const dp_destination *destination, const dp_start_id *start,
-                                const dp_mirror_options *options, dp_upload_queue **out,
-                                dp_error *err);
+/* The courier's destination must outlive the queue. The caller closes *out, also on failure. */
+dp_status dp_upload_queue_start(const dp_courier *courier, const char *run_dir,
+                                dp_upload_queue **out, dp_error *err);
 void dp_upload_queue_close(dp_upload_queue *queue);
 
 void dp_upload_queue_submit(dp_upload_queue *queue, const dp_upload *upload);

@@ -2,18 +2,21 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 #include "common/clock.h"
+#include "common/pin.h"
+#include "common/units.h"
 #include "trainer/mirror/child.h"
 #include "trainer/mirror/environment.h"
 
 enum { EXIT_NO_FOLDER = 3, EXIT_NO_FILE = 4 };
 
 /* rclone's own timeouts multiply with its retries, and do not cover finding credentials. */
-static const double longest_silence = 20;
+static const double longest_silence = 20, longest_stall = 60, looks_per_stall = 10;
 static const struct timespec nap = {.tv_nsec = 4000000};
 
 typedef struct {
@@ -53,12 +56,37 @@ static dp_status start(const dp_rclone *rclone, const command *call, dp_child *c
     return failure ? dp_fail(err, DP_FAULT, "cannot start rclone: %s", strerror(failure)) : DP_OK;
 }
 
+typedef struct {
+    int64_t activity;
+    double moved_at, looked_at;
+} stall_watch;
+
+static dp_status refuse_stall(const dp_rclone *rclone, const dp_child *child, stall_watch *watch,
+                              dp_error *err) {
+    double patience = rclone->patience > 0 ? fmin(rclone->patience, longest_stall) : longest_stall;
+    double now = dp_now();
+    if (now - watch->looked_at < patience / looks_per_stall)
+        return DP_OK;
+    int64_t activity = dp_child_activity(child);
+    /* A long gap means that this process stood still, and the child may have done so with it. */
+    if (activity != watch->activity || activity < 0 || now - watch->looked_at > patience / 2)
+        watch->moved_at = now;
+    watch->activity = activity;
+    watch->looked_at = now;
+    if (now - watch->moved_at < patience)
+        return DP_OK;
+    return dp_fail(err, DP_FAULT, "rclone made no progress for %s",
+                   dp_duration_label(patience).text);
+}
+
 static dp_status await(const dp_rclone *rclone, const command *call, dp_child *child,
                        dp_error *err) {
     double heard_at = dp_now();
     int64_t heard = 0;
+    stall_watch watch = {0, heard_at, heard_at};
     while (!dp_child_has_ended(child)) {
         DP_TRY(dp_tick(rclone->while_waiting, err));
+        DP_TRY(refuse_stall(rclone, child, &watch, err));
         nanosleep(&nap, NULL);
         if (!call->brief || dp_now() - heard_at < longest_silence)
             continue;
@@ -142,6 +170,23 @@ static dp_status run_on(const dp_rclone *rclone, command call, int position, con
     return status;
 }
 
+/* Likewise, with a local folder as the other path. rclone gets the folder's real path, which it
+ * cannot take for a remote, and which is right even after the run folder was moved. */
+static dp_status copy_folder(const dp_rclone *rclone, command call, int position, const char *name,
+                             const char *folder, dp_error *err) {
+    char *before = realpath(dp_pinned(folder).path, NULL);
+    if (!before)
+        return dp_fail(err, DP_FAULT, "cannot find %s: %s", folder, strerror(errno));
+    call.paths[1 - position] = before;
+    dp_status status = run_on(rclone, call, position, name, err);
+    char *after = realpath(dp_pinned(folder).path, NULL);
+    if (status == DP_OK && (!after || strcmp(before, after) != 0))
+        status = dp_fail(err, DP_FAULT, "%s was moved during the transfer", folder);
+    free(before);
+    free(after);
+    return status;
+}
+
 static dp_status find_missing(const dp_rclone *rclone, const char *remote, bool *missing,
                               dp_error *err) {
     return run(rclone, (command){"lsf", .paths = {remote}, .brief = true, .missing = missing}, err);
@@ -193,8 +238,8 @@ dp_status dp_rclone_read(const dp_rclone *rclone, const char *name, dp_text *tex
 dp_status dp_rclone_download(const dp_rclone *rclone, const char *name, const char *folder,
                              dp_error *err) {
     bool missing = false;
-    command call = {"copy", DP_FLAGS("--ignore-times"), {NULL, folder}, .missing = &missing};
-    return run_on(rclone, call, 0, name, err);
+    command call = {"copy", DP_FLAGS("--ignore-times"), .missing = &missing};
+    return copy_folder(rclone, call, 0, name, folder, err);
 }
 
 dp_status dp_rclone_download_some(const dp_rclone *rclone, const char *const *flags,
@@ -215,7 +260,16 @@ dp_status dp_rclone_remove_folder(const dp_rclone *rclone, const char *name, dp_
 
 dp_status dp_rclone_upload(const dp_rclone *rclone, const char *folder, const char *name,
                            const char *const *flags, dp_error *err) {
-    return run_on(rclone, (command){"copy", flags, {folder}}, 1, name, err);
+    return copy_folder(rclone, (command){"copy", flags}, 1, name, folder, err);
+}
+
+dp_status dp_rclone_copy_file(const dp_rclone *rclone, const char *from, const char *to,
+                              dp_error *err) {
+    char *source = dp_format("%s%s", rclone->destination->root, from);
+    dp_status status =
+        run_on(rclone, (command){"copyto", DP_FLAGS("--ignore-times"), {source}}, 1, to, err);
+    free(source);
+    return status;
 }
 
 dp_status dp_rclone_touch(const dp_rclone *rclone, const char *name, dp_error *err) {

@@ -4,11 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/pin.h"
 #include "common/text.h"
 
 bool dp_lines_open(dp_lines *lines, const char *run_dir) {
     char *path = dp_format("%s/metrics.jsonl", run_dir);
-    *lines = (dp_lines){fopen(path, "re")};
+    *lines = (dp_lines){fopen(dp_pinned(path).path, "re")};
     free(path);
     return lines->file != NULL;
 }

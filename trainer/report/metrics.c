@@ -8,6 +8,7 @@
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/pin.h"
 #include "common/units.h"
 #include "trainer/report/evidence.h"
 
@@ -15,21 +16,27 @@ static dp_status cannot_write(const dp_metrics *metrics, dp_error *err) {
     return dp_fail(err, DP_FAULT, "cannot write %s: %s", metrics->path, strerror(errno));
 }
 
+/* Negative if it cannot be read, which must not pass for a file without lines. */
 static int64_t end_of_last_line(int descriptor, int64_t size) {
-    char last = 0;
-    while (size > 0 && (pread(descriptor, &last, 1, size - 1) != 1 || last != '\n'))
-        size--;
+    for (char last = 0; size > 0; size--) {
+        if (pread(descriptor, &last, 1, size - 1) < 0)
+            return -1;
+        if (last == '\n')
+            break;
+    }
     return size;
 }
 
 dp_status dp_metrics_open(dp_metrics *metrics, const char *run_dir, int64_t kept_bytes,
                           dp_error *err) {
     metrics->path = dp_format("%s/metrics.jsonl", run_dir);
-    metrics->descriptor = open(metrics->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    metrics->descriptor = open(dp_pinned(metrics->path).path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     int64_t size = metrics->descriptor < 0 ? -1 : lseek(metrics->descriptor, 0, SEEK_END);
     if (size < 0)
         return cannot_write(metrics, err);
     metrics->written = end_of_last_line(metrics->descriptor, dp_min(size, kept_bytes));
+    if (metrics->written < 0)
+        return dp_fail(err, DP_FAULT, "cannot read %s: %s", metrics->path, strerror(errno));
     if (metrics->written < kept_bytes)
         dp_log_warning("%s was shortened or edited since the checkpoint, so it may lack some steps",
                        metrics->path);

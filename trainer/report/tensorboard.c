@@ -9,6 +9,7 @@
 
 #include "common/clock.h"
 #include "common/files.h"
+#include "common/pin.h"
 #include "common/random.h"
 #include "trainer/report/event_file.h"
 
@@ -42,8 +43,9 @@ dp_status dp_tensorboard_open(dp_tensorboard *b, const char *run_dir, int64_t ke
     DP_TRY(dp_folder_create(b->folder, err));
     struct dirent **entries = NULL;
     bool found = false;
-    for (int i = scandir(b->folder, &entries, is_ours, alphasort) - 1; i >= 0; i--) {
-        char *path = dp_format("%s/%s", b->folder, entries[i]->d_name);
+    for (int i = scandir(dp_pinned(b->folder).path, &entries, is_ours, alphasort) - 1; i >= 0;
+         i--) {
+        char *path = dp_format("%s/%s", dp_pinned(b->folder).path, entries[i]->d_name);
         struct stat info;
         if (stat(path, &info) == 0 && info.st_size == 0) {
             if (dp_wall_time() - (double)info.st_mtime > emptied_seconds)

@@ -1,0 +1,22 @@
+/* A job's hold on its run folder. The folder is pinned meanwhile (common/pin.h), so the job goes
+ * along if it is moved. */
+#pragma once
+
+#include "common/ticker.h"
+
+/* Starts zeroed. */
+typedef struct {
+    const char *run_dir; /* Borrowed; NULL until it is held. */
+    int folder, file;
+} dp_folder_lock;
+
+/* Creates the folder and locks it until it is released or the process ends. It waits a few seconds
+ * for a holder, because ranks outlive a killed mpirun. */
+dp_status dp_folder_lock_take(dp_folder_lock *lock, const char *run_dir, dp_ticker ticker,
+                              dp_error *err);
+void dp_folder_lock_release(dp_folder_lock *lock);
+
+/* Fails if the folder was deleted, or another job has locked it after its lock file was. */
+dp_status dp_folder_lock_confirm(dp_folder_lock *lock, dp_error *err);
+/* Where the folder is now, or NULL if its name still leads there. The caller frees it. */
+char *dp_folder_lock_moved_to(const dp_folder_lock *lock);

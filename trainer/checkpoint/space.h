@@ -1,0 +1,23 @@
+/* Whether a disk has room for the saves that a run will make. */
+#pragma once
+
+#include "common/error.h"
+
+typedef struct {
+    int64_t checkpoint_bytes, model_bytes;
+    int64_t keep, keep_every;
+    int64_t every_steps;           /* 0 if the clock decides. */
+    int64_t first_step, last_step; /* The start goes on after the first. */
+    int64_t held; /* Checkpoints on the disk that pruning will take in their turn. */
+} dp_save_plan;
+
+typedef struct {
+    int64_t least; /* Even if the clock never calls for a save. */
+    int64_t most;
+} dp_room;
+
+/* In bytes, beyond what is on the disk now. */
+dp_room dp_room_needed(const dp_save_plan *plan);
+/* Fails if the run cannot end on this disk, and warns if it may not. It counts `held` itself. The
+ * folder need not exist. */
+dp_status dp_check_room(const char *run_dir, dp_save_plan plan, dp_error *err);

@@ -1,0 +1,92 @@
+#include "trainer/data/blocks.h"
+
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "common/alloc.h"
+#include "trainer/data/reader.h"
+
+enum { BLOCK_NUMBERS = 1 << 20, PIECE_IDS = 1 << 15, BLOCK_EXAMPLES = 1 << 14 };
+
+/* A narrow row costs more than its numbers do. */
+static int64_t rows_per_block(const dp_rows *rows) {
+    return dp_ceil_div(BLOCK_NUMBERS, dp_max(rows->form.inputs, 64));
+}
+
+static int64_t token_blocks(const dp_corpus *corpus) {
+    return dp_ceil_div(corpus->tokens, BLOCK_NUMBERS);
+}
+
+int64_t dp_corpus_blocks(const dp_corpus *corpus) {
+    if (corpus->rows)
+        return dp_ceil_div(corpus->rows->count, rows_per_block(corpus->rows));
+    return token_blocks(corpus) + dp_ceil_div(corpus->examples, BLOCK_EXAMPLES);
+}
+
+static dp_status hash_rows(const dp_rows *rows, int64_t block, uint64_t *hash, dp_error *err) {
+    int64_t first = block * rows_per_block(rows);
+    int64_t end = dp_min(first + rows_per_block(rows), rows->count);
+    size_t bytes = (size_t)(rows->form.inputs * dp_dtype_size(rows->form.type));
+    void *memory = dp_alloc((size_t)dp_row_batch_bytes(1, &rows->form), 1);
+    dp_batch batch = dp_row_batch_view(memory, 1, &rows->form);
+    dp_status status = DP_OK;
+    for (int64_t sample = first; sample < end; sample++)
+        dp_rows_read_ahead(rows, sample);
+    for (int64_t sample = first; status == DP_OK && sample < end; sample++) {
+        status = dp_rows_fill(rows, sample, &batch, 0, err);
+        *hash = XXH3_64bits_withSeed(batch.features.data, bytes, *hash);
+    }
+    for (int i = 0; i < rows->array_count; i++)
+        dp_mapping_let_go(&rows->arrays[i].mapping);
+    free(memory);
+    return status;
+}
+
+static dp_status hash_ids(dp_reader *reader, int64_t block, uint64_t *hash, dp_error *err) {
+    int64_t end = dp_min((block + 1) * BLOCK_NUMBERS, reader->corpus->tokens);
+    int32_t *ids = DP_NEW_ARRAY(int32_t, PIECE_IDS);
+    dp_status status = DP_OK;
+    for (int64_t at = block * BLOCK_NUMBERS; status == DP_OK && at < end; at += PIECE_IDS) {
+        dp_token_span span = {at, dp_min(PIECE_IDS, end - at)};
+        status = dp_reader_read(reader, span, ids, err);
+        *hash = XXH3_64bits_withSeed(ids, (size_t)span.count * sizeof *ids, *hash);
+    }
+    free(ids);
+    return status;
+}
+
+static dp_status hash_examples(dp_reader *reader, int64_t block, uint64_t *hash, dp_error *err) {
+    int64_t end = dp_min((block + 1) * BLOCK_EXAMPLES, reader->corpus->examples);
+    for (int64_t example = block * BLOCK_EXAMPLES; example < end; example++) {
+        dp_example_entry entry;
+        DP_TRY(dp_reader_find_example(reader, example, &entry, err));
+        *hash = XXH3_64bits_withSeed(&entry, sizeof entry, *hash);
+    }
+    return DP_OK;
+}
+
+static dp_status hash_text(dp_reader reader, int64_t block, uint64_t *hash, dp_error *err) {
+    int64_t index_block = block - token_blocks(reader.corpus);
+    uint64_t chain = *hash;
+    dp_status status = index_block < 0 ? hash_ids(&reader, block, &chain, err)
+                                       : hash_examples(&reader, index_block, &chain, err);
+    dp_reader_close(&reader);
+    *hash = status == DP_OK ? chain : *hash;
+    return status;
+}
+
+dp_status dp_corpus_hash_block(const dp_corpus *corpus, int64_t block, uint64_t *hash,
+                               dp_error *err) {
+    if (corpus->rows)
+        return hash_rows(corpus->rows, block, hash, err);
+    /* An id beyond the vocabulary is for training to refuse, if it ever comes to it. */
+    const dp_corpus any_ids = {.files = corpus->files,
+                               .file_count = corpus->file_count,
+                               .is_text = corpus->is_text,
+                               .tokens = corpus->tokens,
+                               .examples = corpus->examples,
+                               .vocabulary = INT32_MAX};
+    dp_status status = hash_text((dp_reader){&any_ids, .avoids_mappings = true}, block, hash, err);
+    /* A token file that was moved or deleted is still mapped. */
+    return status == DP_FAULT ? hash_text((dp_reader){&any_ids}, block, hash, err) : status;
+}
