@@ -7,13 +7,15 @@
 #include "common/files.h"
 #include "common/log.h"
 #include "common/units.h"
+#include "launcher/config/keys.h"
+#include "launcher/earlier_start.h"
 
 #define COUNT(value) dp_count_label(value).text
 
 static const char elsewhere[] = "in the checkpoint";
 
 static dp_mark mark_of(const dp_split *split) {
-    return (dp_mark){split->size, split->corpus ? split->corpus->fingerprint : 0};
+    return (dp_mark){split->size, split->corpus ? split->corpus->fingerprint ^ split->choice : 0};
 }
 
 int64_t dp_last_step(const dp_config *c, const dp_dataset *dataset, dp_place origin) {
@@ -191,10 +193,38 @@ static dp_status compare_data(const char *what, const dp_split *split, dp_mark t
                    dp_count_label(then.bytes).text, elsewhere);
 }
 
+static dp_status advise(dp_status status, const char *advice, dp_error *err) {
+    return status == DP_OK ? DP_OK : dp_fail(err, status, "%s. %s", err->message, advice);
+}
+
+/* These keys may change as long as the samples stay the same. Otherwise they are the likely cause.
+ */
+static bool blame_reading(const dp_config *c, const dp_config *stored, dp_error *err) {
+    static const char *const names[] = {"data.holdout", "data.filter", "data.class_case"};
+    bool differs = false;
+    for (int i = 0; !differs && i < DP_COUNT(names); i++) {
+        const dp_key *key = dp_key_find(names[i]);
+        char *mine = dp_key_render(key, c, false), *theirs = dp_key_render(key, stored, false);
+        differs = strcmp(mine, theirs) != 0 && strcmp(theirs, "auto") != 0;
+        if (differs)
+            dp_error_set(err, "%s; %s is %s here and %s there", err->message, names[i], mine,
+                         theirs);
+        free(mine);
+        free(theirs);
+    }
+    return differs;
+}
+
 static dp_status compare_samples(const dp_config *c, const dp_config *stored,
                                  const dp_dataset *dataset, const dp_state *state, dp_error *err) {
-    DP_TRY(dp_config_compare(c, stored, DP_EFFECT_SAMPLES, elsewhere, err));
-    return compare_data("training data", &dataset->train, state->training_data, err);
+    static const char advice[] =
+        "For a new run, set run.dir; checkpoint.init_from can start it from this one";
+    DP_TRY(advise(dp_config_compare(c, stored, DP_EFFECT_SAMPLES, elsewhere, err), advice, err));
+    if (compare_data("training data", &dataset->train, state->training_data, err) == DP_OK)
+        return DP_OK;
+    if (!blame_reading(c, stored, err) && dp_explain_older_reading(c, state, &dataset->train, err))
+        return DP_BAD_INPUT;
+    return advise(DP_BAD_INPUT, advice, err);
 }
 
 static dp_status compare_recipes(const dp_config *c, const dp_config *stored, const dp_state *state,
@@ -208,10 +238,6 @@ static dp_status compare_recipes(const dp_config *c, const dp_config *stored, co
                        " here and %" PRId64 " %s",
                        c->train.micro_batch, state->micro_batch, elsewhere);
     return compare_data("validation data", &dataset->validation, state->validation_data, err);
-}
-
-static dp_status advise(dp_status status, const char *advice, dp_error *err) {
-    return status == DP_OK ? DP_OK : dp_fail(err, status, "%s. %s", err->message, advice);
 }
 
 /* The parent may be gone, and the job may have moved, so only two folders that exist can be told
@@ -247,12 +273,10 @@ static dp_status judge(dp_config *c, dp_config *stored, const dp_intent *intent,
                   branches ? "A branch keeps the model's shape and the optimizer"
                            : "For a new run, set run.dir",
                   err));
-    if (!branches)
+    if (!branches) {
         DP_TRY(compare_parents(c, stored, err));
-    if (!branches)
-        DP_TRY(advise(compare_samples(c, stored, intent->dataset, state, err),
-                      "For a new run, set run.dir; checkpoint.init_from can start it from this one",
-                      err));
+        DP_TRY(compare_samples(c, stored, intent->dataset, state, err));
+    }
     continue_from(c, stored, intent, state, kind, &identity);
     *last_step = dp_last_step(c, intent->dataset, identity.place);
     if (branches && *last_step <= state->place.step)

@@ -1,6 +1,7 @@
 /* The data half of inputs.h. */
 #include <string.h>
 
+#include "launcher/earlier_start.h"
 #include "launcher/inputs.h"
 #include "trainer/data/file_kind.h"
 
@@ -9,7 +10,18 @@ bool dp_config_names_token_files(const dp_config *c) {
     return patterns->count > 0 && dp_file_kind_by_name(patterns->items[0]) == DP_HOLDS_TOKENS;
 }
 
-static dp_status open_dataset(dp_inputs *inputs, dp_group *group, const dp_config *c,
+static dp_data_options places_of(const dp_inputs *inputs, const dp_config *c) {
+    return (dp_data_options){
+        .train = c->data.train,
+        .validation = c->data.validation,
+        .train_labels = c->data.train_labels,
+        .validation_labels = c->data.validation_labels,
+        .cache_dir = strcmp(c->data.cache_dir, "auto") == 0 ? NULL : c->data.cache_dir,
+        .only_look = inputs->only_look,
+    };
+}
+
+static dp_status read_dataset(dp_inputs *inputs, dp_group *group, const dp_config *c, bool resumes,
                               dp_error *err) {
     dp_error no_chats;
     dp_row_options rows = {
@@ -19,23 +31,38 @@ static dp_status open_dataset(dp_inputs *inputs, dp_group *group, const dp_confi
         .fills_missing = c->data.missing == DP_MISSING_MEAN,
         .skips_bad_rows = c->data.bad_rows == DP_BAD_ROWS_SKIP,
         .mark = (dp_decimal_mark)c->data.decimal_mark,
+        .encoding = c->data.encoding,
+        .class_case = (dp_class_case)c->data.class_case,
     };
-    dp_data_options options = {
-        .train = c->data.train,
-        .validation = c->data.validation,
-        .validation_fraction = c->data.validation_fraction,
-        .sequence_length = c->data.sequence_length,
-        .may_shorten = inputs->sequence_is_auto,
-        .vocabulary = c->model.vocab_size,
-        .encoding =
-            dp_encoding_of(inputs->tokenizer, (dp_chat_format)c->data.chat_format, &no_chats),
-        .cache_dir = strcmp(c->data.cache_dir, "auto") == 0 ? NULL : c->data.cache_dir,
-        .only_look = inputs->only_look,
-        .rows = dp_config_has_rows(c) ? &rows : NULL,
-        .train_labels = c->data.train_labels,
-        .validation_labels = c->data.validation_labels,
-    };
+    dp_data_options options = places_of(inputs, c);
+    options.validation_fraction = c->data.validation_fraction;
+    options.holdout = (dp_holdout)c->data.holdout;
+    options.filters = c->data.filter;
+    options.is_known = resumes;
+    options.takes_any_bytes = strcmp(c->data.tokenizer, "bytes") == 0;
+    options.text_encoding = c->data.encoding;
+    options.sequence_length = c->data.sequence_length;
+    options.may_shorten = inputs->sequence_is_auto;
+    options.vocabulary = c->model.vocab_size;
+    options.encoding =
+        dp_encoding_of(inputs->tokenizer, (dp_chat_format)c->data.chat_format, &no_chats);
+    options.rows = dp_config_has_rows(c) ? &rows : NULL;
     return dp_dataset_open(&inputs->dataset, group, &options, err);
+}
+
+static dp_status open_dataset(dp_inputs *inputs, dp_group *group, dp_config *c, dp_error *err) {
+    dp_data_options places = places_of(inputs, c);
+    dp_state own = {0};
+    bool resumes = false;
+    dp_status status = dp_recall_data_settings(c, &places, group, &own, &resumes, err);
+    if (status == DP_OK)
+        status = read_dataset(inputs, group, c, resumes, err);
+    if (status == DP_OK && c->data.validation_fraction > 0 && !inputs->dataset.is_pending)
+        c->data.holdout = (int)inputs->dataset.holdout;
+    if (status == DP_BAD_INPUT && inputs->dataset.has_files && c->data.train.count > 0)
+        dp_explain_older_reading(c, &own, NULL, err);
+    dp_state_free(&own);
+    return status;
 }
 
 /* It may be a surprise that an earlier run has a say. */

@@ -84,7 +84,18 @@ static dp_status open_named_tokenizer(dp_inputs *in, dp_group *group, const char
     return status;
 }
 
-static dp_status open_own_tokenizer(dp_inputs *in, const dp_config *c, dp_error *err) {
+/* A model that has learnt a real vocabulary makes no sense of bytes. */
+static bool needs_its_tokenizer(const dp_inputs *in, const dp_config *c, bool is_kept) {
+    const int64_t most_for_bytes = 1024;
+    dp_model_options options = {0};
+    dp_error ignored;
+    return c->model.from && !c->model.random_weights && !is_kept && !in->only_look &&
+           dp_model_files_options(&in->pretrained.files, &options, &ignored) == DP_OK &&
+           options.vocab_size > most_for_bytes;
+}
+
+static dp_status open_own_tokenizer(dp_inputs *in, const dp_config *c, bool is_kept,
+                                    dp_error *err) {
     const dp_model_files *files = &in->pretrained.files;
     dp_status status = dp_model_files_tokenizer(files, &in->tokenizer, err);
     if (in->tokenizer || dp_config_names_token_files(c))
@@ -94,6 +105,10 @@ static dp_status open_own_tokenizer(dp_inputs *in, const dp_config *c, dp_error 
         return dp_fail(err, DP_BAD_INPUT,
                        "its tokenizer has no tokenizer.json; set data.tokenizer, or train on "
                        "token files");
+    if (needs_its_tokenizer(in, c, is_kept))
+        return dp_fail(err, DP_BAD_INPUT,
+                       "it has no tokenizer.json; set data.tokenizer to the one that it was "
+                       "trained with, or to bytes");
     if (c->model.from)
         dp_log_warning("%s has no tokenizer.json, so each byte is a token; set data.tokenizer to "
                        "the one that it was trained with",
@@ -111,7 +126,7 @@ static dp_status open_tokenizer(dp_inputs *in, dp_group *group, const dp_config 
     if (names_a_tokenizer(c) && !is_kept)
         return blame(open_named_tokenizer(in, group, c->data.tokenizer, err), "data.tokenizer",
                      c->data.tokenizer, err);
-    dp_status status = open_own_tokenizer(in, c, err);
+    dp_status status = open_own_tokenizer(in, c, is_kept, err);
     return c->model.from ? blame(status, "model.from", c->model.from, err) : status;
 }
 

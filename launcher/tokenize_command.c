@@ -25,6 +25,7 @@ static const char usage[] =
     "  --out FOLDER           a new or empty folder; it also gets the tokenizer's files\n"
     "  --shard-tokens N       tokens a shard (100,000,000)\n"
     "  --chat-format FORMAT   auto, chatml or llama3, as data.chat_format (auto)\n"
+    "  --encoding NAME        of files without a byte order mark, as data.encoding (utf-8)\n"
     "  --threads N            tokenizing threads (one a processor)\n"
     "  --cache-dir FOLDER     where remote files are fetched to (~/.cache/dptrain/data)\n"
     "  -h, --help             show this text\n"
@@ -48,6 +49,7 @@ static dp_status parse(request *r, int count, char *const *arguments, dp_error *
         {"--out", .text = &r->folder},
         {"--shard-tokens", .number = &r->shard_tokens, .least = 1, .most = INT32_MAX},
         {"--chat-format", .text = &r->chat_format},
+        {"--encoding", .text = &r->files.encoding},
         {"--threads", .number = &r->threads, .least = 1, .most = 1024},
         {"--cache-dir", .text = &r->cache_dir},
         {0},

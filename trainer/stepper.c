@@ -265,7 +265,7 @@ dp_status dp_stepper_collect(dp_stepper *s, dp_step_result *result, dp_error *er
     const dp_votes *votes = &totals->summed.votes;
     dp_step_clock_read(&s->clock);
     *result = s->slots[slot].result;
-    result->loss = totals->summed.loss / (double)dp_max(result->tokens, 1);
+    result->loss = result->tokens > 0 ? totals->summed.loss / (double)result->tokens : NAN;
     set_score(result, &s->slots[slot].form, totals->summed.mark);
     result->gradient_norm = totals->verdict.norm;
     result->loss_scale = totals->verdict.loss_scale;

@@ -11,7 +11,7 @@ typedef struct {
     double lr;
     int64_t samples, tokens; /* Over all ranks. */
     int64_t inputs;          /* The tokens computed. `tokens` has only those in the loss. */
-    double loss;             /* Before the update. */
+    double loss;             /* Before the update; NaN if the step has no target. */
     const char *score_name;  /* "accuracy", "rmse", or NULL for text. */
     double score;
     double gradient_norm; /* Before clipping. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "comm/nccl_variables.h"
+#include "common/encoding.h"
 #include "common/log.h"
 #include "launcher/config/keys.h"
 #include "trainer/options.h"
@@ -92,6 +93,10 @@ static dp_status check_model(const dp_config *c, dp_error *err) {
 static dp_status check_training(const dp_config *c, dp_error *err) {
     if (c->data.validation.count > 0 && c->data.validation_fraction > 0)
         return refuse_both(c, "data.validation_fraction", "data.validation", err);
+    if (!dp_encoding_is_utf8(c->data.encoding) && !dp_encoding_is_known(c->data.encoding))
+        return dp_config_refuse(c, "data.encoding", err,
+                                "'%.80s' is not an encoding that `iconv -l` lists",
+                                c->data.encoding);
     if (c->train.accumulation_steps != DP_UNSET && c->train.micro_batch == DP_UNSET)
         return dp_config_refuse(
             c, "train.accumulation_steps", err,
@@ -159,6 +164,8 @@ void dp_config_warn(const dp_config *c) {
         warn_if_changed(c, "train.eval_every", "without validation data");
         warn_if_changed(c, "train.eval_samples", "without validation data");
     }
+    if (c->data.validation_fraction == 0)
+        warn_if_changed(c, "data.holdout", "without data.validation_fraction");
     if (c->train.precision != DP_PRECISION_FP16)
         warn_if_changed(c, "train.loss_scale", "unless the precision is fp16");
     dp_steps warmup = c->optimizer.warmup_steps;

@@ -73,7 +73,9 @@ typedef struct {
         bool shuffle;
         dp_strings train_labels, validation_labels, ignore_columns;
         char *label_column;
-        int task, missing, bad_rows, decimal_mark;
+        int task, missing, bad_rows, decimal_mark, class_case, holdout;
+        char *encoding;
+        bool filter;
     } data;
     struct {
         int64_t steps, global_batch, micro_batch, accumulation_steps, eval_every, eval_samples;

@@ -31,6 +31,7 @@ static dp_status refuse_for_data(const dp_config *c, const dp_key *key, dp_error
     static const char *const meant_for[] = {[DP_FOR_TEXT] = "text",
                                             [DP_FOR_TABLES] = "tables",
                                             [DP_FOR_ARRAYS] = "arrays",
+                                            [DP_FOR_TEXT | DP_FOR_TABLES] = "text and tables",
                                             [DP_FOR_ROWS] = "tables and arrays"};
     static const char *const reasons[] = {
         [DP_FOR_TEXT] = "without data.label_column or data.train_labels the data is text",

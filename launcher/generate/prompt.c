@@ -1,6 +1,7 @@
 #include "launcher/generate/prompt.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "trainer/tokenizer/chat.h"
 
@@ -32,6 +33,8 @@ static dp_status encode_text(const dp_text *prompt, const dp_tokenizer *tokenize
     if (begin != DP_NO_TOKEN)
         dp_ids_add(ids, begin);
     DP_TRY(dp_encode(encoder, prompt->data, prompt->length, ids, err));
+    if (ids->count > 1 && ids->items[1] == begin) /* The prompt has brought its own. */
+        memmove(ids->items, ids->items + 1, (size_t)--ids->count * sizeof begin);
     if (ids->count == 0 && end != DP_NO_TOKEN)
         dp_ids_add(ids, end);
     if (ids->count == 0)

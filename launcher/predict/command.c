@@ -25,6 +25,7 @@ static const char usage[] =
     "  --probabilities      add a column for each class\n"
     "  --missing HOW        error or mean: what becomes of a cell that is no number (error)\n"
     "  --decimal-mark MARK  auto, point or comma (auto)\n"
+    "  --encoding NAME      of a table without a byte order mark (utf-8)\n"
     "  --device DEVICE      auto, cuda or cpu (auto)\n"
     "  --library FILE       the plugin that the model was trained with, if any\n";
 
@@ -54,6 +55,7 @@ static dp_status read_arguments(job *j, int count, char *const *arguments, dp_er
         {"--probabilities", .is_given = &j->all_probabilities},
         {"--missing", .choice = &missing, .choices = ways},
         {"--decimal-mark", .choice = &mark, .choices = marks},
+        {"--encoding", .text = &j->options.encoding},
         {"--device", .choice = &j->device, .choices = dp_device_names},
         {"--library", .text = &j->library},
         {0},

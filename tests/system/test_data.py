@@ -45,6 +45,25 @@ def test_the_held_out_part_is_the_end(work):
     assert split.events("eval") == files.events("eval")
 
 
+def test_a_stream_may_be_held_out_at_random(work):
+    options = (*FROZEN, "train.steps=1", "train.global_batch=500")
+    whole = work.train(*options)
+    split = work.train(*options, "data.validation_fraction=0.25", "data.holdout=random", ranks=2)
+    (trained,), (held,) = split.events("step"), split.events("eval")
+    assert (trained["samples"], held["samples"]) == (374, 125)
+    assert_close([(374 * trained["loss"] + 125 * held["loss"]) / 499], whole.losses, 1e-6)
+
+
+def test_a_validation_file_that_the_glob_matches_is_not_trained_on(work):
+    work.write("d/a.txt", TEXT)
+    work.write("d/held.txt", sample_text(900, seed=1))
+    (work.path / "link").symlink_to("d")
+    both = work.train("data.train=d/*.txt", "data.validation=link/held.txt")
+    assert both.model_bytes == work.train().model_bytes
+    assert "left out of training: 1" in both.stderr
+    work.attempt("data.train=d/h*", "data.validation=d/*.txt").assert_refused("none is left")
+
+
 def test_validation_runs_on_schedule_without_dropout_and_changes_nothing(work, device):
     options = (*FROZEN, "train.steps=5", "model.dropout=0.5")
     validate = ("data.validation=text.txt", "train.eval_every=2", "train.eval_samples=9")

@@ -36,6 +36,10 @@ FORMS = {
     "escaped.json": "".join(json.dumps(record) + "\n" for record in RECORDS),
     "extra fields.jsonl": json_lines({**EXTRAS, **record} for record in RECORDS),
     "packed.jsonl.gz": gzip.compress(LINES[:99].encode()) + gzip.compress(LINES[99:].encode()),
+    "marked.jsonl": LINES.encode("utf-16"),
+    "marked.jsonl.gz": gzip.compress(LINES.encode("utf-32")),
+    "old Mac.jsonl": json_lines(RECORDS, "\r"),
+    "ended.jsonl": json_lines({"text": f"{text}<|endoftext|>"} for text in DOCUMENTS),
     "joined.txt": "\ufeff" + "".join(f"{text}<|endoftext|>" for text in DOCUMENTS),
 }
 
@@ -66,7 +70,14 @@ UNUSABLE = [
     ("a.jsonl", '{"messages": []}', ["a.jsonl:1", "no chat template", "data.chat_format"]),
     ("a.jsonl", "\n\n", ["no text or record"]),
     ("a.json", json.dumps(RECORDS, indent=1), ["a.json:1", "JSON array"]),
-    ("a.jsonl", LINES.encode("utf-16"), ["UTF-16"]),
+    ("a.txt", b"one\ncaf\xe9 the", ["a.txt:2", "not UTF-8", "data.encoding"]),
+    ("a.jsonl.00", LINES, ["raw text", "must end in .jsonl"]),
+    ("a.txt", "[\n " + LINES, ["raw text", "JSON records"]),
+    ("a.CSV", "q;a\n1;2\n" * 9, ["raw text", "CSV or TSV"]),
+    ("a.txt", 'id\t"Prompt"\n1\tx\n' * 9, ["raw text", "table of records"]),
+    ("a.txt", b"\x89PNG\r\n\x1a\n" + LINES.encode(), ["is an image"]),
+    ("a.bin", LINES.encode("ascii", "ignore"), ["holds text"]),
+    ("a.jsonl", '{"text": "a", "b": [' + "0," * 10**6 + "0]}", ["a.jsonl:1", "1,000,000 values"]),
     ("a.txt", LINES.encode("utf-16-le").replace(b"\xaf\x68\xa6\x5e", b""), ["UTF-16"]),
     ("a.txt", b"PAR1\x15\x04" + bytes(50), ["Parquet"]),
     ("a.jsonl", "version https://git-lfs.github.com/spec/v1\n", ["Git LFS pointer"]),
@@ -93,11 +104,48 @@ def test_a_tar_archive_is_not_taken_for_bytes_of_text(work, mode):
     work.attempt("data.train=corpus", "data.tokenizer=bytes").assert_refused("a tar archive")
 
 
-def test_text_that_is_not_utf8_draws_a_warning_and_keeps_its_bytes(work):
+def test_a_line_that_is_too_long_is_not_read_to_its_end(work):
+    with work.write("a.jsonl", LINES + '{"text": "').open("r+b") as file:
+        file.truncate(10**10)
+    work.attempt("data.train=a.jsonl").assert_refused("a.jsonl:31", "limit of 64")
+
+
+@pytest.mark.parametrize("tokenizer", ["tokenizer", "auto"])
+def test_text_in_a_named_encoding_trains_as_its_utf8(work, tokenizer):
+    text, choice = "the café\nin €\n" * 20, f"data.tokenizer={tokenizer}"
+    work.write("utf8.txt", text)
+    work.write("western.txt", text.encode("cp1252"))
+    work.write("marked.txt", text.encode("utf-16"))
+    expected = work.train(choice, "data.train=utf8.txt").model_bytes
+    western = (choice, "data.train=western.txt")
+    work.attempt(*western).assert_refused("western.txt:1", "data.encoding")
+    assert work.train(*western, "data.encoding=latin9").model_bytes != expected
+    assert work.train(*western, "data.encoding=cp1252").model_bytes == expected
+    assert work.train(choice, "data.train=marked.txt").model_bytes == expected
+
+
+def test_bytes_by_name_take_any_byte(work):
     work.write("latin.txt", b"one\ncaf\xe9 the")
-    result = tokenize(work, "tokenizer", "latin.txt")
-    assert "latin.txt:2 is not UTF-8" in result.stderr
-    assert read_stream(result.folder) == [*b"one\ncaf\xe9 ", 257]
+    assert read_stream(tokenize(work, "bytes", "latin.txt").folder) == [*b"one\ncaf\xe9 the"]
+    work.train("data.train=latin.txt", "data.tokenizer=bytes")
+    decoded = tokenize(work, "bytes", "latin.txt", "--encoding=latin1")
+    assert read_stream(decoded.folder) == [*"one\ncafé the".encode()]
+    work.attempt("data.encoding=klingon").assert_refused("data.encoding", "iconv")
+
+
+def test_a_first_token_is_not_doubled_and_added_tokens_json_counts(work):
+    description = json.loads((work.path / "tokenizer/tokenizer.json").read_text())
+    description["post_processor"] = {
+        "type": "TemplateProcessing",
+        "single": [{"SpecialToken": {"id": "first"}}, {"Sequence": {"id": "A"}}],
+        "special_tokens": {"first": {"ids": [259]}},
+    }
+    work.write("tokenizer/tokenizer.json", json.dumps(description))
+    work.write("tokenizer/added_tokens.json", '{"<b>": 262, "<a>": 261, "<|im_end|>": 260}')
+    work.write("a.jsonl", json_lines([{"text": "<|im_start|><a>"}, {"text": "<b>"}]))
+    shards = tokenize(work, "tokenizer", "a.jsonl").folder
+    assert read_stream(shards) == [259, 261, 258, 259, 262, 258]
+    assert (shards / "added_tokens.json").exists()
 
 
 def entries(work):

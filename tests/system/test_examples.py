@@ -80,8 +80,11 @@ def test_a_micro_batch_is_computed_only_to_its_longest_example(work):
 def test_long_examples_are_cut_and_counted(work):
     run = work.train(*ONE_BY_ONE, "data.sequence_length=30")
     assert "3 of 11 training examples are cut" in run.stderr and "1 of them lose" in run.stderr
+    assert "and are left out" in run.stderr and "10 training and 0 validation" in run.stderr
     kept = [max(0, min(prompt + answer, 30) - prompt + 1) for prompt, answer in LENGTHS]
-    assert run.column("tokens") == kept
+    assert run.column("tokens") == [count for count in kept if count] + kept[:1]
+    unfiltered = work.train(*ONE_BY_ONE, "data.sequence_length=30", "data.filter=false")
+    assert unfiltered.column("tokens") == kept and unfiltered.losses[1] is None
     work.write("long.jsonl", json_lines(PAIRS[1:2]))
     hopeless = work.attempt("data.train=long.jsonl", "data.sequence_length=30")
     hopeless.assert_refused("data.sequence_length", "the longest needs 59")
@@ -126,3 +129,50 @@ def test_a_broken_conversation_is_named(work, message, phrase):
     work.write("chats.jsonl", json_lines([PAIRS[0], {"messages": [message]}]))
     result = work.attempt("data.train=chats.jsonl", "data.chat_format=llama3")
     result.assert_refused("chats.jsonl:2: message 1", phrase)
+
+
+def test_held_out_examples_are_a_random_sample_that_a_run_keeps(work):
+    """An example's number of targets says which it is."""
+    work.write("pairs.jsonl", json_lines({"prompt": "a", "completion": "b" * i} for i in range(20)))
+    share = (*FROZEN, "data.validation_fraction=0.25", "train.global_batch=1", "train.steps=15")
+    runs = [work.train(*share, f"run.seed={seed}", folder=f"seed-{seed}") for seed in (1, 2)]
+    trained = runs[0].column("tokens")
+    held = set(range(1, 21)) - set(trained)
+    assert trained == sorted(trained) == runs[1].column("tokens") and min(held) <= 10 < max(held)
+    work.write("held.jsonl", json_lines({"prompt": "a", "completion": "b" * (n - 1)} for n in held))
+    named = work.train(*FROZEN, "data.validation=held.jsonl")
+    assert_close(runs[0].column("loss", "eval"), named.column("loss", "eval"), 1e-6)
+    assert work.train(*share, "data.holdout=end").column("tokens") == list(range(1, 16))
+    moved = work.attempt(*share, "data.holdout=end", folder="seed-1")
+    assert moved.status == 2 and "data.holdout is end here and random" in moved.errors[0]
+
+
+ASKED, ANSWERED = {"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}
+UNREAD = {
+    "message 2: its `weight`": {"messages": [ASKED, {**ANSWERED, "weight": 0}]},
+    "message 2: its `train`": {"messages": [ASKED, {**ANSWERED, "train": False}]},
+    "message 1: its `train`": {"messages": [{**ASKED, "train": True}, ANSWERED]},
+    "`function_call`": {"messages": [ASKED, {**ANSWERED, "function_call": {"name": "f"}}]},
+    "`reasoning_content`": {"messages": [ASKED, {**ANSWERED, "reasoning_content": "c"}]},
+    "`thinking`": {"prompt": [ASKED], "completion": [{**ANSWERED, "thinking": "c"}]},
+    "`tools`": {"messages": [ASKED, ANSWERED], "tools": [{"type": "function"}]},
+    "`system`": {**PAIRS[0], "system": "Be brief."},
+    "record's `label`": {**PAIRS[0], "label": False},
+    "the label its `completion`": {"text": "Fine.", "label": 1},
+}
+
+
+@pytest.mark.parametrize("phrase", UNREAD)
+def test_a_field_that_says_what_to_learn_is_never_dropped(work, phrase):
+    work.write("a.jsonl", json_lines([UNREAD[phrase]]))
+    result = tokenize(work, "tokenizer", "a.jsonl", "--chat-format=chatml")
+    result.assert_refused("a.jsonl:1", phrase)
+
+
+def test_fields_that_agree_with_the_tokens_pass(work):
+    turns = [{**ASKED, "train": False}, {**ANSWERED, "weight": 1.0, "thinking": ""}]
+    extras = {"system": "a", "tools": [], "label": True, "function_call": float("nan")}
+    work.write("a.jsonl", json_lines([{"messages": turns, **extras}]))
+    assert tokenize(work, "tokenizer", "a.jsonl", "--chat-format=chatml").status == 0
+    lacking = tokenize(work, "tokenizer", "a.jsonl", "--chat-format=llama3")
+    lacking.assert_refused("a.jsonl:1", "never learn to stop")

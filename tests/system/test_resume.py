@@ -191,9 +191,9 @@ def test_a_marker_without_a_checksum_is_judged_by_the_checkpoint(work, half_done
 
 def test_it_never_starts_over_silently(work, half_done):
     assert_refused_untouched(work, half_done, (*RECIPE, "checkpoint.resume=never"), "holds a run")
-    edit(checkpoint(half_done, 10) / "state.json", '"format": 1', '"format": 2')
-    assert_refused_untouched(work, half_done, RECIPE, "format 2", "newer dptrain")
-    edit(checkpoint(half_done, 10) / "state.json", '"format": 2', '"format": 1')
+    edit(checkpoint(half_done, 10) / "state.json", '"format": 2', '"format": 3')
+    assert_refused_untouched(work, half_done, RECIPE, "format 3", "newer dptrain")
+    edit(checkpoint(half_done, 10) / "state.json", '"format": 3', '"format": 2')
     for step in saved_steps(half_done):
         flip_last_bit(checkpoint(half_done, step) / "model.safetensors")
     assert_refused_untouched(work, half_done, RECIPE, "no checkpoint of run verifies")
@@ -312,7 +312,7 @@ def test_a_container_layer_draws_a_warning(work):
 
 def test_inspect(work, half_done):
     text = work.execute([PROGRAM, "inspect", "run"])
-    assert text.status == 0 and text.stdout.count("ok, format 1") == 3
+    assert text.status == 0 and text.stdout.count("ok, format 2") == 3
     report = json.loads(work.execute([PROGRAM, "inspect", "--json", "run"]).stdout)
     assert (report["resume_step"], report["model_step"]) == (10, 10)
     assert [(c["step"], c["ok"]) for c in report["checkpoints"]] == [(s, True) for s in (10, 8, 4)]

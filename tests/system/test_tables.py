@@ -6,7 +6,7 @@ import gzip
 import numpy as np
 import pytest
 from harness import assert_close
-from tables import CLASSES, NAMES, as_csv, configure, flowers, model_config
+from tables import CLASSES, NAMES, as_csv, configure, flowers, model_config, predictions
 
 ROWS = flowers()
 CLEAN = as_csv(ROWS)
@@ -36,13 +36,14 @@ SAVED = {
     "exponents": as_csv(written("+.6E"), delimiter="|"),
     "quotes, a BOM, CRLF": "\ufeff" + as_csv(ROWS, quoting=csv.QUOTE_ALL, lineterminator="\r\n"),
     "UTF-16": as_csv(ROWS, delimiter="\t", lineterminator="\r\n").encode("utf-16"),
-    "UTF-16BE without a BOM": CLEAN.encode("utf-16-be"),
-    "Windows-1252, CR": as_csv(ROWS, lineterminator="\r").encode("cp1252"),
+    "CR": as_csv(ROWS, lineterminator="\r"),
     "a title, blank rows": 'sep=,\n"Flowers; 2024",species\n\n' + with_line(9, " , ,,\n") + "\n\n",
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "row numbers": as_csv([[i, *row] for i, row in enumerate(ROWS)], ["", *NAMES]),
     "names": as_csv(ROWS, [" PETAL_Length", "Stem ", "weight  g", "\u00a0SPECIES"]),
-    "labels": as_csv([[*r[:3], f" {r[3].upper()}" if i % 2 else r[3]] for i, r in enumerate(ROWS)]),
+    "labels": as_csv(
+        [[*r[:3], f" {r[3].upper()}" if i % 20 == 0 else r[3]] for i, r in enumerate(ROWS)]
+    ),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 
@@ -62,6 +63,35 @@ def clean(shared_work):
 def test_a_table_as_it_was_saved_trains_as_the_clean_one(work, clean, way):
     work.write("flowers.csv", SAVED[way])
     assert work.train().model_bytes == clean.model_bytes
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16be"])
+def test_a_named_encoding_is_followed(work, clean, encoding):
+    work.write("flowers.csv", CLEAN.encode(encoding))
+    run = work.train(f"data.encoding={encoding}")
+    assert run.model_bytes == clean.model_bytes and model_config(run)["classes"] == CLASSES
+    answers = predictions(work, run.folder, "flowers.csv", "--keep=species", "--encoding", encoding)
+    assert answers[-1]["species"] == "rosé"
+
+
+def test_classes_that_differ_in_case_merge_only_for_a_slip(work, clean):
+    work.write("flowers.csv", with_cell(2, 3, "Daisy"))
+    assert model_config(work.train())["classes"] == CLASSES
+    rows = [[*row[:3], row[3].upper() if i % 2 else row[3]] for i, row in enumerate(ROWS)]
+    work.write("flowers.csv", as_csv(rows))
+    work.attempt().assert_refused("'daisy' (10 rows) and 'DAISY' (10)", "data.class_case")
+    assert work.train("data.class_case=merge").model_bytes == clean.model_bytes
+    kept = work.train("data.class_case=keep")
+    assert len(model_config(kept)["classes"]) == 6
+    tuned = work.train(f"model.from={kept.folder}/model", "data.validation=flowers.csv")
+    assert model_config(tuned)["classes"] == model_config(kept)["classes"]
+    work.attempt(f"model.from={clean.folder}/model").assert_refused("data.class_case")
+
+
+def test_a_validation_table_that_the_glob_matches_is_not_trained_on(work, clean):
+    work.write("held.csv", as_csv(flowers(30, seed=1)))
+    run = work.train("data.train=*.csv", "data.validation=held.csv")
+    assert run.model_bytes == clean.model_bytes
 
 
 def test_the_model_keeps_the_names_and_the_training_figures(clean):
@@ -108,6 +138,8 @@ BAD = {
     "only a header": (as_csv([]), "no rows below its header"),
     "one class": (as_csv(ROWS[:9]), "only one class"),
     "either task": (as_csv([[i, i * i] for i in range(50)], ["a", "species"]), "set data.task"),
+    "a stray byte": (CLEAN.encode() + b"1,2,3,ros\xe9\n", "flowers.csv:62", "data.encoding"),
+    "UTF-16 without a mark": (CLEAN.encode("utf-16-be"), "flowers.csv:1", "data.encoding"),
     "workbook": (b"PK\3\4" + bytes(40), "save the sheet as CSV"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-20], "damaged"),
 }

@@ -51,6 +51,8 @@ UNUSABLE = [
     ("a.npy", npy(-BEYOND), ["token offset 0", "is -1"]),
     ("a.bin", llmc_shard(IDS)[:-2], ["header promises", "cut short"]),
     ("a.bin", b"\1\0\1", ["odd number of bytes"]),
+    ("a.bin", IDS.astype("<u4").tobytes(), ["32 or 64 bits"]),
+    ("a.bin", (IDS[:20] % 4).astype("<i8").tobytes(), ["read as 16-bit ids"]),
     ("a.npy", npy(IDS.astype(float)), ["floats"]),
     ("a.npy", npy(IDS.astype(">u2")), ["big-endian"]),
     ("a.npy", npy(np.asfortranarray(IDS.reshape(-1, 10))), ["Fortran order"]),
@@ -115,8 +117,8 @@ def test_shards_hold_the_ids_and_train_like_the_text(work):
     assert prepared.model_bytes == raw.model_bytes
 
     other = small_tokenizer.write(work, "other", merges=["t h"])
-    mistaken = work.train(f"data.train={result.folder}/*.bin", f"data.tokenizer={other}")
-    assert "made with another tokenizer" in mistaken.stderr
+    mistaken = work.attempt(f"data.train={result.folder}/*.bin", f"data.tokenizer={other}")
+    mistaken.assert_refused("made with another tokenizer")
 
 
 def test_shards_do_not_depend_on_the_threads(work):

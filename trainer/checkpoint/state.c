@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "common/files.h"
+#include "trainer/checkpoint/migrate.h"
 
 const char *const dp_tensor_file_names[] = {"model.safetensors", "optimizer.safetensors"};
 
@@ -60,7 +61,9 @@ static int64_t *count_in(const dp_state *state, int index) {
 }
 
 json_t *dp_state_to_json(const dp_state *s) {
-    json_t *json = json_pack("{s:i, s:s}", "format", DP_CHECKPOINT_FORMAT, "run_id", s->run_id);
+    json_t *json =
+        json_pack("{s:i, s:s}", "format", s->older_format ? s->older_format : DP_CHECKPOINT_FORMAT,
+                  "run_id", s->run_id);
     for (int i = 0; i < DP_COUNT(counts); i++)
         json_object_set_new(json, counts[i].name, json_integer(*count_in(s, i)));
     if (s->micro_batch_chosen_for[0])
@@ -169,6 +172,7 @@ static dp_status interpret(json_t *json, dp_state *state, dp_error *err) {
             format, DP_CHECKPOINT_FORMAT);
     if (!checksum_holds(json))
         return dp_fail(err, DP_FAULT, "state.json does not match its checksum");
+    state->older_format = dp_migrate_state(json);
     return read_fields(json, state) ? DP_OK : dp_fail(err, DP_FAULT, "state.json lacks a field");
 }
 

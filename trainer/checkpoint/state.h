@@ -7,7 +7,8 @@
 #include "kernels/verdict.h"
 #include "trainer/data/sampler.h"
 
-enum { DP_CHECKPOINT_FORMAT = 1 };
+/* A reader passes over fields that it does not know, so an optional field needs no new format. */
+enum { DP_CHECKPOINT_FORMAT = 2 };
 enum { DP_RUN_ID_SIZE = 17 }; /* 16 hexadecimal digits. */
 enum { DP_MODEL_FILE, DP_OPTIMIZER_FILE, DP_TENSOR_FILES };
 
@@ -29,6 +30,7 @@ typedef struct {
 } dp_data_hash;
 
 typedef struct {
+    int older_format; /* That it was stored in, for migrate.c; 0 for the current one. */
     char run_id[DP_RUN_ID_SIZE];
     dp_place place;
     bool evaluation_pending; /* The step's validation was cut short or not begun. */

@@ -1,4 +1,4 @@
-/* Reads text and JSON Lines, plain or gzipped, in chunks that can be tokenized apart. */
+/* Reads text and JSON Lines, plain or gzipped, as UTF-8 in chunks that can be tokenized apart. */
 #pragma once
 
 #include "common/encoding.h"
@@ -24,6 +24,8 @@ typedef struct {
     int64_t bytes_before_file;
     int next_file;
     struct gzFile_s *stream; /* NULL between files. */
+    bool is_verbatim;        /* Its bytes are its tokens. */
+    dp_text_decoder decoder;
     int64_t line;
     dp_text rest;
 } dp_chunker;

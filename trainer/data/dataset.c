@@ -19,17 +19,40 @@ dp_status dp_blame_key(const char *key, dp_status status, dp_error *err) {
     return status;
 }
 
-static dp_status open_corpora(dp_dataset *d, dp_group *group, const dp_data_options *options,
-                              dp_error *err) {
-    const dp_strings *patterns[] = {&options->train, &options->validation};
-    for (int i = 0; i < DP_COUNT(patterns); i++) {
-        if (patterns[i]->count == 0)
+static dp_status open_lists(dp_dataset *d, dp_group *group, const dp_data_options *o,
+                            dp_file_list lists[2], dp_error *err) {
+    dp_matched_files files[] = {{&o->train, &lists[TRAIN]}, {&o->validation, &lists[VALIDATION]}};
+    bool is_complete[2];
+    int64_t mapped = 0;
+    for (int i = 0; i < DP_COUNT(files); i++)
+        DP_TRY(dp_blame_key(
+            keys[i],
+            dp_text_files_find(files[i].patterns, o, group, &lists[i], &is_complete[i], err), err));
+    dp_status status = dp_leave_out_validation_files(files[TRAIN], files[VALIDATION], o->filters,
+                                                     group->rank == 0, err);
+    DP_TRY(dp_blame_key(keys[TRAIN], status, err));
+    d->has_files = true;
+    for (int i = 0; i < DP_COUNT(files); i++) {
+        if (files[i].patterns->count == 0)
             continue;
-        dp_status status = dp_corpus_prepare(patterns[i], options, group, &d->corpora[i], err);
+        status = dp_file_list_recognise(&lists[i], dp_group_ticker(group), err);
+        if (status == DP_OK && lists[i].count > 0 && lists[i].files[0].kind == DP_HOLDS_TOKENS)
+            status = dp_check_mapped_files(mapped += lists[i].count, err);
+        if (status == DP_OK && is_complete[i])
+            status = dp_corpus_prepare(&lists[i], o, group, &d->corpora[i], err);
         DP_TRY(dp_blame_key(keys[i], status, err));
         d->is_pending |= !d->corpora[i];
     }
     return DP_OK;
+}
+
+static dp_status open_corpora(dp_dataset *d, dp_group *group, const dp_data_options *options,
+                              dp_error *err) {
+    dp_file_list lists[2] = {0};
+    dp_status status = open_lists(d, group, options, lists, err);
+    for (int i = 0; i < DP_COUNT(lists); i++)
+        dp_file_list_free(&lists[i]);
+    return status;
 }
 
 static dp_status compare_with_first_rank(dp_group *group, const dp_corpus *corpus, const char *key,
@@ -60,7 +83,18 @@ static dp_status cut_split(dp_split *split, const char *part, dp_error *err) {
                    COUNT(split->length), COUNT(split->length + 1));
 }
 
+static dp_status hold_out_at_random(dp_dataset *dataset, double fraction, dp_error *err) {
+    int64_t all = dataset->train.samples, kept = (int64_t)((double)all * (1 - fraction));
+    if (kept == 0 || kept == all)
+        return dp_fail(err, DP_BAD_INPUT, "it leaves none of the %s samples of %s for %s",
+                       COUNT(all), dataset->train.corpus->name, kept ? "validation" : "training");
+    dp_split_hold_out_at_random(&dataset->train, all - kept, &dataset->validation);
+    return DP_OK;
+}
+
 static dp_status hold_out(dp_dataset *dataset, double fraction, dp_error *err) {
+    if (dataset->holdout == DP_HOLDOUT_RANDOM)
+        return hold_out_at_random(dataset, fraction, err);
     int64_t all = dataset->train.size, kept = (int64_t)((double)all * (1 - fraction));
     dataset->validation = dataset->train;
     dataset->validation.first = kept;
@@ -91,53 +125,73 @@ static dp_status make_splits(dp_dataset *d, const dp_data_options *options, dp_e
     }
     if (options->validation_fraction == 0 || !d->train.corpus)
         return DP_OK;
+    d->holdout = options->holdout;
+    if (d->holdout == DP_HOLDOUT_AUTO)
+        d->holdout = d->train.corpus->examples ? DP_HOLDOUT_RANDOM : DP_HOLDOUT_END;
     return dp_blame_key("data.validation_fraction", hold_out(d, options->validation_fraction, err),
                         err);
 }
 
-static dp_status report_cuts(const dp_split *split, const char *kind, dp_error *err) {
+static dp_status apply_cuts(dp_split *split, const char *kind, bool filters, dp_group *group,
+                            dp_error *err) {
     if (!split->corpus)
         return DP_OK;
     dp_cuts cuts;
-    DP_TRY(dp_split_count_cuts(split, &cuts, err));
-    if (cuts.cut == 0)
-        return DP_OK;
-    if (cuts.emptied == split->samples)
+    int64_t all = split->samples;
+    DP_TRY(dp_split_apply_cuts(split, filters, dp_group_ticker(group), &cuts, err));
+    if (cuts.emptied == all)
         return dp_fail(err, DP_BAD_INPUT,
                        "data.sequence_length: %s tokens end before the answer of every %s example; "
                        "the longest needs %s",
                        COUNT(split->length), kind, COUNT(split->corpus->longest - 1));
-    dp_log_warning(
-        "%s of %s%s %s examples are cut to data.sequence_length, %s, and %s of them lose "
-        "their whole answer; the longest needs %s",
-        COUNT(cuts.cut), cuts.seen < split->samples ? "the first " : "", COUNT(cuts.seen), kind,
-        COUNT(split->length), COUNT(cuts.emptied), COUNT(split->corpus->longest - 1));
+    if (cuts.cut > 0 && group->rank == 0)
+        dp_log_warning("%s of %s %s examples are cut to data.sequence_length, %s, and %s of them "
+                       "lose their whole answer%s; the longest needs %s",
+                       COUNT(cuts.cut), COUNT(all), kind, COUNT(split->length), COUNT(cuts.emptied),
+                       filters && cuts.emptied ? " and are left out" : "",
+                       COUNT(split->corpus->longest - 1));
     return DP_OK;
 }
 
-static void warn_of_corpus(const dp_corpus *corpus, const dp_tokenizer *tokenizer) {
-    if (corpus->left_out > 0)
-        dp_log_warning("%s: examples without an answer are left out: %s", corpus->name,
-                       COUNT(corpus->left_out));
+static dp_status check_makers(const dp_corpus *corpus, const dp_data_options *o, dp_error *err) {
+    const dp_tokenizer *tokenizer = o->encoding.tokenizer;
     uint64_t expected = tokenizer ? dp_tokenizer_fingerprint(tokenizer) : 0;
     for (int i = 0; i < corpus->file_count; i++) {
         uint64_t maker = corpus->files[i].layout.tokenizer;
-        if (maker && expected && maker != expected) {
-            dp_log_warning("%s was made with another tokenizer than %s", corpus->files[i].name,
-                           tokenizer ? "this run's" : "the files before it were");
-            return;
-        }
+        if (maker && expected && maker != expected)
+            return dp_fail(err, DP_BAD_INPUT, "%s was made with another tokenizer than %s",
+                           corpus->files[i].name,
+                           tokenizer
+                               ? "this run's; tokenize it again, or set data.tokenizer to the "
+                                 "shards' folder or to none"
+                               : "the files before it were");
         expected = expected ? expected : maker;
     }
+    return DP_OK;
 }
 
-static dp_status report(const dp_dataset *d, const dp_data_options *options, dp_error *err) {
+static dp_status review_corpora(const dp_dataset *d, const dp_data_options *o, dp_error *err) {
     for (int i = 0; i < DP_COUNT(d->corpora); i++) {
-        if (d->corpora[i])
-            warn_of_corpus(d->corpora[i], options->encoding.tokenizer);
+        const dp_corpus *corpus = d->corpora[i];
+        if (corpus && corpus->left_out > 0)
+            dp_log_warning("%s: examples without an answer are left out: %s", corpus->name,
+                           COUNT(corpus->left_out));
+        if (!corpus || check_makers(corpus, o, err) == DP_OK)
+            continue;
+        if (!o->is_known)
+            return dp_blame_key(keys[i], DP_BAD_INPUT, err);
+        dp_log_warning("%s", err->message);
     }
-    DP_TRY(report_cuts(&d->train, "training", err));
-    return report_cuts(&d->validation, "validation", err);
+    return DP_OK;
+}
+
+static dp_status make_samples(dp_dataset *d, dp_group *group, const dp_data_options *o,
+                              dp_error *err) {
+    DP_TRY(make_splits(d, o, err));
+    if (group->rank == 0)
+        DP_TRY(review_corpora(d, o, err));
+    DP_TRY(apply_cuts(&d->train, "training", o->filters, group, err));
+    return apply_cuts(&d->validation, "validation", o->filters, group, err);
 }
 
 static dp_status open_text(dp_dataset *dataset, dp_group *group, const dp_data_options *options,
@@ -164,13 +218,12 @@ dp_status dp_dataset_open(dp_dataset *dataset, dp_group *group, const dp_data_op
         DP_TRY(compare_with_first_rank(group, dataset->corpora[i], keys[i], err));
     if (options->rows)
         return DP_OK;
-    dp_status status = make_splits(dataset, options, err);
-    if (status == DP_OK && group->rank == 0)
-        status = report(dataset, options, err);
-    return dp_group_agree(group, status, err);
+    return dp_group_agree(group, make_samples(dataset, group, options, err), err);
 }
 
 void dp_dataset_close(dp_dataset *dataset) {
+    dp_split_release(&dataset->train);
+    dp_split_release(&dataset->validation);
     for (int i = 0; i < DP_COUNT(dataset->corpora); i++)
         dp_corpus_release(dataset->corpora[i]);
     dp_schema_free(&dataset->schema);

@@ -10,6 +10,11 @@
 typedef struct {
     dp_strings train, validation; /* Paths, globs and addresses. One of the two may be empty. */
     double validation_fraction;   /* Holds out part of `train` instead. */
+    dp_holdout holdout;
+    bool filters;  /* Training leaves out the validation files, and examples without an answer. */
+    bool is_known; /* A run has begun on this data, so what could be doubted has been settled. */
+    bool takes_any_bytes;      /* The user asked for token = byte, so text need not be UTF-8. */
+    const char *text_encoding; /* NULL for UTF-8. */
     int64_t sequence_length;
     bool may_shorten; /* The sequence, to the longest example. */
     int64_t vocabulary;
@@ -24,8 +29,10 @@ typedef struct {
 typedef struct {
     dp_corpus *corpora[2];
     dp_split train, validation;
-    dp_schema schema; /* Of rows. The caller may set a trained model's, before opening. */
-    bool is_pending;  /* It has no samples, because only_look kept it from being prepared. */
+    dp_schema schema;   /* Of rows. The caller may set a trained model's, before opening. */
+    dp_holdout holdout; /* What `auto` came to. */
+    bool has_files;     /* They were found, even if opening has failed. */
+    bool is_pending;    /* It has no samples, because only_look kept it from being prepared. */
 } dp_dataset;
 
 /* Collective; fails unless all ranks see the same data. One rank a node stages and tokenizes it.

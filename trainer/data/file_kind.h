@@ -12,3 +12,5 @@ bool dp_is_gzip(const uint8_t *head, size_t length);
  * words that follow the file's. */
 dp_status dp_file_kind_of(const char *name, const uint8_t *head, size_t length, dp_file_kind *kind,
                           dp_error *err);
+/* For a file whose name says plain text. `start` is its first characters. */
+dp_status dp_refuse_records_as_text(const char *name, const char *start, dp_error *err);

@@ -12,6 +12,7 @@
 
 #include "common/alloc.h"
 #include "common/files.h"
+#include "common/units.h"
 
 enum { HEAD_BYTES = 512 };
 
@@ -101,14 +102,38 @@ static size_t read_unpacked_head(const char *path, uint8_t *head) {
     return length > 0 ? (size_t)length : 0;
 }
 
-static size_t count_zeros(const uint8_t *bytes, size_t length) {
-    size_t zeros = 0;
-    for (size_t i = 0; i < length; i++)
-        zeros += bytes[i] == 0;
-    return zeros;
+/* In UTF-16, a zero comes with each ASCII character, and always on the same side. */
+static bool look_like_utf16(const size_t zeros[2], size_t length) {
+    return length >= 8 &&
+           ((zeros[0] > length / 3 && zeros[1] == 0) || (zeros[1] > length / 3 && zeros[0] == 0));
 }
 
-static dp_status recognise(dp_data_file *file, dp_error *err) {
+/* A byte that is not text ends the look. Reading the file in full reports it. */
+static dp_status look_at_text(dp_data_file *file, const char *encoding, const uint8_t *head,
+                              size_t length, dp_error *err) {
+    dp_text_decoder decoder = {dp_data_text_source(file, encoding)};
+    dp_text start = {0};
+    dp_text_decoder_add(&decoder, head, length, length < HEAD_BYTES, &start, err);
+    dp_text_decoder_close(&decoder);
+    file->is_utf8 = dp_encoding_is_utf8(dp_encoding_of_file(head, length, encoding));
+    const char *bytes = file->is_utf8 ? (const char *)head : start.data;
+    size_t count = file->is_utf8 ? length : start.length, zeros[2] = {0};
+    for (size_t i = 0; i < count; i++)
+        zeros[i % 2] += bytes[i] == 0;
+    file->is_binary = zeros[0] + zeros[1] > count / 16;
+    dp_status status = DP_OK;
+    if (look_like_utf16(zeros, count))
+        status = dp_fail(err, DP_BAD_INPUT,
+                         "%s:1: it has zero bytes, as UTF-16 does, and no byte order mark; name "
+                         "its encoding, such as utf-16le, in %s",
+                         file->name, dp_data_text_source(file, encoding).setting);
+    else if (file->kind == DP_HOLDS_TEXT)
+        status = dp_refuse_records_as_text(file->name, start.data, err);
+    free(start.data);
+    return status;
+}
+
+static dp_status recognise(dp_data_file *file, const char *encoding, dp_error *err) {
     uint8_t head[HEAD_BYTES];
     FILE *stream = fopen(file->path, "rbe");
     if (!stream)
@@ -120,13 +145,12 @@ static dp_status recognise(dp_data_file *file, dp_error *err) {
     file->is_gzipped = dp_is_gzip(head, length) && !may_be_bare_ids;
     if (file->is_gzipped)
         length = read_unpacked_head(file->path, head);
-    file->is_binary = count_zeros(head, length) > length / 16;
     dp_error complaint;
     if (dp_file_kind_of(file->name, head, length, &file->kind, &complaint) != DP_OK)
         return dp_fail(err, DP_BAD_INPUT, "%s %s", file->name, complaint.message);
     if (file->kind == DP_HOLDS_TOKENS && file->is_gzipped)
         return dp_fail(err, DP_BAD_INPUT, "%s is a gzipped token file; unpack it", file->name);
-    return DP_OK;
+    return file->kind == DP_HOLDS_TOKENS ? DP_OK : look_at_text(file, encoding, head, length, err);
 }
 
 dp_status dp_file_list_measure(dp_file_list *list, dp_ticker ticker, dp_error *err) {
@@ -140,18 +164,47 @@ dp_status dp_file_list_measure(dp_file_list *list, dp_ticker ticker, dp_error *e
     return DP_OK;
 }
 
-dp_status dp_file_list_finish(dp_file_list *list, dp_ticker ticker, dp_error *err) {
-    DP_TRY(dp_file_list_measure(list, ticker, err));
+dp_status dp_file_list_recognise(dp_file_list *list, dp_ticker ticker, dp_error *err) {
     for (int i = 0; i < list->count; i++) {
         dp_data_file *file = &list->files[i], *first = &list->files[0];
         DP_TRY(dp_tick(ticker, err));
-        DP_TRY(recognise(file, err));
+        DP_TRY(recognise(file, list->encoding, err));
         bool has_tokens = file->kind == DP_HOLDS_TOKENS;
         if (has_tokens != (first->kind == DP_HOLDS_TOKENS))
             return dp_fail(err, DP_BAD_INPUT, "%s holds tokens and %s does not; list only one kind",
                            (has_tokens ? file : first)->name, (has_tokens ? first : file)->name);
     }
     return DP_OK;
+}
+
+dp_status dp_file_list_finish(dp_file_list *list, dp_ticker ticker, dp_error *err) {
+    DP_TRY(dp_file_list_measure(list, ticker, err));
+    return dp_file_list_recognise(list, ticker, err);
+}
+
+dp_status dp_check_mapped_files(int64_t count, dp_error *err) {
+    const int64_t spare = 5530; /* For libraries, threads and large allocations. */
+    char line[32];
+    bool is_known = dp_file_first_line("/proc/sys/vm/max_map_count", line, sizeof line);
+    int64_t most = dp_max((is_known ? strtoll(line, NULL, 10) : 65530) - spare, 1000);
+    if (count <= most)
+        return DP_OK;
+    return dp_fail(err, DP_BAD_INPUT,
+                   "there are %s token files or arrays, and the limit is %s; join them into fewer "
+                   "files, or raise the sysctl vm.max_map_count",
+                   dp_count_label(count).text, dp_count_label(most).text);
+}
+
+void dp_file_list_drop(dp_file_list *list, const bool *is_dropped) {
+    int kept = 0;
+    for (int i = 0; i < list->count; i++) {
+        list->bytes -= is_dropped[i] ? list->files[i].bytes : 0;
+        if (is_dropped[i])
+            free_file(&list->files[i]);
+        else
+            list->files[kept++] = list->files[i];
+    }
+    list->count = kept;
 }
 
 void dp_file_list_free(dp_file_list *list) {

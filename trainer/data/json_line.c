@@ -2,6 +2,12 @@
 
 #include <string.h>
 
+#include "common/encoding.h"
+#include "common/units.h"
+
+/* A parsed value takes up to some hundred bytes, so their number has a limit of its own. */
+static const int64_t longest_line = 64 * DP_MIB, most_values = 1000000;
+
 static const char array_advice[] =
     "this is a JSON array, and JSON Lines has one object a line; `jq -c '.[]'` converts it";
 
@@ -9,8 +15,8 @@ static bool is_space(char c) {
     return c == ' ' || c == '\t';
 }
 
-/* Python writes these words for floats that JSON has no way to spell. No field that is read here
- * is a number, so they become zeros. */
+/* Python writes these words for floats that JSON has no way to spell. They become zeros,
+ * which count as empty in the place of a text. */
 static bool replace_special_floats(char *line, size_t length) {
     static const char *const words[] = {"NaN", "Infinity"};
     bool in_string = false, replaced = false;
@@ -31,20 +37,42 @@ static bool replace_special_floats(char *line, size_t length) {
 
 static dp_status explain(const json_error_t *problem, size_t length, dp_error *err) {
     enum json_error_code code = json_error_code(problem);
-    if (code == json_error_invalid_utf8)
-        return dp_fail(err, DP_BAD_INPUT, "it is not UTF-8 (%s); save the file as UTF-8",
-                       problem->text);
     if (code == json_error_premature_end_of_input)
         return dp_fail(err, DP_BAD_INPUT, "the record is cut short%s",
                        length == 1 ? "; each must be on a line of its own" : "");
     return dp_fail(err, DP_BAD_INPUT, "it is not valid JSON: %s", problem->text);
 }
 
+dp_status dp_json_line_check_length(const char *line, size_t length, dp_error *err) {
+    if ((int64_t)length <= longest_line)
+        return DP_OK;
+    if (line[0] == '[')
+        return dp_fail(err, DP_BAD_INPUT, "%s", array_advice);
+    return dp_fail(err, DP_BAD_INPUT, "the line is longer than the limit of %s; split the record",
+                   dp_size_label(longest_line).text);
+}
+
+static dp_status check_values(const char *line, size_t length, dp_error *err) {
+    int64_t values = 0;
+    bool in_string = false;
+    for (size_t at = 0; (int64_t)length > most_values && at < length; at++) {
+        in_string ^= line[at] == '"';
+        values += !in_string && (line[at] == ',' || line[at] == '[' || line[at] == '{');
+        at += in_string && line[at] == '\\';
+    }
+    if (values <= most_values)
+        return DP_OK;
+    return dp_fail(err, DP_BAD_INPUT,
+                   "the record has more than the limit of %s values; remove the fields that are "
+                   "not trained on",
+                   dp_count_label(most_values).text);
+}
+
 dp_status dp_json_line_parse(char *line, size_t length, json_t **out, dp_error *err) {
     const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL;
     *out = NULL;
     /* Files that were joined with cat have a byte order mark in the middle. */
-    size_t skipped = length >= 3 && memcmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    size_t skipped = dp_utf8_mark_length(line, length);
     while (skipped < length && is_space(line[skipped]))
         skipped++;
     line += skipped;
@@ -53,6 +81,8 @@ dp_status dp_json_line_parse(char *line, size_t length, json_t **out, dp_error *
         return DP_OK;
     if (line[0] == '[')
         return dp_fail(err, DP_BAD_INPUT, "%s", array_advice);
+    DP_TRY(dp_json_line_check_length(line, length, err));
+    DP_TRY(check_values(line, length, err));
     json_error_t problem;
     json_t *record = json_loadb(line, length, flags, &problem);
     if (!record && replace_special_floats(line, length))

@@ -155,6 +155,7 @@ static void release_resources(dp_loader *loader) {
     dp_reader_close(&loader->reader);
     pthread_cond_destroy(&loader->changed);
     pthread_mutex_destroy(&loader->lock);
+    dp_split_release(&loader->split);
     dp_corpus_release(loader->split.corpus);
     free(loader->spans);
     free(loader);
@@ -166,7 +167,7 @@ dp_status dp_loader_start(const dp_loader_options *options, void *ring, dp_loade
     loader->options = *options;
     loader->ring = ring;
     loader->slot_rows = options->sampler.micro_batch * options->split->length;
-    loader->split = *options->split;
+    loader->split = dp_split_share(options->split);
     loader->reader.corpus = dp_corpus_hold(loader->split.corpus);
     loader->spans = DP_NEW_ARRAY(dp_token_span, options->sampler.micro_batch);
     pthread_mutex_init(&loader->lock, NULL);

@@ -3,6 +3,11 @@
 
 #include "trainer/data/dataset.h"
 
-/* Sets *out to NULL if only_look is in the way. The caller releases it, also on failure. */
-dp_status dp_corpus_prepare(const dp_strings *patterns, const dp_data_options *options,
+/* Fills an empty list, which the caller frees, also on failure. It is not complete if only_look is
+ * in the way. */
+dp_status dp_text_files_find(const dp_strings *patterns, const dp_data_options *options,
+                             dp_group *group, dp_file_list *list, bool *is_complete, dp_error *err);
+/* `list` is finished and complete. Sets *out to NULL if only_look is in the way. The caller
+ * releases it, also on failure. */
+dp_status dp_corpus_prepare(const dp_file_list *list, const dp_data_options *options,
                             dp_group *group, dp_corpus **out, dp_error *err);

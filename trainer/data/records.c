@@ -6,7 +6,7 @@
 
 #include "common/alloc.h"
 #include "trainer/data/json_line.h"
-#include "trainer/tokenizer/unicode.h"
+#include "trainer/data/unread_fields.h"
 
 typedef struct {
     const dp_encoding *encoding;
@@ -41,23 +41,32 @@ static dp_status add_document(work *w, const json_t *text, dp_error *err) {
     if (!json_is_string(text))
         return dp_fail(err, DP_BAD_INPUT, "`text` must be a string");
     w->out->stream_line = w->out->stream_line ? w->out->stream_line : w->line;
+    /* The text may bring its own first and last token. */
     if (begin != DP_NO_TOKEN)
         dp_ids_add(ids, begin);
+    int64_t first = ids->count;
     DP_TRY(dp_encode(w->encoder, json_string_value(text), json_string_length(text), ids, err));
+    bool has_end = ids->count > first && ids->items[ids->count - 1] == end;
+    if (ids->count > first && ids->items[first] == begin) {
+        ids->count--;
+        memmove(ids->items + first, ids->items + first + 1,
+                (size_t)(ids->count - first) * sizeof begin);
+    }
     if (end == DP_NO_TOKEN)
         return dp_encode(w->encoder, "\n", 1, ids, err);
-    dp_ids_add(ids, end);
+    if (!has_end)
+        dp_ids_add(ids, end);
     return DP_OK;
 }
 
-/* Keeps w->example, whose answers before token `first_answer` do not count. */
-static void add_example(work *w, int64_t first_answer) {
+/* Keeps w->example. Nothing predicts its first token. */
+static void add_example(work *w) {
     dp_encoded *out = w->out;
     const dp_ids *ids = &w->example.ids;
     dp_example_entry entry = {out->ids.count, (int32_t)ids->count};
     out->example_line = out->example_line ? out->example_line : w->line;
     for (int64_t i = 0; i < ids->count; i++) {
-        bool is_target = i >= dp_max(first_answer, 1) && w->example.is_answer[i];
+        bool is_target = i > 0 && w->example.is_answer[i];
         dp_ids_add(&out->ids, ids->items[i] | (is_target ? DP_ANSWER_BIT : 0));
         entry.targets += is_target;
     }
@@ -69,20 +78,29 @@ static void add_example(work *w, int64_t first_answer) {
     }
 }
 
-static dp_status encode_chat(work *w, const json_t *messages, dp_error *err) {
+/* The answers before message `first_learnt` do not count. */
+static dp_status add_chat(work *w, const json_t *messages, size_t first_learnt, dp_error *err) {
+    const dp_tokenizer *tokenizer = w->encoding->tokenizer;
     if (w->encoding->no_chats)
         return dp_fail(err, DP_BAD_INPUT, "%s", w->encoding->no_chats);
-    return dp_chat_encode(w->encoder, messages, false, &w->example, err);
+    DP_TRY(dp_chat_encode_from(w->encoder, messages, first_learnt, &w->example, err));
+    DP_TRY(dp_refuse_unread_turn_fields(messages, first_learnt, dp_chat_has_thoughts(tokenizer),
+                                        dp_chat_last_question(messages) + 1, err));
+    if (dp_chat_end_of_turn(tokenizer) == DP_NO_TOKEN)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "the tokenizer has no token for the marker that ends a turn in this "
+                       "data.chat_format (<|im_end|> or <|eot_id|>), so the model would never "
+                       "learn to stop; use a tokenizer that has it, or give `prompt` and "
+                       "`completion` as strings");
+    add_example(w);
+    return DP_OK;
 }
 
 /* A prompt and a completion that are lists of messages: only the latter's answers count. */
 static dp_status add_continued_chat(work *w, json_t *prompt, json_t *completion, dp_error *err) {
-    DP_TRY(encode_chat(w, prompt, err));
-    int64_t first_answer = w->example.ids.count;
+    size_t first_learnt = json_array_size(prompt);
     json_array_extend(prompt, completion);
-    DP_TRY(encode_chat(w, prompt, err));
-    add_example(w, first_answer);
-    return DP_OK;
+    return add_chat(w, prompt, first_learnt, err);
 }
 
 static dp_status add_completion(work *w, json_t *prompt, json_t *completion, dp_error *err) {
@@ -94,7 +112,7 @@ static dp_status add_completion(work *w, json_t *prompt, json_t *completion, dp_
     DP_TRY(dp_completion_encode(w->encoder, json_string_value(prompt), json_string_length(prompt),
                                 json_string_value(completion), json_string_length(completion),
                                 &w->example, err));
-    add_example(w, 0);
+    add_example(w);
     return DP_OK;
 }
 
@@ -117,14 +135,14 @@ static dp_status refuse_fields(json_t *record, dp_error *err) {
 static dp_status add_record(work *w, json_t *record, dp_error *err) {
     json_t *messages = field(record, "messages"), *text = field(record, "text");
     json_t *prompt = field(record, "prompt"), *completion = field(record, "completion");
-    if (messages) {
-        DP_TRY(encode_chat(w, messages, err));
-        add_example(w, 0);
-        return DP_OK;
-    }
-    if (prompt && completion)
-        return add_completion(w, prompt, completion, err);
-    return text ? add_document(w, text, err) : refuse_fields(record, err);
+    bool is_pair = prompt && completion;
+    if (!messages && !is_pair && !text)
+        return refuse_fields(record, err);
+    const json_t *content = messages ? messages : is_pair ? prompt : text;
+    DP_TRY(dp_refuse_unread_fields(record, content, messages || is_pair, err));
+    if (messages)
+        return add_chat(w, messages, 0, err);
+    return is_pair ? add_completion(w, prompt, completion, err) : add_document(w, text, err);
 }
 
 /* The text ends in a zero, but may hold others. */
@@ -151,11 +169,6 @@ static dp_status add_lines(work *w, dp_text *text, dp_error *err) {
 }
 
 static dp_status add_text(work *w, const dp_text *text, dp_error *err) {
-    bool takes_any_byte = dp_tokenizer_is_bytes(w->encoding->tokenizer);
-    dp_span all = {text->data, text->length};
-    size_t valid = takes_any_byte ? all.length : dp_utf8_valid_length(all);
-    if (valid < text->length)
-        w->out->not_utf8_line = w->line + dp_count_line_ends(text->data, valid);
     w->out->stream_line = w->line;
     return dp_encode(w->encoder, text->data, text->length, &w->out->ids, err);
 }

@@ -22,7 +22,7 @@ typedef struct {
     int64_t examples;
     int64_t left_out; /* Examples without an answer. */
     /* The first line of each of these, or 0. */
-    int64_t stream_line, example_line, not_utf8_line;
+    int64_t stream_line, example_line;
 } dp_encoded;
 
 void dp_encoded_free(dp_encoded *encoded);

@@ -3,8 +3,15 @@
  * and only its answers are targets. A row is one sample of length 1. */
 #pragma once
 
+#include "trainer/data/holdout.h"
 #include "trainer/data/reader.h"
 #include "trainer/data/sampler.h"
+
+/* The samples that a split has, rising and counted from its `first`. */
+typedef struct {
+    _Atomic int holders;
+    int64_t items[];
+} dp_sample_list;
 
 typedef struct {
     dp_corpus *corpus;
@@ -12,7 +19,15 @@ typedef struct {
     int64_t length;
     int64_t samples; /* 0 if there is no validation. */
     dp_row_form form;
+    dp_sample_list *chosen; /* NULL if it has all. */
+    uint64_t choice;        /* It stands for how they were chosen; 0 if it has all. */
 } dp_split;
+
+/* A copy that keeps the list alive. Each copy is released, and so is the original. */
+dp_split dp_split_share(const dp_split *split);
+void dp_split_release(dp_split *split);
+/* Moves `held` random samples of `train`, which has all of its corpus's, to `validation`. */
+void dp_split_hold_out_at_random(dp_split *train, int64_t held, dp_split *validation);
 
 /* The sample's inputs and its last target. */
 dp_status dp_split_find(const dp_split *split, dp_reader *reader, int64_t sample,
@@ -32,9 +47,10 @@ dp_status dp_split_count_tokens(const dp_split *split, dp_reader *reader, const 
                                 const dp_share *share, dp_token_count *count, dp_error *err);
 
 typedef struct {
-    int64_t seen;         /* Of very many examples, only the first are looked at. */
     int64_t cut, emptied; /* The second were cut before their first answer. */
 } dp_cuts;
 
-/* What the sequence length does to a split of examples. */
-dp_status dp_split_count_cuts(const dp_split *split, dp_cuts *cuts, dp_error *err);
+/* Counts what the sequence length does to a split of examples. If `filters`, those without an
+ * answer leave it. */
+dp_status dp_split_apply_cuts(dp_split *split, bool filters, dp_ticker ticker, dp_cuts *cuts,
+                              dp_error *err);

@@ -16,7 +16,7 @@
 #include "trainer/data/meter.h"
 
 /* Raise it when the same files and tokenizer come to give other ids. */
-static const uint64_t conversion_version = 1;
+static const uint64_t conversion_version = 2;
 /* Larger data is recognised by its files' stamps, so that only the first start reads all of it. */
 static const int64_t most_bytes_to_hash_again = 32 * DP_MIB;
 
@@ -38,6 +38,8 @@ typedef struct {
 static uint64_t hash_of_encoding(const request *r) {
     const dp_encoding *encoding = &r->options->encoding;
     uint64_t hash = dp_random(conversion_version, dp_tokenizer_fingerprint(encoding->tokenizer));
+    if (!dp_encoding_is_utf8(r->list->encoding))
+        hash = dp_random_named(hash, r->list->encoding);
     bool has_records = false;
     for (int i = 0; i < r->list->count; i++)
         has_records |= r->list->files[i].kind == DP_HOLDS_JSON_LINES;

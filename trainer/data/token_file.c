@@ -87,6 +87,11 @@ dp_status dp_token_layout_parse(const uint8_t *head, size_t length, int64_t byte
                                 dp_token_layout *layout, dp_error *err) {
     if (!dp_token_file_has_header(head, length)) {
         *layout = (dp_token_layout){.tokens = bytes / 2, .id_bytes = 2};
+        if (dp_bare_ids_look_wider(head, length))
+            return dp_fail(err, DP_BAD_INPUT,
+                           "a file without a header is read as 16-bit ids, but every second one "
+                           "here is 0 or nearly so, as in ids of 32 or 64 bits; save them with "
+                           "numpy.save, since a .npy says its width");
         return bytes % 2 == 0 ? DP_OK
                               : dp_fail(err, DP_BAD_INPUT,
                                         "it has no known header, and an odd number of bytes "
@@ -102,15 +107,20 @@ dp_status dp_token_layout_parse(const uint8_t *head, size_t length, int64_t byte
     return layout->tokens > 0 ? DP_OK : dp_fail(err, DP_BAD_INPUT, "it holds no tokens");
 }
 
+/* No vocabulary reaches 2^19, so the high halves stay below 8, and many low halves are above them.
+ */
 bool dp_bare_ids_look_wider(const uint8_t *head, size_t length) {
-    const uint32_t largest_vocabulary = 1 << 18;
-    for (size_t at = 0; at + 4 <= length; at += 4) {
-        uint32_t id = 0;
-        memcpy(&id, head + at, sizeof id);
-        if (id >= largest_vocabulary)
-            return false;
+    size_t pairs = length / 4, larger = 0;
+    uint16_t halves[2], highest = 0;
+    for (size_t i = 0; i < pairs; i++) {
+        memcpy(halves, head + 4 * i, sizeof halves);
+        highest = halves[1] > highest ? halves[1] : highest;
     }
-    return length >= 256;
+    for (size_t i = 0; i < pairs; i++) {
+        memcpy(halves, head + 4 * i, sizeof halves);
+        larger += halves[0] > highest;
+    }
+    return pairs >= 16 && highest < 8 && 4 * larger >= pairs;
 }
 
 void dp_shard_header_render(const dp_token_layout *layout, uint8_t out[DP_SHARD_HEADER_BYTES]) {

@@ -45,7 +45,7 @@ typedef struct {
     dp_chunker chunker; /* The rest is the caller's thread's. */
     dp_shard_writer writer;
     int64_t written;
-    place first_stream, first_example, first_not_utf8;
+    place first_stream, first_example;
 } pipeline;
 
 /* NULL once the pipeline is stopping. */
@@ -163,7 +163,6 @@ static dp_status write_chunk(pipeline *p, dp_error *err) {
     }
     note_first(&p->first_stream, s, s->encoded.stream_line);
     note_first(&p->first_example, s, s->encoded.example_line);
-    note_first(&p->first_not_utf8, s, s->encoded.not_utf8_line);
     if (p->first_stream.file && p->first_example.file)
         return dp_fail(err, DP_BAD_INPUT,
                        "%s:%" PRId64 " is plain text and %s:%" PRId64
@@ -195,10 +194,6 @@ static dp_status conclude(const pipeline *p, double seconds, dp_error *err) {
         dp_log_info("tokenized %s in %s: %s tokens", name, dp_duration_label(seconds).text,
                     dp_count_label(totals->tokens).text);
     free(name);
-    if (p->first_not_utf8.file)
-        dp_log_warning("%s:%" PRId64 " is not UTF-8, and perhaps more lines are not; their bytes "
-                       "were tokenized as they are",
-                       p->first_not_utf8.file, p->first_not_utf8.line);
     return totals->tokens > 0 ? DP_OK : DP_BAD_INPUT;
 }
 

@@ -76,17 +76,58 @@ static dp_status read_numbered(reader *r, json_t *tokens, dp_error *err) {
     return status;
 }
 
-static dp_status read_all(reader *r, const json_t *root, const json_t *config, dp_error *err) {
+/* The tokens that the config names, which are special. The caller releases the list. */
+static json_t *named_tokens(const json_t *config) {
     static const char *const names[] = {"bos_token", "eos_token", "unk_token", "sep_token",
                                         "pad_token", "cls_token", "mask_token"};
-    DP_TRY(read_list(r, dp_field(root, "added_tokens"), false, err));
-    DP_TRY(read_numbered(r, dp_field(config, "added_tokens_decoder"), err));
+    json_t *named = json_array(), *extra = dp_field(config, "extra_special_tokens");
     for (int i = 0; i < DP_COUNT(names); i++)
-        DP_TRY(read_token(r, dp_field(config, names[i]), true, err));
-    const json_t *extra = dp_field(config, "extra_special_tokens");
-    return read_list(r,
-                     json_array_size(extra) ? extra : dp_field(config, "additional_special_tokens"),
-                     true, err);
+        json_array_append(named, dp_field(config, names[i]));
+    json_array_extend(
+        named, json_array_size(extra) ? extra : dp_field(config, "additional_special_tokens"));
+    return named;
+}
+
+static bool is_among(const json_t *named, const char *text) {
+    for (size_t i = 0; i < json_array_size(named); i++) {
+        if (strcmp(dp_added_text(json_array_get(named, i)), text) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* added_tokens.json changes no token that tokenizer.json has. */
+static dp_status read_ids_by_text(reader *r, json_t *ids, const json_t *named, dp_error *err) {
+    json_t *numbered = json_object(), *id = NULL;
+    const char *text = NULL;
+    dp_status status = DP_OK;
+    json_object_foreach (ids, text, id) {
+        char key[24];
+        snprintf(key, sizeof key, "%lld", json_integer_value(id));
+        if (!json_is_integer(id))
+            status = dp_fail(err, DP_BAD_INPUT, "added_tokens.json gives '%.80s' no id", text);
+        else if (!json_object_get(r->places, text))
+            json_object_set_new(
+                numbered, key,
+                json_pack("{s:s, s:b}", "content", text, "special", is_among(named, text)));
+    }
+    if (status == DP_OK)
+        status = read_numbered(r, numbered, err);
+    json_decref(numbered);
+    return status;
+}
+
+/* A config that numbers its tokens is newer than added_tokens.json, and replaces it. */
+static dp_status read_all(reader *r, dp_added_sources sources, dp_error *err) {
+    DP_TRY(read_list(r, dp_field(sources.root, "added_tokens"), false, err));
+    json_t *numbered = dp_field(sources.config, "added_tokens_decoder");
+    json_t *named = named_tokens(sources.config);
+    dp_status status = numbered ? read_numbered(r, numbered, err)
+                                : read_ids_by_text(r, sources.ids_by_text, named, err);
+    if (status == DP_OK)
+        status = read_list(r, named, true, err);
+    json_decref(named);
+    return status;
 }
 
 static int32_t child_of(const dp_trie *trie, int32_t node, char byte) {
@@ -128,11 +169,11 @@ static void build_tries(dp_added_tokens *added, bool normalizes) {
     free(room.data);
 }
 
-dp_status dp_added_read(dp_added_tokens *added, dp_vocabulary *vocabulary, const json_t *root,
-                        const json_t *config, bool normalizes, dp_error *err) {
-    const json_t *ids = dp_field(dp_field(root, "model"), "vocab");
+dp_status dp_added_read(dp_added_tokens *added, dp_vocabulary *vocabulary, dp_added_sources sources,
+                        bool normalizes, dp_error *err) {
+    const json_t *ids = dp_field(dp_field(sources.root, "model"), "vocab");
     reader r = {added, vocabulary, ids, json_object(), (int32_t)json_object_size(ids)};
-    dp_status status = read_all(&r, root, config, err);
+    dp_status status = read_all(&r, sources, err);
     json_decref(r.places);
     if (status == DP_OK)
         build_tries(added, normalizes);

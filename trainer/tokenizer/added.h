@@ -31,10 +31,15 @@ typedef struct {
     size_t longest;
 } dp_added_tokens;
 
-/* Reads tokenizer.json's list and then, as Transformers does, what its config adds to that. New
+typedef struct {
+    const json_t *root, *config; /* tokenizer.json and tokenizer_config.json. */
+    json_t *ids_by_text;         /* added_tokens.json. */
+} dp_added_sources;
+
+/* Reads tokenizer.json's list and then, as Transformers does, what the other files add to that. New
  * tokens enter the vocabulary. The caller frees `added`, also on failure. */
-dp_status dp_added_read(dp_added_tokens *added, dp_vocabulary *vocabulary, const json_t *root,
-                        const json_t *config, bool normalizes, dp_error *err);
+dp_status dp_added_read(dp_added_tokens *added, dp_vocabulary *vocabulary, dp_added_sources sources,
+                        bool normalizes, dp_error *err);
 void dp_added_free(dp_added_tokens *added);
 
 /* A config names a token by its text, or by an object. "" for anything else. */

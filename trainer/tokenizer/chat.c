@@ -23,11 +23,17 @@ static dp_span content_of(const json_t *message) {
 }
 
 static dp_status check_message(const json_t *message, dp_error *err) {
+    static const char *const tool_fields[] = {"tool_calls", "function_call", "tools", "functions"};
     if (!json_is_string(dp_field(message, "role")))
         return dp_fail(err, DP_BAD_INPUT, "it must be an object with a `role` and a `content`");
-    const json_t *calls = dp_field(message, "tool_calls");
-    if (has_role(message, "tool") || (calls && (!json_is_array(calls) || json_array_size(calls))))
+    if (has_role(message, "tool"))
         return dp_fail(err, DP_BAD_INPUT, "tool calls and their results are not supported");
+    for (int i = 0; i < DP_COUNT(tool_fields); i++) {
+        const json_t *value = dp_field(message, tool_fields[i]);
+        if (value && (!json_is_array(value) || json_array_size(value)))
+            return dp_fail(err, DP_BAD_INPUT, "it has `%s`, and tool calls are not supported",
+                           tool_fields[i]);
+    }
     if (!has_role(message, "system") && !has_role(message, "user") &&
         !has_role(message, "assistant"))
         return dp_fail(err, DP_BAD_INPUT, "the role must be system, user or assistant, not '%.40s'",
@@ -84,8 +90,7 @@ static bool is_tool_response(dp_span text) {
            strcmp(text.data + text.length - strlen(closing), closing) == 0;
 }
 
-/* Without one, the last message. */
-static size_t last_question(const json_t *messages) {
+size_t dp_chat_last_question(const json_t *messages) {
     for (size_t i = json_array_size(messages); i-- > 0;) {
         const json_t *message = json_array_get(messages, i);
         if (has_role(message, "user") && !is_tool_response(content_of(message)))
@@ -98,7 +103,7 @@ typedef struct {
     const dp_chat_layout *layout;
     const dp_chat_markers *markers;
     const json_t *messages;
-    size_t last_question;
+    size_t last_question, first_learnt;
     dp_script script;
 } writer;
 
@@ -151,19 +156,20 @@ static void put_message(writer *w, size_t index) {
     else
         put_span(w, content_of(message));
     put(w, w->markers->end);
-    if (is_answer)
+    if (is_answer && index >= w->first_learnt)
         DP_APPEND(w->script.answers, w->script.answer_count,
                   (dp_answer){start, w->script.text.length});
     put(w, w->markers->after_end);
 }
 
-dp_status dp_chat_encode(dp_encoder *encoder, const json_t *messages, bool opens_answer,
-                         dp_example *out, dp_error *err) {
+static dp_status encode(dp_encoder *encoder, const json_t *messages, size_t first_learnt,
+                        bool opens_answer, dp_example *out, dp_error *err) {
     DP_TRY(check_messages(messages, err));
     const dp_chat_layout *layout = &dp_encoder_tokenizer(encoder)->chat;
     if (layout->format == DP_CHAT_AUTO)
         return dp_fail(err, DP_BAD_INPUT, "no chat format was chosen");
-    writer w = {layout, dp_chat_markers_of(layout->format), messages, last_question(messages)};
+    writer w = {layout, dp_chat_markers_of(layout->format), messages,
+                dp_chat_last_question(messages), first_learnt};
     put(&w, layout->begin);
     const char *default_system = layout->has_date ? date_lines : layout->default_system;
     if (default_system && !has_role(json_array_get(messages, 0), "system")) {
@@ -179,4 +185,18 @@ dp_status dp_chat_encode(dp_encoder *encoder, const json_t *messages, bool opens
         put(&w, layout->opens_thought ? "<think>\n" : "");
     }
     return dp_script_encode(encoder, &w.script, out, err);
+}
+
+dp_status dp_chat_encode(dp_encoder *encoder, const json_t *messages, bool opens_answer,
+                         dp_example *out, dp_error *err) {
+    return encode(encoder, messages, 0, opens_answer, out, err);
+}
+
+dp_status dp_chat_encode_from(dp_encoder *encoder, const json_t *messages, size_t first_learnt,
+                              dp_example *out, dp_error *err) {
+    return encode(encoder, messages, first_learnt, false, out, err);
+}
+
+bool dp_chat_has_thoughts(const dp_tokenizer *tokenizer) {
+    return tokenizer->chat.has_thoughts;
 }

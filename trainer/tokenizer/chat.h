@@ -34,6 +34,14 @@ int32_t dp_chat_end_of_turn(const dp_tokenizer *tokenizer);
  * `opens_answer` ends with the header of the assistant's next turn, for generation. */
 dp_status dp_chat_encode(dp_encoder *encoder, const json_t *messages, bool opens_answer,
                          dp_example *out, dp_error *err);
+/* Likewise, but only the answers from message `first_learnt` on count. */
+dp_status dp_chat_encode_from(dp_encoder *encoder, const json_t *messages, size_t first_learnt,
+                              dp_example *out, dp_error *err);
+/* Whether the chosen layout shows `reasoning_content`, which it does only after the last question.
+ */
+bool dp_chat_has_thoughts(const dp_tokenizer *tokenizer);
+/* The index of the user's last question among valid messages; without one, of the last message. */
+size_t dp_chat_last_question(const json_t *messages);
 
 /* Replaces `out` with the begin-of-text token, the ids of the two texts joined, and the end-of-text
  * token (each if the tokenizer has one, and the text does not bring it). The answer runs from the

@@ -8,7 +8,8 @@
 #define LARGEST_FILE (256 * DP_MIB)
 
 const char *const dp_tokenizer_file_names[DP_TOKENIZER_FILES] = {
-    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"};
+    "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+    "added_tokens.json"};
 
 static json_t *byte_level(void) {
     return json_pack("{s:s, s:b, s:b, s:b}", "type", "ByteLevel", "add_prefix_space", false,
@@ -80,8 +81,15 @@ static dp_status read_parts(dp_tokenizer *t, const json_t *root, dp_tokenizer_fi
     DP_TRY(dp_vocabulary_read(&t->vocabulary, dp_field(root, "model"), err));
     DP_TRY(dp_pipeline_read(&t->pipeline, root, err));
     DP_TRY(read_config(t, culprit, err));
-    *culprit = DP_TOKENIZER_JSON;
-    DP_TRY(dp_added_read(&t->added, &t->vocabulary, root, t->config, t->pipeline.normalizes, err));
+    *culprit = DP_TOKENIZER_ADDED_TOKENS;
+    dp_added_sources sources = {root, t->config};
+    dp_status status = parse_object(t->texts[*culprit], &sources.ids_by_text, err);
+    if (status == DP_OK) {
+        *culprit = DP_TOKENIZER_JSON;
+        status = dp_added_read(&t->added, &t->vocabulary, sources, t->pipeline.normalizes, err);
+    }
+    json_decref(sources.ids_by_text);
+    DP_TRY(status);
     if (t->pipeline.begin_of_text >= t->vocabulary.size)
         return dp_fail(err, DP_BAD_INPUT, "the post-processor's token is not in the vocabulary");
     t->end_of_text = find_end_of_text(t);
@@ -94,7 +102,7 @@ static dp_status parse(const char *const *texts, const char *const *names, dp_to
     dp_tokenizer *t = DP_NEW(dp_tokenizer);
     for (int i = 0; i < DP_TOKENIZER_FILES; i++) /* Transformers fails on a byte order mark. */
         if (texts[i])
-            t->texts[i] = dp_copy(texts[i] + (dp_starts_with(texts[i], "\xef\xbb\xbf") ? 3 : 0));
+            t->texts[i] = dp_copy(texts[i] + dp_utf8_mark_length(texts[i], strlen(texts[i])));
     dp_tokenizer_file culprit = DP_TOKENIZER_JSON;
     json_t *root = NULL;
     dp_status status = parse_object(t->texts[culprit], &root, err);
@@ -116,17 +124,9 @@ dp_status dp_tokenizer_parse(const char *const texts[DP_TOKENIZER_FILES], dp_tok
 
 static dp_status read_text(const char *path, char **out, dp_error *err) {
     dp_text text = {0};
-    dp_text_add_bytes(&text, "", 0);
-    dp_status status = dp_file_read(path, LARGEST_FILE, &text, err);
+    dp_status status = dp_text_file_read(path, LARGEST_FILE, &text, err);
     *out = text.data;
-    if (status != DP_OK)
-        return status;
-    if (dp_starts_with(text.data, "\xff\xfe") || dp_starts_with(text.data, "\xfe\xff"))
-        return dp_fail(err, DP_BAD_INPUT, "%s is UTF-16: save it as UTF-8", path);
-    if (strlen(text.data) < text.length ||
-        dp_utf8_valid_length((dp_span){text.data, text.length}) < text.length)
-        return dp_fail(err, DP_BAD_INPUT, "%s is not UTF-8 text, as a tokenizer's files are", path);
-    return DP_OK;
+    return status;
 }
 
 /* Names what stands in the place of a missing tokenizer.json. */

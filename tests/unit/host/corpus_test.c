@@ -158,6 +158,14 @@ static void the_fingerprint_is_of_the_contents(void) {
     free(text);
 }
 
+static void the_number_of_mapped_files_has_a_limit(void) {
+    dp_error err;
+    CHECK_INT(dp_check_mapped_files(1000, &err), DP_OK);
+    CHECK_INT(dp_check_mapped_files(INT32_MAX, &err), DP_BAD_INPUT);
+    CHECK_CONTAINS(err.message, "2,147,483,647 token files");
+}
+
 HOST_SUITE("corpus", TEST(files_are_joined_once_each_in_sorted_order),
            TEST(unusable_files_are_named), TEST(reads_cross_files_from_any_offset),
-           TEST(a_file_that_shrinks_is_a_fault), TEST(the_fingerprint_is_of_the_contents));
+           TEST(a_file_that_shrinks_is_a_fault), TEST(the_fingerprint_is_of_the_contents),
+           TEST(the_number_of_mapped_files_has_a_limit));

@@ -8,9 +8,12 @@
 
 #include "common/text.h"
 
-char *dp_name_key(const char *name) {
-    char *key = (char *)utf8proc_NFKC_Casefold((const utf8proc_uint8_t *)name);
-    key = key ? key : dp_copy(name);
+static char *key_of(const char *name, bool folds_case) {
+    utf8proc_uint8_t *mapped = NULL;
+    utf8proc_map((const utf8proc_uint8_t *)name, 0, &mapped,
+                 UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT |
+                     UTF8PROC_IGNORE | (folds_case ? UTF8PROC_CASEFOLD : 0));
+    char *key = mapped ? (char *)mapped : dp_copy(name);
     size_t length = 0;
     for (const char *c = key; *c; c++) {
         if (!isspace((unsigned char)*c) && *c != '_')
@@ -20,6 +23,14 @@ char *dp_name_key(const char *name) {
     }
     key[length - (length > 0 && key[length - 1] == ' ')] = '\0';
     return key;
+}
+
+char *dp_name_key(const char *name) {
+    return key_of(name, true);
+}
+
+char *dp_cased_name_key(const char *name) {
+    return key_of(name, false);
 }
 
 /* Copies a number into the form that strtod reads. */

@@ -8,6 +8,8 @@ typedef enum { DP_MARK_AUTO, DP_MARK_POINT, DP_MARK_COMMA } dp_decimal_mark;
 /* Equal for names that differ only in letter case, in Unicode form, or in their spaces and
  * underscores' kind and number. The caller frees it. */
 char *dp_name_key(const char *name);
+/* Likewise, but letter case counts. */
+char *dp_cased_name_key(const char *name);
 /* With that decimal mark. The other one, a space or an apostrophe may group thousands. */
 bool dp_cell_number(const char *cell, dp_decimal_mark mark, double *out);
 /* Whether a spreadsheet would run it as a formula. */

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "common/alloc.h"
 #include "common/log.h"
@@ -29,10 +30,12 @@ static double number_in(const char *word) {
                : NAN;
 }
 
-/* 1 and 1.0 are one class, and so are Cat and cat. The caller frees it. */
-static char *class_key(const char *word, double number) {
+/* 1 and 1.0 are one class. The caller frees it. */
+static char *class_key(const char *word, double number, bool keeps_case) {
     number = word ? number_in(word) : number;
-    return word && isnan(number) ? dp_name_key(word) : dp_format("%.17g", number + 0.0);
+    if (word && isnan(number))
+        return keeps_case ? dp_cased_name_key(word) : dp_name_key(word);
+    return dp_format("%.17g", number + 0.0);
 }
 
 static const char *word_at(const dp_labels *labels, int64_t row) {
@@ -49,6 +52,7 @@ typedef struct {
     char *key, *name;
     double number;
     int64_t rows;
+    int64_t named_rows; /* Those that have the letter case of `name`. */
 } class;
 
 typedef struct {
@@ -58,12 +62,12 @@ typedef struct {
 } census;
 
 static void count_class(census *c, json_t *seen, const char *word, double number) {
-    char *key = class_key(word, number);
+    char *key = class_key(word, number, true);
     const json_t *known = json_object_get(seen, key);
     if (known && c->classes) {
         class *same = &c->classes[json_integer_value(known)];
         const char *name = same->name;
-        same->rows++;
+        same->named_rows = ++same->rows;
         if (word && strcmp(word, name) != 0 && !c->merged[0]) {
             c->merged[0] = name;
             c->merged[1] = word;
@@ -74,7 +78,7 @@ static void count_class(census *c, json_t *seen, const char *word, double number
     c->words += isnan(number) != 0;
     c->fractions += !isnan(number) && number != floor(number);
     json_object_set_new(seen, key, json_integer(c->count));
-    DP_APPEND(c->classes, c->count, (class){key, dp_copy(word ? word : key), number, 1});
+    DP_APPEND(c->classes, c->count, (class){key, dp_copy(word ? word : key), number, 1, 1});
 }
 
 /* Numbers come first. */
@@ -88,7 +92,7 @@ static int by_value(const void *first, const void *second) {
 static bool stands_for_nothing(const char *key) {
     static const char *const markers[] = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-"};
     for (int i = 0; i < DP_COUNT(markers); i++) {
-        if (strcmp(key, markers[i]) == 0)
+        if (strcasecmp(key, markers[i]) == 0)
             return true;
     }
     return false;
@@ -107,7 +111,8 @@ static void drop_gaps(census *c) {
     }
 }
 
-static census take_census(const dp_labels *labels) {
+/* Letter case counts in it. */
+static census count_classes(const dp_labels *labels) {
     census c = {0};
     json_t *seen = json_object();
     for (int64_t row = 0; row < labels->count && c.count <= MOST_CLASSES; row++) {
@@ -115,10 +120,51 @@ static census take_census(const dp_labels *labels) {
             count_class(&c, seen, word_at(labels, row), labels->numbers[row]);
     }
     json_decref(seen);
-    if (c.count > 0)
-        qsort(c.classes, (size_t)c.count, sizeof *c.classes, by_value);
-    drop_gaps(&c);
     return c;
+}
+
+static void free_census(census *c) {
+    for (int i = 0; i < c->count; i++) {
+        free(c->classes[i].key);
+        free(c->classes[i].name);
+    }
+    free(c->classes);
+}
+
+/* Joins the classes that differ only in case, under the commonest of their names. `cased` must
+ * outlive the result. */
+static census merge_case(const census *cased) {
+    census c = {.merged = {cased->merged[0], cased->merged[1]}};
+    json_t *seen = json_object();
+    for (int i = 0; i < cased->count; i++) {
+        class next = cased->classes[i];
+        next.key = isnan(next.number) ? dp_name_key(next.name) : dp_copy(next.key);
+        const json_t *known = json_object_get(seen, next.key);
+        if (!known || !c.classes) {
+            c.words += isnan(next.number) != 0;
+            c.fractions += !isnan(next.number) && next.number != floor(next.number);
+            next.name = dp_copy(next.name);
+            json_object_set_new(seen, next.key, json_integer(c.count));
+            DP_APPEND(c.classes, c.count, next);
+            continue;
+        }
+        class *same = &c.classes[json_integer_value(known)];
+        same->rows += next.rows;
+        if (next.rows > same->named_rows) {
+            free(same->name);
+            same->name = dp_copy(next.name);
+            same->named_rows = next.rows;
+        }
+        free(next.key);
+    }
+    json_decref(seen);
+    return c;
+}
+
+static void sort_classes(census *c) {
+    if (c->count > 0)
+        qsort(c->classes, (size_t)c->count, sizeof *c->classes, by_value);
+    drop_gaps(c);
 }
 
 /* DP_TASK_TEXT if whole numbers could be either. */
@@ -187,29 +233,106 @@ dp_status dp_labels_learn(const dp_labels *labels, const dp_row_options *o, dp_s
                        labels->files[0].name, dp_count_label(labels->width).text);
     if (o->task == DP_TASK_REGRESS)
         return DP_OK;
-    census c = take_census(labels);
+    census cased = count_classes(labels), merged = merge_case(&cased);
+    census *c = o->class_case == DP_CASE_KEEP ? &cased : &merged;
+    sort_classes(c);
     if (o->task == DP_TASK_TEXT)
-        schema->task = guess_task(&c, labels->count);
+        schema->task = guess_task(c, labels->count);
     dp_status status =
-        schema->task == DP_TASK_REGRESS ? DP_OK : settle_classes(&c, labels, o, schema, err);
-    for (int i = 0; i < c.count; i++) {
-        free(c.classes[i].key);
-        free(c.classes[i].name);
+        schema->task == DP_TASK_REGRESS ? DP_OK : settle_classes(c, labels, o, schema, err);
+    free_census(&merged);
+    free_census(&cased);
+    return status;
+}
+
+/* From keys to the schema's classes. */
+typedef struct {
+    json_t *cased;
+    json_t
+        *folded; /* It has null where several classes share a key, and nothing if case is kept. */
+} class_places;
+
+static class_places find_places(const dp_schema *schema, dp_class_case class_case) {
+    class_places places = {json_object(), json_object()};
+    for (int i = 0; i < schema->classes.count; i++) {
+        char *cased = class_key(schema->classes.items[i], 0, true);
+        char *folded = class_key(schema->classes.items[i], 0, false);
+        json_object_set_new(places.cased, cased, json_integer(i));
+        if (class_case != DP_CASE_KEEP)
+            json_object_set_new(places.folded, folded,
+                                json_object_get(places.folded, folded) ? json_null()
+                                                                       : json_integer(i));
+        free(cased);
+        free(folded);
     }
-    free(c.classes);
+    return places;
+}
+
+/* -1 if the label is no class. */
+static int32_t place_of(class_places places, const char *word, double number) {
+    const json_t *place = NULL;
+    for (int folds = 0; folds < 2 && !place; folds++) {
+        char *key = class_key(word, number, !folds);
+        place = json_object_get(folds ? places.folded : places.cased, key);
+        free(key);
+    }
+    return json_is_integer(place) ? (int32_t)json_integer_value(place) : -1;
+}
+
+/* It has at most a fifth of the other's rows, and beyond three rows at most a fiftieth. */
+static bool is_rare_slip(const class *rare, const class *common) {
+    return (rare->rows <= 3 ? 5 : 50) * rare->rows <= common->rows;
+}
+
+static dp_status judge_spellings(const class *rare, const class *common, const char *file,
+                                 const dp_row_options *o, bool warns, dp_error *err) {
+    if (o->class_case == DP_CASE_AUTO && !is_rare_slip(rare, common))
+        return dp_fail(
+            err, DP_BAD_INPUT,
+            "%s: the labels '%.80s' (%s rows) and '%.80s' (%s) differ only in case; set "
+            "data.class_case to keep if they are two classes, or to merge if they are one",
+            file, common->name, dp_count_label(common->rows).text, rare->name,
+            dp_count_label(rare->rows).text);
+    if (warns)
+        dp_log_warning("%s: the labels '%.80s' and '%.80s' count as one class", file, common->name,
+                       rare->name);
+    return DP_OK;
+}
+
+/* Looks at the labels that are one class although their case differs. */
+static dp_status check_case(const dp_labels *labels, const dp_row_options *o, class_places places,
+                            int64_t class_count, dp_error *err) {
+    census c = count_classes(labels);
+    int *commonest = DP_NEW_ARRAY(int, class_count); /* An index into the census, plus one. */
+    dp_status status = DP_OK;
+    bool warns = o->warns;
+    for (int pass = 0; pass < 2; pass++) {
+        for (int i = 0; status == DP_OK && i < c.count; i++) {
+            int32_t place = place_of(places, c.classes[i].name, 0);
+            if (place < 0)
+                continue;
+            const class *common = &c.classes[commonest[place] ? commonest[place] - 1 : i];
+            if (!commonest[place] || c.classes[i].rows > common->rows) {
+                commonest[place] = i + 1;
+            } else if (pass == 1 && common != &c.classes[i]) {
+                status =
+                    judge_spellings(&c.classes[i], common, labels->files[0].name, o, warns, err);
+                warns = false;
+            }
+        }
+    }
+    free(commonest);
+    free_census(&c);
     return status;
 }
 
 /* These two say what is wrong with a label, or give NULL. */
-static const char *match_class(const dp_labels *labels, int64_t row, const json_t *places,
+static const char *match_class(const dp_labels *labels, int64_t row, class_places places,
                                int32_t *out) {
     if (!can_be_class(labels, row))
         return "cannot be a class";
-    char *key = class_key(word_at(labels, row), labels->numbers[row]);
-    const json_t *place = json_object_get(places, key);
-    free(key);
-    *out = (int32_t)json_integer_value(place);
-    return place ? NULL : "is not among the classes that the model is trained on";
+    *out = place_of(places, word_at(labels, row), labels->numbers[row]);
+    return *out >= 0 ? NULL : "is not among the classes that the model is trained on";
 }
 
 static const char *match_numbers(const dp_labels *labels, int64_t row) {
@@ -238,16 +361,6 @@ static void complain(const dp_labels *labels, int64_t row, const char *column, c
                      word, strchr(word, '\n') ? "..." : "", problem);
 }
 
-static json_t *class_places(const dp_schema *schema) {
-    json_t *places = json_object();
-    for (int i = 0; i < schema->classes.count; i++) {
-        char *key = class_key(schema->classes.items[i], 0);
-        json_object_set_new(places, key, json_integer(i));
-        free(key);
-    }
-    return places;
-}
-
 dp_status dp_labels_match(const dp_labels *labels, const dp_row_options *o, const dp_schema *schema,
                           int32_t *classes, int64_t *usable, int64_t *count, dp_error *err) {
     int64_t width = schema->task == DP_TASK_REGRESS ? schema->outputs : 1;
@@ -255,7 +368,7 @@ dp_status dp_labels_match(const dp_labels *labels, const dp_row_options *o, cons
         return dp_fail(err, DP_BAD_INPUT,
                        "%s has %" PRId64 " numbers a row, and the model needs %" PRId64,
                        labels->files[0].name, labels->width, width);
-    json_t *places = class_places(schema);
+    class_places places = find_places(schema, o->class_case);
     *count = 0;
     for (int64_t row = 0; row < labels->count; row++) {
         const char *problem = schema->task == DP_TASK_REGRESS
@@ -266,7 +379,12 @@ dp_status dp_labels_match(const dp_labels *labels, const dp_row_options *o, cons
         else if (*count == row)
             complain(labels, row, o->label_column, problem, err);
     }
-    json_decref(places);
+    dp_status status = labels->words && schema->task == DP_TASK_CLASSIFY
+                           ? check_case(labels, o, places, schema->outputs, err)
+                           : DP_OK;
+    json_decref(places.cased);
+    json_decref(places.folded);
+    DP_TRY(status);
     if (*count == labels->count)
         return DP_OK;
     if (!o->skips_bad_rows || *count == 0)

@@ -96,10 +96,8 @@ static dp_status read_inputs(loading *l, bool is_table, dp_error *err) {
     return DP_OK;
 }
 
-/* The draw does not depend on run.seed, so that runs can be compared, and a branch validates on no
- * row that its parent learnt from. Both parts keep the files' order. */
+/* Both parts keep the files' order. */
 static dp_status hold_out(loading *l, int64_t *kept, dp_error *err) {
-    const uint64_t key = dp_random_named(0, "held out");
     dp_rows *rows = l->rows;
     int64_t held = llround((double)rows->count * l->source.held_out);
     *kept = rows->count - held;
@@ -111,7 +109,7 @@ static dp_status hold_out(loading *l, int64_t *kept, dp_error *err) {
                        COUNT(rows->count), held ? "training" : "validation");
     int64_t *order = DP_NEW_ARRAY(int64_t, rows->count), next[2] = {0, *kept};
     for (int64_t i = 0; i < rows->count; i++)
-        order[next[dp_random_permute(key, rows->count, i) < held]++] = rows->order[i];
+        order[next[dp_is_held_out(l->source.holdout, i, rows->count, held)]++] = rows->order[i];
     free(rows->order);
     rows->order = order;
     return DP_OK;

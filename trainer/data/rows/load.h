@@ -1,6 +1,7 @@
 /* From files to rows. */
 #pragma once
 
+#include "trainer/data/holdout.h"
 #include "trainer/data/rows/options.h"
 #include "trainer/data/rows/rows.h"
 #include "trainer/data/rows/schema.h"
@@ -9,6 +10,7 @@ typedef struct {
     const dp_file_list *files;
     const dp_file_list *labels; /* For arrays. */
     double held_out; /* The share to put last, and to leave out of the schema's figures. */
+    dp_holdout holdout;
 } dp_row_source;
 
 /* An empty schema is learnt from these rows. `kept` is how many are not held out. The caller frees

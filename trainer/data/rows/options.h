@@ -6,6 +6,9 @@
 #include "trainer/data/rows/cell.h"
 #include "trainer/task.h"
 
+/* In the order of data.class_case's words. */
+typedef enum { DP_CASE_AUTO, DP_CASE_KEEP, DP_CASE_MERGE } dp_class_case;
+
 /* It borrows its texts. */
 typedef struct {
     const char *label_column; /* NULL for arrays, and when predicting. */
@@ -14,6 +17,8 @@ typedef struct {
     dp_strings copied;        /* Columns whose text is kept. */
     bool fills_missing, skips_bad_rows;
     dp_decimal_mark mark;
+    const char *encoding; /* NULL for UTF-8. */
+    dp_class_case class_case;
     bool predicts; /* Messages then name flags, and not keys. */
     bool warns;
     dp_ticker ticker;

@@ -138,10 +138,10 @@ static dp_status consider_header(void *context, const dp_sheet_row *row, dp_erro
     return DP_OK;
 }
 
-dp_status dp_sheet_open(dp_sheet *sheet, const dp_data_file *file, const dp_strings *wanted,
-                        dp_ticker ticker, dp_error *err) {
+dp_status dp_sheet_open(dp_sheet *sheet, const dp_data_file *file, const char *encoding,
+                        const dp_strings *wanted, dp_ticker ticker, dp_error *err) {
     *sheet = (dp_sheet){file->name, ticker, .places = json_object()};
-    DP_TRY(dp_sheet_text_read(file, ticker, &sheet->text, err));
+    DP_TRY(dp_sheet_text_read(file, encoding, ticker, &sheet->text, err));
     search s = {sheet, json_object()};
     for (int i = 0; i < wanted->count; i++)
         add_place(s.wanted, wanted->items[i], i);

@@ -25,8 +25,8 @@ typedef struct {
 
 /* The header is the row that has the most of the `wanted` names, so a title may stand above it. The
  * caller closes the sheet, also on failure. */
-dp_status dp_sheet_open(dp_sheet *sheet, const dp_data_file *file, const dp_strings *wanted,
-                        dp_ticker ticker, dp_error *err);
+dp_status dp_sheet_open(dp_sheet *sheet, const dp_data_file *file, const char *encoding,
+                        const dp_strings *wanted, dp_ticker ticker, dp_error *err);
 void dp_sheet_close(dp_sheet *sheet);
 /* Fails unless exactly one column has that name. */
 dp_status dp_sheet_find(const dp_sheet *sheet, const char *name, int *column, dp_error *err);

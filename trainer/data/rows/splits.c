@@ -49,7 +49,15 @@ static dp_status list_all(const dp_data_options *o, dp_group *group, dp_file_lis
         if (patterns[i % LABELS]->count > 0)
             DP_TRY(dp_blame_key(keys[i], list_files(patterns[i], o, group, &lists[i], err), err));
     }
-    return DP_OK;
+    for (int i = TRAIN; i < LISTS; i += LABELS) {
+        dp_matched_files train = {patterns[i], &lists[i]};
+        dp_matched_files validation = {patterns[i + VALIDATION], &lists[i + VALIDATION]};
+        dp_status status =
+            dp_leave_out_validation_files(train, validation, o->filters, group->rank == 0, err);
+        DP_TRY(dp_blame_key(keys[i], status, err));
+    }
+    int64_t arrays = o->rows->label_column ? 0 : lists[TRAIN].count + lists[VALIDATION].count;
+    return dp_blame_key(keys[TRAIN], dp_check_mapped_files(arrays, err), err);
 }
 
 static dp_status open_corpus(dp_dataset *d, int which, dp_row_source source,
@@ -74,7 +82,7 @@ static dp_status open_corpora(dp_dataset *d, dp_group *group, const dp_data_opti
     options.ticker = dp_group_ticker(group);
     for (int i = TRAIN; i <= VALIDATION; i++) {
         dp_row_source source = {&lists[i], &lists[LABELS + i],
-                                i == TRAIN ? o->validation_fraction : 0};
+                                i == TRAIN ? o->validation_fraction : 0, o->holdout};
         if (lists[i].count > 0)
             DP_TRY(dp_blame_key(keys[i], open_corpus(d, i, source, &options, err), err));
     }
@@ -90,6 +98,8 @@ dp_status dp_row_splits_open(dp_dataset *dataset, dp_group *group, const dp_data
         bool is_mine = turn == (group->node_rank > 0);
         status = dp_group_agree(group, is_mine ? list_all(options, group, lists, err) : DP_OK, err);
     }
+    dataset->has_files = status == DP_OK;
+    dataset->holdout = options->holdout == DP_HOLDOUT_AUTO ? DP_HOLDOUT_RANDOM : options->holdout;
     if (status == DP_OK)
         status = dp_group_agree(group, open_corpora(dataset, group, options, lists, err), err);
     for (int i = 0; i < LISTS; i++)

@@ -272,7 +272,8 @@ static dp_status read_sheet(reading *r, const dp_data_file *file, dp_error *err)
     int64_t rows_before = r->table->rows;
     dp_strings names = wanted_names(r);
     dp_sheet_close(&r->sheet);
-    dp_status status = dp_sheet_open(&r->sheet, file, &names, r->options->ticker, err);
+    dp_status status =
+        dp_sheet_open(&r->sheet, file, r->options->encoding, &names, r->options->ticker, err);
     dp_strings_free(&names);
     DP_TRY(status);
     if (r->schema->columns.count == 0)

@@ -1,0 +1,151 @@
+#include "launcher/earlier_start.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "launcher/config/keys.h"
+#include "launcher/config/load.h"
+#include "launcher/continuity.h"
+#include "trainer/checkpoint/folder.h"
+#include "trainer/checkpoint/migrate.h"
+#include "trainer/mirror/mirror.h"
+
+typedef struct {
+    bool resumes, filter;
+    int holdout, class_case;
+    char encoding[128]; /* Empty if the config's stays. */
+} settings;
+
+/* A state that cannot be read is reported when the checkpoint is judged. */
+static void read_state(const char *checkpoint, dp_state *state) {
+    dp_error ignored;
+    if (dp_state_read(checkpoint, state, &ignored) != DP_OK)
+        dp_state_free(state);
+}
+
+static void search_folder(const char *run_dir, dp_state *state) {
+    dp_step_list list;
+    dp_error ignored;
+    dp_checkpoints_list(run_dir, &list, &ignored);
+    for (int i = 0; !state->config && i < list.count; i++) {
+        char *checkpoint = dp_checkpoint_path(run_dir, list.steps[i]);
+        read_state(checkpoint, state);
+        free(checkpoint);
+    }
+    free(list.steps);
+}
+
+static dp_status search_mirror(const char *destination, dp_group *group, dp_state *state,
+                               dp_error *err) {
+    dp_mirror *mirror = NULL;
+    const dp_mirror_entry *entries = NULL;
+    dp_status status = dp_mirror_open(destination, group, &mirror, err);
+    int count = status == DP_OK ? dp_mirror_entries(mirror, &entries) : 0;
+    for (int i = 0; status == DP_OK && !state->config && i < count; i++) {
+        dp_text text = {0};
+        status = dp_mirror_fetch_file(mirror, &entries[i], "state.json", &text, err);
+        if (status == DP_OK && text.length > 0 && dp_state_parse(text.data, state, err) != DP_OK)
+            dp_state_free(state);
+        free(text.data);
+    }
+    dp_mirror_close(mirror);
+    return status;
+}
+
+/* Plain text without validation has nothing to settle, which spares a look at the mirror. */
+static bool is_plain_text_alone(const dp_config *c) {
+    bool is_plain =
+        !dp_config_has_rows(c) && c->data.validation.count == 0 && c->data.validation_fraction == 0;
+    for (int i = 0; is_plain && i < c->data.train.count; i++) {
+        const char *pattern = c->data.train.items[i];
+        is_plain = dp_file_kind_by_name(pattern) == DP_HOLDS_TEXT && pattern[0] &&
+                   pattern[strlen(pattern) - 1] != '*';
+    }
+    return is_plain;
+}
+
+static bool names_same_files(const dp_strings *typed, const dp_strings *stored) {
+    bool same = typed->count == stored->count;
+    for (int i = 0; same && i < typed->count; i++)
+        same = dp_is_same_name(typed->items[i], stored->items[i]);
+    return same;
+}
+
+static bool is_left_open(const dp_config *c, const char *name) {
+    const dp_key *key = dp_key_find(name);
+    return !c->origins[key - dp_keys] && dp_key_applies(key, c);
+}
+
+static void take_settings(const dp_config *c, const dp_config *stored, const dp_state *state,
+                          const dp_data_options *data, dp_ticker ticker, settings *s) {
+    if (s->holdout == DP_HOLDOUT_AUTO && c->data.validation_fraction > 0)
+        s->holdout = stored->data.holdout;
+    if (s->class_case == DP_CASE_AUTO && c->data.label_column)
+        s->class_case = stored->data.class_case;
+    if (is_left_open(c, "data.filter"))
+        s->filter = stored->data.filter;
+    /* Without the training files, this is an evaluation, whose files may be any. */
+    if (!is_left_open(c, "data.encoding") ||
+        (c->data.train.count == 0 &&
+         !names_same_files(&c->data.validation, &stored->data.validation)))
+        return;
+    const char *encoding = stored->data.encoding;
+    dp_migrate_encoding(state, data, ticker, &encoding);
+    snprintf(s->encoding, sizeof s->encoding, "%s", encoding);
+}
+
+static dp_status recall(const dp_config *c, const dp_data_options *data, dp_group *group,
+                        dp_state *own, settings *s, dp_error *err) {
+    search_folder(c->run.dir, own);
+    if (!own->config && c->checkpoint.mirror && !data->only_look && !is_plain_text_alone(c))
+        DP_TRY(search_mirror(c->checkpoint.mirror, group, own, err));
+    s->resumes = own->config != NULL;
+    dp_state parent = {0};
+    if (!s->resumes && c->checkpoint.init_from)
+        search_folder(c->checkpoint.init_from, &parent);
+    if (!s->resumes && c->checkpoint.init_from && !parent.config)
+        read_state(c->checkpoint.init_from, &parent);
+    const dp_state *state = s->resumes ? own : &parent;
+    dp_config stored = {0};
+    if (state->config &&
+        dp_config_parse_partial(&stored, "its config", state->config, err) == DP_OK &&
+        (s->resumes || names_same_files(&c->data.train, &stored.data.train)))
+        take_settings(c, &stored, state, data, dp_group_ticker(group), s);
+    dp_config_free(&stored);
+    dp_state_free(&parent);
+    return DP_OK;
+}
+
+dp_status dp_recall_data_settings(dp_config *c, const dp_data_options *data, dp_group *group,
+                                  dp_state *own, bool *resumes, dp_error *err) {
+    settings s = {
+        .filter = c->data.filter, .holdout = c->data.holdout, .class_case = c->data.class_case};
+    DP_TRY(dp_group_agree(group, group->rank == 0 ? recall(c, data, group, own, &s, err) : DP_OK,
+                          err));
+    DP_TRY(dp_group_broadcast(group, 0, &s, sizeof s, err));
+    *resumes = s.resumes;
+    c->data.filter = s.filter;
+    c->data.holdout = s.holdout;
+    c->data.class_case = s.class_case;
+    if (s.encoding[0]) {
+        free(c->data.encoding);
+        c->data.encoding = dp_copy(s.encoding);
+    }
+    return DP_OK;
+}
+
+bool dp_explain_older_reading(const dp_config *c, const dp_state *state, const dp_split *split,
+                              dp_error *err) {
+    const char *doubt = dp_migration_doubt(state, split), *folder = c->run.dir;
+    int length = (int)strlen(folder);
+    length -= length > 1 && folder[length - 1] == '/';
+    if (doubt)
+        dp_error_set(err,
+                     "%s. An older dptrain began this run, and %s. The checkpoint is whole; to "
+                     "train on from its weights%s, run: dptrain %s run.dir=%.*s-2 "
+                     "checkpoint.init_from=%s%s",
+                     err->message, doubt, split ? "" : " once the data is corrected", c->name,
+                     length, folder, folder,
+                     c->checkpoint.mirror ? " checkpoint.mirror=ANOTHER" : "");
+    return doubt != NULL;
+}

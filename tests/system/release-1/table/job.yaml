@@ -1,0 +1,6 @@
+model: {family: mlp, hidden: [4]}
+data: {train: "*.csv", validation: held.csv, label_column: species}
+train: {steps: 12, global_batch: 4, precision: fp32}
+optimizer: {lr: 0.05, min_lr: 0.005}
+report: {tensorboard: false, html: false}
+preemption: {notice: none}

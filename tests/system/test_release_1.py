@@ -1,0 +1,80 @@
+"""Runs that release 1 stopped.
+
+Each folder of release-1 has a job, its data, and the run as release 1 left it after a STOP file.
+ended.json and ended.safetensors are what release 1 then made of it. Never regenerate them.
+"""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import mirrors
+import pytest
+from harness import PROGRAM, assert_close, read_safetensors
+from interruptions import saved_steps, state_of
+from tables import TEST_PLUGIN
+
+STORED = Path(__file__).parent / "release-1"
+RECORDED = {
+    "stream": ["holdout: end"],
+    "examples": ["holdout: end", "filter: false"],
+    "table": ['encoding: "windows-1252"', "class_case: merge", "filter: false"],
+    "sharded-exact": [],
+    "mirror": ["holdout: end"],
+    "plugin": ["holdout: random"],
+}
+
+
+def unpack(work, name):
+    shutil.copytree(STORED / name, work.path, dirs_exist_ok=True)
+    overrides = [f"model.library={TEST_PLUGIN}"] if name == "plugin" else []
+    if name == "mirror":
+        mirrors.system_rclone()
+        overrides.append(f"checkpoint.mirror={work.path}/mirror")
+    return overrides
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_it_goes_on_as_release_1_did(work, device, name):
+    overrides, env = unpack(work, name), mirrors.offline_environment()
+    ended = json.loads((work.path / "ended.json").read_text())
+    run = work.train(*overrides, config="job.yaml", folder="run", ranks=2, device=device, env=env)
+    assert f"after step {ended['stopped_at']}" in run.stderr
+    assert_close([loss or 0 for loss in run.losses], ended["losses"], 1e-5)
+    assert 0 not in run.losses and 0 not in run.column("lr")
+    state = state_of(run.folder, len(run.losses))
+    assert (state["format"], state["run_id"]) == (2, ended["run_id"])
+    assert all(f"  {line}\n" in state["config"] for line in RECORDED[name])
+    if ended["rates"][-1] == 0:  # The last step now learns, so the weights differ.
+        assert run.column("lr")[:-1] == ended["rates"][:-1]
+        return
+    assert run.column("lr") == ended["rates"]
+    assert_close(run.column("loss", "eval"), ended["validation"], 1e-5)
+    for tensor, weights in read_safetensors(work.path / "ended.safetensors").items():
+        assert_close(run.weights[tensor], weights, 1e-5)
+
+
+def test_the_recorded_settings_outlast_the_old_checkpoint(work):
+    unpack(work, "table")
+    job = {"config": "job.yaml", "folder": "run"}
+    assert "ok, format 1" in work.execute([PROGRAM, "inspect", "run"]).stdout
+    work.train("checkpoint.keep=1", **job)
+    longer = work.train("train.steps=14", "checkpoint.keep=1", **job)
+    assert saved_steps(longer.folder) == [14] and len(longer.losses) == 14
+
+
+@pytest.mark.parametrize(
+    "name, cause",
+    [("doubled-end", "doubled the first or last token"), ("dropped-label", "`label`")],
+)
+def test_wrong_tokens_are_explained_with_a_command_that_works(work, name, cause):
+    unpack(work, name)
+    refused = work.attempt(config="job.yaml", folder="run", ranks=2)
+    assert refused.status == 2 and cause in refused.errors[0]
+    command = shlex.split(re.search("run: dptrain (.*)", refused.errors[0])[1])
+    records = (work.path / "data.jsonl").read_text().splitlines(keepends=True)
+    work.write("data.jsonl", "".join(line for line in records if "false" not in line))
+    branch = work.execute([PROGRAM, *command], folder="run-2").column("step")
+    assert branch == list(range(saved_steps(refused.folder)[-1] + 1, 13))

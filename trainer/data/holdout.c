@@ -1,0 +1,76 @@
+#include "trainer/data/holdout.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "common/files.h"
+#include "common/log.h"
+
+/* A stamp finds a file under another name, and a name finds another copy of a remote one. */
+static void stamp_key(const dp_data_file *file, char key[24]) {
+    snprintf(key, 24, "%016" PRIx64, file->stamp);
+}
+
+static json_t *keys_of(const dp_file_list *list) {
+    json_t *keys = json_object();
+    for (int i = 0; i < list->count; i++) {
+        char stamp[24];
+        stamp_key(&list->files[i], stamp);
+        json_object_set_new_nocheck(keys, stamp, json_true());
+        json_object_set_new_nocheck(keys, list->files[i].name, json_true());
+    }
+    return keys;
+}
+
+static bool is_named(const dp_strings *patterns, const char *name) {
+    bool found = false;
+    for (int i = 0; !found && i < patterns->count; i++) {
+        char *path = dp_path_absolute(patterns->items[i]);
+        found = strcmp(patterns->items[i], name) == 0 || strcmp(path, name) == 0;
+        free(path);
+    }
+    return found;
+}
+
+static bool are_equal(const dp_strings *a, const dp_strings *b) {
+    bool equal = a->count == b->count;
+    for (int i = 0; equal && i < a->count; i++)
+        equal = strcmp(a->items[i], b->items[i]) == 0;
+    return equal;
+}
+
+dp_status dp_leave_out_validation_files(dp_matched_files train, dp_matched_files validation,
+                                        bool filters, bool tells, dp_error *err) {
+    if (validation.list->count == 0 || are_equal(train.patterns, validation.patterns))
+        return DP_OK;
+    json_t *keys = keys_of(validation.list);
+    bool *is_shared = DP_NEW_ARRAY(bool, train.list->count + 1);
+    int shared = 0;
+    const char *first = NULL;
+    for (int i = 0; i < train.list->count; i++) {
+        const dp_data_file *file = &train.list->files[i];
+        char stamp[24];
+        stamp_key(file, stamp);
+        is_shared[i] = (json_object_get(keys, stamp) || json_object_get(keys, file->name)) &&
+                       !is_named(train.patterns, file->name);
+        shared += is_shared[i];
+        first = !first && is_shared[i] ? file->name : first;
+    }
+    json_decref(keys);
+    dp_status status = DP_OK;
+    if (first && filters && shared == train.list->count)
+        status = dp_fail(
+            err, DP_BAD_INPUT,
+            "it matches only validation files, such as %s, so none is left to train on", first);
+    else if (first && tells && filters)
+        dp_log_info("validation files left out of training: %d, such as %s", shared, first);
+    else if (first && tells)
+        dp_log_warning("%s is validated on, and trained on too, since data.filter is false", first);
+    if (status == DP_OK && filters)
+        dp_file_list_drop(train.list, is_shared);
+    free(is_shared);
+    return status;
+}
