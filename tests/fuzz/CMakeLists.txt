@@ -30,7 +30,7 @@ add_sources(common *)
 add_sources(kernels device workspace)
 add_sources(trainer/tokenizer *)
 add_sources(trainer/data batch chunker corpus file_kind file_list json_line mapping npy reader records
-            rows/* sampler split token_file)
+            rows/* sampler split token_file unread_fields)
 add_sources(trainer/checkpoint safetensors*)
 add_sources(trainer/graph * ops/*)
 add_sources(trainer/hub cache)

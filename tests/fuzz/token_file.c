@@ -21,7 +21,11 @@ static void read_samples(dp_corpus *corpus) {
             REQUIRE(inputs[i] >= 0 && inputs[i] < VOCABULARY && targets[i] < VOCABULARY);
     }
     dp_reader_close(&reader);
-    REQUIRE(dp_split_count_cuts(&split, &(dp_cuts){0}, &err) != DP_FAULT);
+    int64_t all = split.samples;
+    dp_cuts cuts;
+    dp_status status = dp_split_apply_cuts(&split, true, DP_NO_TICKER, &cuts, &err);
+    REQUIRE(status != DP_FAULT && (status != DP_OK || split.samples == all - cuts.emptied));
+    dp_split_release(&split);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
