@@ -157,12 +157,16 @@ static dp_status apply(dp_group *group, const dp_config *config, dp_error *err) 
     return status;
 }
 
+dp_status dp_job_config_apply_for_training(dp_group *group, dp_config *config, dp_error *err) {
+    config->nccl.must_repeat = config->comm.reduce != DP_REDUCE_EXACT;
+    return apply(group, config, err);
+}
+
 dp_status dp_job_config_load(dp_group *group, int count, char *const *arguments, dp_config *config,
                              dp_error *err) {
     request r = {arguments[0], count - 1, arguments + 1, true};
     DP_TRY(distribute(group, &r, config, err));
-    config->nccl.must_repeat = config->comm.reduce != DP_REDUCE_EXACT;
-    return apply(group, config, err);
+    return dp_job_config_apply_for_training(group, config, err);
 }
 
 dp_status dp_job_config_read_partial(dp_group *group, int count, char *const *arguments,

@@ -15,9 +15,12 @@ void dp_job_config_preload(int count, char *const *arguments);
  * failure. */
 dp_status dp_job_config_load(dp_group *group, int count, char *const *arguments, dp_config *config,
                              dp_error *err);
-/* Collective. Likewise for a config that needs no model or data; the path may be missing too. */
+/* Collective. Likewise for a script's config, which needs no model or data and gets none of
+ * training's defaults for NCCL. The path may be missing too. */
 dp_status dp_job_config_load_partial(dp_group *group, int count, char *const *arguments,
                                      dp_config *config, dp_error *err);
 /* Collective. The same without exporting or warning. */
 dp_status dp_job_config_read_partial(dp_group *group, int count, char *const *arguments,
                                      dp_config *config, dp_error *err);
+/* Collective. What dp_job_config_load does once it has read the config. */
+dp_status dp_job_config_apply_for_training(dp_group *group, dp_config *config, dp_error *err);

@@ -64,8 +64,9 @@ static dp_status parse(sweep *s, int ranks, int count, char *const *arguments, d
 
 static dp_status prepare(sweep *s, dp_group *group, dp_error *err) {
     dp_config *config = &s->config;
-    DP_TRY(dp_job_config_load_partial(group, s->config_words.count, s->config_words.items, config,
+    DP_TRY(dp_job_config_read_partial(group, s->config_words.count, s->config_words.items, config,
                                       err));
+    DP_TRY(dp_job_config_apply_for_training(group, config, err));
     dp_output_reserve();
     dp_group_set_timeout(group, config->comm.timeout);
     dp_device_request request = {.choice = (dp_device_choice)config->run.device,

@@ -140,6 +140,11 @@ static dp_status examine_proofs(visit *v, dp_error *err) {
             dp_prove(v->group, &v->config, &v->selection, v->group->size, proof);
         if (v->group->broken)
             return dp_fail(err, DP_FAULT, "in the self-check: %s", proof->words.message);
+        /* One rank speaks for all that gave up a fast path, so the others must not report "ok". */
+        int64_t kept_all_paths = !proof->warning.message[0];
+        DP_TRY(dp_group_least(v->group, &kept_all_paths, err));
+        if (!kept_all_paths && proof->result == DP_PROOF_PASSED && !proof->warning.message[0])
+            return DP_OK;
     }
     dp_examine_proofs(&v->exam, &v->probes);
     return DP_OK;

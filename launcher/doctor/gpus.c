@@ -157,9 +157,8 @@ static bool twin_needs_no_fallback(const dp_probes *probes, const dp_probe *prob
 }
 
 void dp_examine_proofs(dp_exam *exam, const dp_probes *probes) {
-    static const char check[] = "self-check", leave_out[] =
-                                                  "replace the machine, or leave that GPU out with "
-                                                  "CUDA_VISIBLE_DEVICES";
+    const char *check = "self-check";
+    const char *leave_out = "replace the machine, or leave that GPU out with CUDA_VISIBLE_DEVICES";
     for (const dp_probe *p = probes->items; p < probes->items + probes->count; p++) {
         const char *words = p->proof.words.message, *warning = p->proof.warning.message;
         if (p->proof.result == DP_PROOF_NO_JOB)

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "settings.h"
+#include "wrong_results.h"
 
 namespace gpusim {
 
@@ -133,6 +134,10 @@ void Exchange::deliver(void *to, Call call, size_t first, size_t count) const {
         sum(reinterpret_cast<double *>(sums.data()), count);
     else
         sum(reinterpret_cast<float *>(sums.data()), count);
+    if (count > 0 && fault("wrong-sum"))
+        spoil_word(&sums[sums.size() - sizeof(float)]);
+    if (count > 0 && fault("rounded-sum"))
+        sums[0] ^= 1;
     bool scatters = call.kind == Kind::reduce_scatter;
     size_t kept = scatters ? call.count / size_t(ranks) : call.count,
            own = scatters ? size_t(rank) * kept : 0;

@@ -22,6 +22,12 @@ struct ncclComm {
     std::shared_ptr<bool> aborted = std::make_shared<bool>(false);
     Mark last_work;
     bool finalized = false;
+    void *buffers = nullptr;
+
+    ~ncclComm() {
+        if (buffers)
+            release(Space::device, buffers);
+    }
 };
 
 namespace {
@@ -85,6 +91,8 @@ Element element_of(ncclDataType_t type) {
 
 void enqueue_call(ncclComm_t comm, const void *from, void *to, Call call, cudaStream_t stream) {
     bool silent = fault("silent-peer");
+    if (!comm->buffers && fault("large-buffers")) // NCCL allocates at the first collective.
+        comm->buffers = allocate(Space::device, size_t(settings().memory_bytes / 4));
     enqueue_pause(stream, settings().sum_us);
     enqueue(stream,
             [=, exchange = comm->exchange, aborted = comm->aborted, done = uint64_t(0)]() mutable {

@@ -187,6 +187,22 @@ def test_auto_takes_what_fits_and_keeps_it(work):
     assert 1 < first < 256 and micro_batch(2, 80_000) == first and micro_batch(3, 1400) < first
 
 
+def test_the_heads_chunks_shrink_before_a_model_is_refused_and_a_resume_keeps_them(work):
+    train = {"global_batch": 1024, "micro_batch": 1024}
+    work.configure(model={"vocab_size": 8192}, train=train)
+    work.write("text.txt", b"x" * 20_000)
+
+    def head_rows(step, memory, folder="run"):
+        env = {"GPUSIM_MEMORY_MIB": memory, "GPUSIM_RECORD_ONLY": 1}
+        run = work.train(f"train.steps={step}", folder=folder, device="simulator", env=env)
+        return state_of(run.folder, step)["head_rows"], "only the rounding" in run.stderr
+
+    first, _ = head_rows(1, 1200)
+    assert first < head_rows(1, 80_000, "roomy")[0]
+    assert head_rows(2, 80_000) == (first, False)
+    assert head_rows(3, 1150) == (first // 2, True)
+
+
 def test_check_refuses_what_training_would(work):
     check(work, "optimizer.lrr=1").assert_refused("optimizer.lr")
     check(work, "-n", "0").assert_refused("-n")

@@ -165,3 +165,9 @@ def test_nvls_is_off_unless_sums_are_exact_or_it_is_asked_for(work, override, va
     for seen in (seen_by_nccl(run, 0), seen_by_nccl(run, 1), settings_in(run.stderr)):
         assert {setting for setting in seen if "NVLS_ENABLE" in setting} == wanted
     assert any("may not repeat" in line for line in warnings_of(run)) == warns
+
+
+def test_bench_comm_measures_without_nvls_as_training_does(work):
+    command = [*MPIRUN, "-np", 2, PROGRAM, "bench", "comm", "--max-size", "4KiB", "--iterations", 1]
+    run = work.execute(command, device="simulator")
+    assert run.status == 0 and "NCCL_NVLS_ENABLE=0" in seen_by_nccl(run, 1), run.stderr

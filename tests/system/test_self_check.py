@@ -1,13 +1,14 @@
-"""A GPU proves itself before the first step. tests/unit/host/self_check_test.c has the references."""
+"""A GPU proves itself before the first step. The references have unit tests of their own."""
 
 import json
 import re
+import signal
 import socket
 
 import pytest
 import tables
 from harness import GPUS, MPIRUN, PROGRAM, assert_close
-from interruptions import assert_same_run
+from interruptions import assert_same_run, logged_steps, signal_rank, state_of, wait_until
 
 # The smallest model that takes flash attention.
 MODEL = {"layers": 1, "heads": 1, "width": 32, "context": 8}
@@ -51,7 +52,6 @@ def assert_failed(run, *phrases):
 
 
 def peak_device_bytes(record):
-    """Before the weights are allocated, and from then on."""
     live, peaks = {}, [0]
     for entry in record:
         if entry["op"] == "alloc" and entry["space"] == "device":
@@ -117,8 +117,9 @@ def test_a_network_of_rows_and_its_evaluation_are_checked(work, device):
 def test_a_fast_path_that_fails_everywhere_gives_way(work, unchecked, fault, phrases, keeps_bits):
     run = with_fault(work, fault)
     assert run.status == 0 and PASSED.search(run.stderr), run.stderr
-    (warning,) = warnings_of(run)
+    warning, *others = warnings_of(run)
     assert all(phrase in warning for phrase in phrases), warning
+    assert all(" in matmul " in other for other in others), "only products give way one by one"
     if keeps_bits:
         assert_same_run(run, unchecked)
     assert_close(run.losses, unchecked.losses, 0.01)
@@ -169,6 +170,49 @@ def test_a_gpu_that_fails_alone_is_named(work, fault):
     run = with_fault(work, fault, rank=1)
     assert_failed(run, "seems faulty", "1 of the job's 2", where)
     assert not warnings_of(run)
+
+
+@pytest.mark.parametrize(
+    "fault, rank, override, phrase",
+    [
+        ("wrong-sum", None, "optimizer.shard=false", "operation  all-reduce fp32"),
+        ("wrong-sum", 1, "optimizer.shard=true", "operation  reduce-scatter and all-gather"),
+        ("wrong-sum", 1, "comm.reduce=exact", "GPU 1 of"),
+        ("rounded-sum", 1, "optimizer.shard=false", "its bits are not those on rank 0"),
+    ],
+)
+def test_a_wrong_sum_ends_the_job(work, fault, rank, override, phrase):
+    assert_failed(with_fault(work, fault, override, rank=rank), "sum is wrong", phrase)
+
+
+def test_sums_that_do_not_repeat_are_pointed_out(work):
+    run = with_fault(work, "rounded-sum:2", "train.steps=1")
+    (warning,) = warnings_of(run)
+    assert run.status == 0 and "do not repeat bit for bit" in warning
+
+
+def test_memory_is_measured_once_nccl_has_taken_its_share(work):
+    def micro_batch(fault):
+        env = {"GPUSIM_RECORD_ONLY": 1, "GPUSIM_MEMORY_MIB": 1440, "GPUSIM_FAULT": fault}
+        sizes = ("model.width=512", "model.context=16", "train.global_batch=4096", "train.steps=1")
+        return state_of(work.train(*sizes, ranks=2, device="simulator", env=env).folder, 1)
+
+    work.write("text.txt", "many samples " * 6000)
+    assert micro_batch("large-buffers")["micro_batch"] < micro_batch("")["micro_batch"] / 2
+
+
+def test_a_stop_does_not_wait_for_the_check_and_trains_nothing_unchecked(work, unchecked):
+    env = {"GPUSIM_PRODUCT_US": 100_000}
+    job = work.start_training(ON, ranks=2, device="simulator", env=env)
+    record = job.records / "rank-1.jsonl"
+    wait_until(lambda: record.exists() and '"op":"matmul"' in record.read_text(), job)
+    signal_rank(job, 1, signal.SIGTERM)
+    stopped = job.finish()
+    assert stopped.status == 75 and not PASSED.search(stopped.stderr), stopped.stderr
+    assert logged_steps(job.folder) == 0
+    resumed = work.train(ON, ranks=2, device="simulator", folder=job.folder.name)
+    assert PASSED.search(resumed.stderr)
+    assert_same_run(resumed, unchecked)
 
 
 def test_one_model_of_gpu_in_a_mixed_job_falls_back_alone(work):

@@ -53,8 +53,7 @@ static void note_failure(examination *e, const char *path) {
         dp_text_add(&e->failures, "\n  tried      %s: %.200s", path, e->fixture.problem.message);
 }
 
-/* Gives up the fast path that has failed, and names it and its successor. False if there is none.
- */
+/* Gives up the fast path that has failed, and names it and its successor, if it has one. */
 static bool fall_back(examination *e, dp_text *path, const char **instead) {
     dp_device *device = e->fixture.device;
     dp_outcome outcome = e->fixture.outcome;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/alloc.h"
 #include "common/files.h"
 #include "launcher/doctor/gpus.h"
 #include "launcher/doctor/interfaces.h"
@@ -287,7 +288,25 @@ static void findings_that_hosts_share_stand_once(void) {
     json_decref(merged);
 }
 
-HOST_SUITE("doctor", TEST(filters_read_as_in_nccl), TEST(versions_and_gpus_are_judged),
+static void a_gpu_that_needs_a_fallback_where_its_twin_does_not_is_faulty(void) {
+    dp_probes *probes = DP_NEW(dp_probes);
+    start_job();
+    probes->count = 2;
+    for (int i = 0; i < probes->count; i++)
+        probes->items[i] = (dp_probe){.info = {.name = "H100", .ordinal = i},
+                                      .proof = {DP_PROOF_PASSED, .words = {"all right"}}};
+    dp_examine_proofs(&exam, probes);
+    expect(DP_FINE, "all right");
+    dp_error_set(&probes->items[1].proof.warning, "flash attention fails");
+    dp_examine_proofs(&exam, probes);
+    expect(DP_ERROR, "GPU 1 fails where another of its model passes");
+    probes->items[0].info.name[0] = 'A';
+    dp_examine_proofs(&exam, probes);
+    expect(DP_WARNING, "flash attention fails");
+    free(probes);
+}
+
+HOST_SUITE("doctor", TEST(a_gpu_that_needs_a_fallback_where_its_twin_does_not_is_faulty),TEST(filters_read_as_in_nccl), TEST(versions_and_gpus_are_judged),
            TEST(dockers_default_shm_stops_only_a_job_that_needs_it),
            TEST(the_disk_is_held_against_the_checkpoints),
            TEST(space_is_found_where_a_folder_would_be),
