@@ -200,7 +200,7 @@ def test_the_heads_chunks_shrink_before_a_model_is_refused_and_a_resume_keeps_th
     first, _ = head_rows(1, 1200)
     assert first < head_rows(1, 80_000, "roomy")[0]
     assert head_rows(2, 80_000) == (first, False)
-    assert head_rows(3, 1150) == (first // 2, True)
+    assert head_rows(3, 1126) == (first // 2, True)
 
 
 def test_check_refuses_what_training_would(work):

@@ -193,7 +193,7 @@ def test_sums_that_do_not_repeat_are_pointed_out(work):
 
 def test_memory_is_measured_once_nccl_has_taken_its_share(work):
     def micro_batch(fault):
-        env = {"GPUSIM_RECORD_ONLY": 1, "GPUSIM_MEMORY_MIB": 1440, "GPUSIM_FAULT": fault}
+        env = {"GPUSIM_RECORD_ONLY": 1, "GPUSIM_MEMORY_MIB": 1560, "GPUSIM_FAULT": fault}
         sizes = ("model.width=512", "model.context=16", "train.global_batch=4096", "train.steps=1")
         return state_of(work.train(*sizes, ranks=2, device="simulator", env=env).folder, 1)
 

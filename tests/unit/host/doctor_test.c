@@ -306,7 +306,8 @@ static void a_gpu_that_needs_a_fallback_where_its_twin_does_not_is_faulty(void) 
     free(probes);
 }
 
-HOST_SUITE("doctor", TEST(a_gpu_that_needs_a_fallback_where_its_twin_does_not_is_faulty),TEST(filters_read_as_in_nccl), TEST(versions_and_gpus_are_judged),
+HOST_SUITE("doctor", TEST(a_gpu_that_needs_a_fallback_where_its_twin_does_not_is_faulty),
+           TEST(filters_read_as_in_nccl), TEST(versions_and_gpus_are_judged),
            TEST(dockers_default_shm_stops_only_a_job_that_needs_it),
            TEST(the_disk_is_held_against_the_checkpoints),
            TEST(space_is_found_where_a_folder_would_be),
