@@ -7,6 +7,7 @@
 
 #include "comm/nccl_variables.h"
 #include "common/alloc.h"
+#include "common/encoding.h"
 #include "common/files.h"
 #include "common/secrets.h"
 
@@ -149,12 +150,8 @@ static dp_status read_line(dp_nccl_settings *settings, char *line, const char *o
 
 dp_status dp_nccl_settings_read(dp_nccl_settings *settings, const char *path, dp_error *err) {
     dp_text text = {0};
-    dp_status status = dp_file_read(path, largest_file, &text, err);
-    if (status == DP_OK && strlen(text.data) != text.length)
-        status = dp_fail(err, DP_BAD_INPUT, "%s is not plain text; save it as UTF-8", path);
+    dp_status status = dp_text_file_read(path, largest_file, &text, err);
     char *cursor = text.data, *line = NULL;
-    if (status == DP_OK && dp_starts_with(cursor, "\xef\xbb\xbf"))
-        cursor += 3;
     for (int number = 1; status == DP_OK && (line = dp_next_line(&cursor)); number++) {
         char *origin = dp_format("%s:%d", path, number);
         status = read_line(settings, line, origin, err);

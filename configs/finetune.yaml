@@ -6,6 +6,7 @@ data:
   train: configs/data/faq.jsonl
   # The last eight lines, which ask each question in new words.
   validation_fraction: 0.25
+  holdout: end
 train:
   epochs: 6
   global_batch: 8

@@ -21,7 +21,7 @@ static dp_data_options places_of(const dp_inputs *inputs, const dp_config *c) {
     };
 }
 
-static dp_status read_dataset(dp_inputs *inputs, dp_group *group, const dp_config *c, bool resumes,
+static dp_status read_dataset(dp_inputs *inputs, dp_group *group, const dp_config *c, bool is_known,
                               dp_error *err) {
     dp_error no_chats;
     dp_row_options rows = {
@@ -38,7 +38,7 @@ static dp_status read_dataset(dp_inputs *inputs, dp_group *group, const dp_confi
     options.validation_fraction = c->data.validation_fraction;
     options.holdout = (dp_holdout)c->data.holdout;
     options.filters = c->data.filter;
-    options.is_known = resumes;
+    options.is_known = is_known;
     options.takes_any_bytes = strcmp(c->data.tokenizer, "bytes") == 0;
     options.text_encoding = c->data.encoding;
     options.sequence_length = c->data.sequence_length;
@@ -53,10 +53,10 @@ static dp_status read_dataset(dp_inputs *inputs, dp_group *group, const dp_confi
 static dp_status open_dataset(dp_inputs *inputs, dp_group *group, dp_config *c, dp_error *err) {
     dp_data_options places = places_of(inputs, c);
     dp_state own = {0};
-    bool resumes = false;
-    dp_status status = dp_recall_data_settings(c, &places, group, &own, &resumes, err);
+    bool is_known = false;
+    dp_status status = dp_recall_data_settings(c, &places, group, &own, &is_known, err);
     if (status == DP_OK)
-        status = read_dataset(inputs, group, c, resumes, err);
+        status = read_dataset(inputs, group, c, is_known, err);
     if (status == DP_OK && c->data.validation_fraction > 0 && !inputs->dataset.is_pending)
         c->data.holdout = (int)inputs->dataset.holdout;
     if (status == DP_BAD_INPUT && inputs->dataset.has_files && c->data.train.count > 0)

@@ -11,7 +11,7 @@
 #include "trainer/mirror/mirror.h"
 
 typedef struct {
-    bool resumes, filter;
+    bool resumes, is_known, filter;
     int holdout, class_case;
     char encoding[128]; /* Empty if the config's stays. */
 } settings;
@@ -85,9 +85,10 @@ static void take_settings(const dp_config *c, const dp_config *stored, const dp_
     if (is_left_open(c, "data.filter"))
         s->filter = stored->data.filter;
     /* Without the training files, this is an evaluation, whose files may be any. */
-    if (!is_left_open(c, "data.encoding") ||
-        (c->data.train.count == 0 &&
-         !names_same_files(&c->data.validation, &stored->data.validation)))
+    bool has_own_files =
+        c->data.train.count > 0 || names_same_files(&c->data.validation, &stored->data.validation);
+    s->is_known = s->resumes && has_own_files;
+    if (!has_own_files || !is_left_open(c, "data.encoding"))
         return;
     const char *encoding = stored->data.encoding;
     dp_migrate_encoding(state, data, ticker, &encoding);
@@ -117,13 +118,13 @@ static dp_status recall(const dp_config *c, const dp_data_options *data, dp_grou
 }
 
 dp_status dp_recall_data_settings(dp_config *c, const dp_data_options *data, dp_group *group,
-                                  dp_state *own, bool *resumes, dp_error *err) {
+                                  dp_state *own, bool *is_known, dp_error *err) {
     settings s = {
         .filter = c->data.filter, .holdout = c->data.holdout, .class_case = c->data.class_case};
     DP_TRY(dp_group_agree(group, group->rank == 0 ? recall(c, data, group, own, &s, err) : DP_OK,
                           err));
     DP_TRY(dp_group_broadcast(group, 0, &s, sizeof s, err));
-    *resumes = s.resumes;
+    *is_known = s.is_known;
     c->data.filter = s.filter;
     c->data.holdout = s.holdout;
     c->data.class_case = s.class_case;

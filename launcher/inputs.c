@@ -86,7 +86,7 @@ static dp_status open_named_tokenizer(dp_inputs *in, dp_group *group, const char
 
 /* A model that has learnt a real vocabulary makes no sense of bytes. */
 static bool needs_its_tokenizer(const dp_inputs *in, const dp_config *c, bool is_kept) {
-    const int64_t most_for_bytes = 1024;
+    const int64_t most_for_bytes = 256;
     dp_model_options options = {0};
     dp_error ignored;
     return c->model.from && !c->model.random_weights && !is_kept && !in->only_look &&

@@ -78,7 +78,7 @@ const dp_key dp_keys[] = {
     {KEY(data.holdout, CHOICE), .fallback = "auto", CHOICES("auto", "random", "end"),
      .help = "Which part `validation_fraction` holds out. `auto` is the end of a stream, and a fixed random sample of examples or rows."},
     {KEY(data.filter, BOOL), .fallback = "true",
-     .help = "Leave out validation files that a glob of `train` matches too, and examples whose whole answer is cut off."},
+     .help = "Leave out of training the validation files that `train` matches too, and examples whose whole answer is cut off."},
     {KEY(data.encoding, TEXT), .data = DP_FOR_TEXT | DP_FOR_TABLES, .fallback = "\"utf-8\"",
      .help = "Of text and tables without a byte order mark: any name that `iconv -l` lists."},
     {KEY(data.tokenizer, PATH), FOR(TEXT), .fallback = "auto", .may_be_hub_id = true, CHOICES("auto", "bytes", "none"),

@@ -6,8 +6,8 @@ import struct
 
 import numpy as np
 import pytest
-from harness import assert_close, require_simulator
-from tables import configure, model_config, predictions
+from harness import PROGRAM, assert_close, require_simulator
+from tables import configure, model_config, predict, predictions
 
 DRAW = np.random.default_rng(0)
 IMAGES = DRAW.integers(0, 100, (50, 3, 2, 4))
@@ -76,10 +76,41 @@ def test_bytes_are_scaled_to_one(work, device):
     assert from_bytes.model_bytes == work.train(device=device).model_bytes
 
 
+def test_arrays_on_another_scale_than_the_training_ones_are_refused(work, plain):
+    work.write("bytes", npy(IMAGES.astype("u1")))
+    work.write("scaled", npy(IMAGES / 255))
+    run = work.train("data.train=bytes", "data.validation=scaled", "data.validation_labels=y")
+    for model, file, advice in ((run, "x", "as uint8"), (plain, "bytes", "as floats")):
+        refused = predict(work, model.folder, file)
+        assert refused.status == 2 and advice in refused.errors[0]
+    words = (
+        "config.yaml",
+        f"run.dir={run.folder}",
+        "data.validation=x",
+        "data.validation_labels=y",
+    )
+    measured = work.execute([PROGRAM, "eval", *words])
+    assert measured.status == 2 and "as uint8" in measured.errors[0]
+
+
+def test_a_validation_array_leaves_training_with_its_labels(work, plain):
+    work.write("x-held", npy(IMAGES[:9].astype("f4")))
+    work.write("y-held", npy(LABELS[:9]))
+    held = ("data.validation=x-held", "data.validation_labels=y-held")
+    assert (
+        work.train("data.train=x*", "data.train_labels=y*", *held).model_bytes == plain.model_bytes
+    )
+    work.write("noisy", npy(IMAGES + 0.5))
+    same_labels = work.train(
+        "data.train_labels=['[y]']", "data.validation=noisy", "data.validation_labels=y"
+    )
+    assert same_labels.model_bytes == plain.model_bytes
+
+
 def test_bytes_travel_as_bytes(work):
     require_simulator()
     work.write("x", npy(np.ones((50, 1000), "u1")))
-    record = work.train("train.steps=2", device="simulator").record()
+    record = work.train("train.steps=2", "run.self_check=false", device="simulator").record()
     largest = max(event["bytes"] for event in record if event.get("to") == "device")
     assert 10 * 1000 < largest < 2 * 10 * 1000
 

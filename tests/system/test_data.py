@@ -61,6 +61,9 @@ def test_a_validation_file_that_the_glob_matches_is_not_trained_on(work):
     both = work.train("data.train=d/*.txt", "data.validation=link/held.txt")
     assert both.model_bytes == work.train().model_bytes
     assert "left out of training: 1" in both.stderr
+    listed = work.train("data.train=[d/a.txt,d/held.txt]", "data.validation=d/held.txt")
+    assert listed.model_bytes == both.model_bytes
+    assert "says nothing about new data" in work.train("data.validation=text.txt").stderr
     work.attempt("data.train=d/h*", "data.validation=d/*.txt").assert_refused("none is left")
 
 
@@ -100,7 +103,9 @@ def test_one_sample_is_enough(work):
 
 
 @pytest.mark.parametrize(
-    "text, phrase", [(TEXT[:-1] + b"!", "differ from rank 0's"), (None, "No such file")]
+    "text, phrase",
+    [(b"!" + TEXT[1:], "differ from rank 0's"), (None, "No such file")],
+    ids=["edited", "missing"],
 )
 def test_ranks_whose_data_differ_stop(work, text, phrase):
     work.write("node/text.txt" if text else "node/other.txt", text or TEXT)

@@ -104,9 +104,9 @@ def test_a_tar_archive_is_not_taken_for_bytes_of_text(work, mode):
     work.attempt("data.train=corpus", "data.tokenizer=bytes").assert_refused("a tar archive")
 
 
-def test_a_line_that_is_too_long_is_not_read_to_its_end(work):
+def test_a_line_that_is_too_long_is_refused(work):
     with work.write("a.jsonl", LINES + '{"text": "').open("r+b") as file:
-        file.truncate(10**10)
+        file.truncate(65 * 2**20)
     work.attempt("data.train=a.jsonl").assert_refused("a.jsonl:31", "limit of 64")
 
 

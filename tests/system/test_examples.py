@@ -45,7 +45,7 @@ def test_the_loss_is_the_mean_over_the_answers_of_the_whole_batch(work):
 
 def test_the_printed_speed_counts_prompts_too(work):
     run = work.train(*FROZEN, "train.global_batch=11", "train.steps=1", "data.sequence_length=40")
-    computed = sum(min(prompt + answer, 40) for prompt, answer in LENGTHS)
+    computed = sum(min(prompt + answer, 40) for prompt, answer in LENGTHS if prompt <= 40)
     (step,) = run.events("step")
     rates = [int(rate.replace(",", "")) for rate in re.findall(r"([\d,]+) tokens/s", run.stderr)]
     assert step["tokens"] < computed / 2
@@ -158,6 +158,10 @@ UNREAD = {
     "`tools`": {"messages": [ASKED, ANSWERED], "tools": [{"type": "function"}]},
     "`system`": {**PAIRS[0], "system": "Be brief."},
     "record's `label`": {**PAIRS[0], "label": False},
+    "message 2: its `masked`": {"messages": [ASKED, {**ANSWERED, "masked": True}]},
+    "`images`": {"messages": [ASKED, ANSWERED], "images": ["cat.png"]},
+    "record's `completion`": {"text": "2 + 2 =", "completion": " 4"},
+    "its text learnt": {"text": "Spam.", "weight": 0},
     "the label its `completion`": {"text": "Fine.", "label": 1},
 }
 
@@ -170,8 +174,14 @@ def test_a_field_that_says_what_to_learn_is_never_dropped(work, phrase):
 
 
 def test_fields_that_agree_with_the_tokens_pass(work):
-    turns = [{**ASKED, "train": False}, {**ANSWERED, "weight": 1.0, "thinking": ""}]
-    extras = {"system": "a", "tools": [], "label": True, "function_call": float("nan")}
+    turns = [{**ASKED, "train": False, "masked": True}, {**ANSWERED, "weight": 1.0, "thinking": ""}]
+    extras = {
+        "system": "a",
+        "tools": [],
+        "label": True,
+        "completion": "b",
+        "function_call": float("nan"),
+    }
     work.write("a.jsonl", json_lines([{"messages": turns, **extras}]))
     assert tokenize(work, "tokenizer", "a.jsonl", "--chat-format=chatml").status == 0
     lacking = tokenize(work, "tokenizer", "a.jsonl", "--chat-format=llama3")

@@ -216,6 +216,14 @@ def test_missing_files_are_named(work, base):
     work.attempt().assert_refused("no tokenizer.json")
 
 
+def test_only_a_vocabulary_of_bytes_does_without_its_tokenizer(work, base):
+    for path in base.path.glob("tokenizer*"):
+        path.unlink()
+    assert "each byte is a token" in work.train().stderr
+    base.edit(vocab_size=512)
+    work.attempt().assert_refused("no tokenizer.json", "data.tokenizer")
+
+
 def test_keys_must_agree_with_the_model(work, base):
     work.attempt("model.layers=3").assert_refused("model.layers: it is 3, but base has 2")
     work.attempt("data.sequence_length=9").assert_refused("longer than the context")

@@ -138,6 +138,8 @@ BAD = {
     "only a header": (as_csv([]), "no rows below its header"),
     "one class": (as_csv(ROWS[:9]), "only one class"),
     "either task": (as_csv([[i, i * i] for i in range(50)], ["a", "species"]), "set data.task"),
+    "names": (as_csv([[i, f"{i} kg"] for i in range(30)], ["a", "species"]), "data.task=classify"),
+    "prices": (as_csv([[i, f"${i % 25}.50"] for i in range(99)], ["a", "species"]), "bare numbers"),
     "a stray byte": (CLEAN.encode() + b"1,2,3,ros\xe9\n", "flowers.csv:62", "data.encoding"),
     "UTF-16 without a mark": (CLEAN.encode("utf-16-be"), "flowers.csv:1", "data.encoding"),
     "workbook": (b"PK\3\4" + bytes(40), "save the sheet as CSV"),
@@ -172,6 +174,11 @@ def test_the_settings_that_the_errors_name_work(work, clean):
     assert "flowers.csv:7" in filled.stderr
     work.write("flowers.csv", BAD["doubt"][0])
     assert model_config(work.train("data.decimal_mark=comma"))["columns"][0]["mean"] == 1867
+
+
+def test_many_classes_train_when_asked_for(work):
+    work.write("flowers.csv", BAD["names"][0])
+    assert len(model_config(work.train("data.task=classify"))["classes"]) == 30
 
 
 def test_a_slip_in_a_label_draws_a_warning(work):

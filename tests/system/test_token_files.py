@@ -51,6 +51,7 @@ UNUSABLE = [
     ("a.npy", npy(-BEYOND), ["token offset 0", "is -1"]),
     ("a.bin", llmc_shard(IDS)[:-2], ["header promises", "cut short"]),
     ("a.bin", b"\1\0\1", ["odd number of bytes"]),
+    ("a.npy", npy(IDS.reshape(-1, 5, 4)), ["as images do", "data.train_labels"]),
     ("a.bin", IDS.astype("<u4").tobytes(), ["32 or 64 bits"]),
     ("a.bin", (IDS[:20] % 4).astype("<i8").tobytes(), ["read as 16-bit ids"]),
     ("a.npy", npy(IDS.astype(float)), ["floats"]),

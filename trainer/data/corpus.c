@@ -8,7 +8,6 @@
 #include <xxhash.h>
 
 #include "common/alloc.h"
-#include "common/log.h"
 #include "trainer/data/reader.h"
 
 static dp_status map_tokens(dp_corpus_file *file, int descriptor, int64_t bytes, dp_error *err) {
@@ -21,9 +20,6 @@ static dp_status map_tokens(dp_corpus_file *file, int descriptor, int64_t bytes,
     const char *extension = strrchr(file->name, '.');
     if (is_bare && extension && strcmp(extension, ".npy") == 0)
         return dp_fail(err, DP_BAD_INPUT, "it is not a NumPy file");
-    if (is_bare && dp_bare_ids_look_wider(head, (size_t)length))
-        dp_log_warning("%s is read as 16-bit ids, but looks like 32-bit ones, which need a .npy",
-                       file->name);
     if (!dp_mapping_open(&file->mapping, descriptor, bytes))
         return dp_fail(err, DP_FAULT, "cannot map it: %s", strerror(errno));
     return DP_OK;

@@ -40,6 +40,7 @@ static const struct {
     {MAGIC("MM\0*"), image},
     {MAGIC("\0\0\x08\x03"),
      "is an IDX array of images; set model.family=mlp and data.train_labels"},
+    {MAGIC("\0\0\x08\x01"), "is an IDX array of labels; it belongs in data.train_labels"},
     {MAGIC("%PDF-1."), "is a PDF file; extract its text"},
     {MAGIC("SQLite format 3\0"), "is an SQLite database; export it as JSON Lines"},
     {MAGIC("\x89HDF\r\n\x1a\n"), "is an HDF5 file; convert it to JSON Lines or .npy"},

@@ -42,35 +42,56 @@ static bool are_equal(const dp_strings *a, const dp_strings *b) {
     return equal;
 }
 
-dp_status dp_leave_out_validation_files(dp_matched_files train, dp_matched_files validation,
-                                        bool filters, bool tells, dp_error *err) {
-    if (validation.list->count == 0 || are_equal(train.patterns, validation.patterns))
-        return DP_OK;
-    json_t *keys = keys_of(validation.list);
-    bool *is_shared = DP_NEW_ARRAY(bool, train.list->count + 1);
+/* Sets is_shared for each training file, and counts them. */
+static int find_shared(const dp_file_list *train, const dp_file_list *validation, bool *is_shared) {
+    json_t *keys = keys_of(validation);
     int shared = 0;
-    const char *first = NULL;
-    for (int i = 0; i < train.list->count; i++) {
-        const dp_data_file *file = &train.list->files[i];
+    for (int i = 0; i < train->count; i++) {
         char stamp[24];
-        stamp_key(file, stamp);
-        is_shared[i] = (json_object_get(keys, stamp) || json_object_get(keys, file->name)) &&
-                       !is_named(train.patterns, file->name);
+        stamp_key(&train->files[i], stamp);
+        is_shared[i] = json_object_get(keys, stamp) || json_object_get(keys, train->files[i].name);
         shared += is_shared[i];
-        first = !first && is_shared[i] ? file->name : first;
     }
     json_decref(keys);
-    dp_status status = DP_OK;
-    if (first && filters && shared == train.list->count)
-        status = dp_fail(
-            err, DP_BAD_INPUT,
-            "it matches only validation files, such as %s, so none is left to train on", first);
-    else if (first && tells && filters)
+    return shared;
+}
+
+static dp_status leave_out(dp_matched_files train, dp_matched_files validation, bool filters,
+                           bool tells, bool *is_shared, dp_error *err) {
+    int shared = find_shared(train.list, validation.list, is_shared), at = 0;
+    if (shared == 0)
+        return DP_OK;
+    while (!is_shared[at])
+        at++;
+    const char *first = train.list->files[at].name;
+    bool is_all = shared == train.list->count;
+    if (is_all &&
+        (are_equal(train.patterns, validation.patterns) || is_named(train.patterns, first))) {
+        if (tells)
+            dp_log_info("every training file is a validation file too, so the validation loss "
+                        "says nothing about new data");
+        return DP_OK;
+    }
+    if (!filters) {
+        if (tells)
+            dp_log_warning("%s is validated on, and trained on too, since data.filter is false",
+                           first);
+        return DP_OK;
+    }
+    if (is_all)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "it matches only validation files, such as %s, so none is left to train on",
+                       first);
+    if (tells)
         dp_log_info("validation files left out of training: %d, such as %s", shared, first);
-    else if (first && tells)
-        dp_log_warning("%s is validated on, and trained on too, since data.filter is false", first);
-    if (status == DP_OK && filters)
-        dp_file_list_drop(train.list, is_shared);
+    dp_file_list_drop(train.list, is_shared);
+    return DP_OK;
+}
+
+dp_status dp_leave_out_validation_files(dp_matched_files train, dp_matched_files validation,
+                                        bool filters, bool tells, dp_error *err) {
+    bool *is_shared = DP_NEW_ARRAY(bool, train.list->count + 1);
+    dp_status status = leave_out(train, validation, filters, tells, is_shared, err);
     free(is_shared);
     return status;
 }

@@ -20,7 +20,7 @@ typedef struct {
     dp_file_list *list; /* Measured. */
 } dp_matched_files;
 
-/* Finds the validation files that a glob has put among the training files, and if `filters` takes
- * them out. One that the training patterns name outright is meant to be in both. */
+/* Finds the validation files among the training files, and if `filters` takes them out. Where both
+ * keys name the same files and no others, that is what the user meant. */
 dp_status dp_leave_out_validation_files(dp_matched_files train, dp_matched_files validation,
                                         bool filters, bool tells, dp_error *err);

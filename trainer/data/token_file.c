@@ -74,6 +74,11 @@ static dp_status parse_array(const uint8_t *head, size_t length, dp_token_layout
     if (npy.kind != 'u' && npy.kind != 'i')
         return dp_fail(err, DP_BAD_INPUT, "it holds %s, and token ids are integers",
                        npy.kind == 'f' ? "floats" : "booleans");
+    if (npy.item_bytes == 1 && npy.dimensions > 2)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "it has bytes in %d dimensions, as images do; for images, set "
+                       "model.family=mlp and data.train_labels, and for ids save it with .ravel()",
+                       npy.dimensions);
     if (npy.is_big_endian)
         return dp_fail(err, DP_BAD_INPUT, "it is big-endian; save it as '<%c%d'", npy.kind,
                        npy.item_bytes);
@@ -83,11 +88,27 @@ static dp_status parse_array(const uint8_t *head, size_t length, dp_token_layout
     return DP_OK;
 }
 
+/* No vocabulary reaches 2^19, so the high halves stay below 8, and many low halves are above
+ * them. */
+static bool look_wider(const uint8_t *head, size_t length) {
+    size_t pairs = length / 4, larger = 0;
+    uint16_t halves[2], highest = 0;
+    for (size_t i = 0; i < pairs; i++) {
+        memcpy(halves, head + 4 * i, sizeof halves);
+        highest = halves[1] > highest ? halves[1] : highest;
+    }
+    for (size_t i = 0; i < pairs; i++) {
+        memcpy(halves, head + 4 * i, sizeof halves);
+        larger += halves[0] > highest;
+    }
+    return pairs >= 16 && highest < 8 && 4 * larger >= pairs;
+}
+
 dp_status dp_token_layout_parse(const uint8_t *head, size_t length, int64_t bytes,
                                 dp_token_layout *layout, dp_error *err) {
     if (!dp_token_file_has_header(head, length)) {
         *layout = (dp_token_layout){.tokens = bytes / 2, .id_bytes = 2};
-        if (dp_bare_ids_look_wider(head, length))
+        if (look_wider(head, length))
             return dp_fail(err, DP_BAD_INPUT,
                            "a file without a header is read as 16-bit ids, but every second one "
                            "here is 0 or nearly so, as in ids of 32 or 64 bits; save them with "
@@ -105,22 +126,6 @@ dp_status dp_token_layout_parse(const uint8_t *head, size_t length, int64_t byte
                        dp_count_label(bytes).text, dp_count_label(expected).text,
                        bytes < expected ? "; was a download cut short?" : "");
     return layout->tokens > 0 ? DP_OK : dp_fail(err, DP_BAD_INPUT, "it holds no tokens");
-}
-
-/* No vocabulary reaches 2^19, so the high halves stay below 8, and many low halves are above them.
- */
-bool dp_bare_ids_look_wider(const uint8_t *head, size_t length) {
-    size_t pairs = length / 4, larger = 0;
-    uint16_t halves[2], highest = 0;
-    for (size_t i = 0; i < pairs; i++) {
-        memcpy(halves, head + 4 * i, sizeof halves);
-        highest = halves[1] > highest ? halves[1] : highest;
-    }
-    for (size_t i = 0; i < pairs; i++) {
-        memcpy(halves, head + 4 * i, sizeof halves);
-        larger += halves[0] > highest;
-    }
-    return pairs >= 16 && highest < 8 && 4 * larger >= pairs;
 }
 
 void dp_shard_header_render(const dp_token_layout *layout, uint8_t out[DP_SHARD_HEADER_BYTES]) {

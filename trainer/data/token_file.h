@@ -33,8 +33,6 @@ bool dp_token_file_has_header(const uint8_t *head, size_t length);
 /* `head` is the start of a file of `bytes`, which the layout is checked against. */
 dp_status dp_token_layout_parse(const uint8_t *head, size_t length, int64_t bytes,
                                 dp_token_layout *layout, dp_error *err);
-/* Whether ids that were taken for bare 16-bit ones look like the halves of 32-bit ones. */
-bool dp_bare_ids_look_wider(const uint8_t *head, size_t length);
 /* For unsigned ids of 2 or 4 bytes, and of 4 with examples. */
 void dp_shard_header_render(const dp_token_layout *layout, uint8_t out[DP_SHARD_HEADER_BYTES]);
 

@@ -49,10 +49,10 @@ static dp_status refuse_unless_shown(const json_t *record, const json_t *content
                    name, advice);
 }
 
-dp_status dp_refuse_unread_fields(const json_t *record, const json_t *content, bool is_example,
-                                  dp_error *err) {
+static dp_status refuse_dropped_content(const json_t *record, const json_t *content,
+                                        bool is_example, dp_error *err) {
     static const char *const tool_names[] = {"tools", "functions", "function_call"};
-    static const char *const switches[] = {"label", "weight", "train"};
+    static const char *const media_names[] = {"image", "images", "audio", "video", "videos"};
     DP_TRY(refuse_unless_shown(record, content, "system",
                                "make it the first message, or the start of the text", err));
     for (int i = 0; i < DP_COUNT(tool_names); i++)
@@ -61,26 +61,48 @@ dp_status dp_refuse_unread_fields(const json_t *record, const json_t *content, b
     for (int i = 0; i < DP_COUNT(thought_names); i++)
         DP_TRY(refuse_unless_shown(record, content, thought_names[i],
                                    "put the thoughts into the answer", err));
-    DP_TRY(refuse_unless_shown(record, content, "rejected", "preferences are not supported", err));
+    for (int i = 0; is_example && i < DP_COUNT(media_names); i++)
+        DP_TRY(refuse_unless_shown(record, content, media_names[i],
+                                   "the model sees only text, so remove the record", err));
+    const json_t *completion = json_object_get(record, "completion");
+    if (content != json_object_get(record, "prompt") && json_is_string(completion) &&
+        !is_empty(completion) && !is_shown_in(content, completion))
+        return dp_fail(err, DP_BAD_INPUT,
+                       "the record's `completion` would be dropped; it goes with a `prompt`, and "
+                       "not with `text` or `messages`");
+    return refuse_unless_shown(record, content, "rejected", "preferences are not supported", err);
+}
+
+/* A document may be about something that has a weight, so only "none of it" counts there. */
+static bool is_switched_off(const json_t *value) {
+    return json_is_false(value) || (json_is_number(value) && json_number_value(value) == 0);
+}
+
+dp_status dp_refuse_unread_fields(const json_t *record, const json_t *content, bool is_example,
+                                  dp_error *err) {
+    static const char *const switches[] = {"label", "weight", "train"};
+    DP_TRY(refuse_dropped_content(record, content, is_example, err));
     const json_t *label = dp_field(record, "label");
     if (!is_example && label && !json_is_true(label))
         return dp_fail(err, DP_BAD_INPUT,
                        "the record's `label` would be dropped; to learn it, make the text a "
                        "`prompt` and the label its `completion`, or remove the field");
-    for (int i = 0; is_example && i < DP_COUNT(switches); i++) {
-        if (!agrees(record, switches[i], true))
+    for (int i = 0; i < DP_COUNT(switches); i++) {
+        if (is_example ? !agrees(record, switches[i], true)
+                       : is_switched_off(dp_field(record, switches[i])))
             return dp_fail(err, DP_BAD_INPUT,
-                           "the record's `%s` would be dropped, and its answer learnt like any "
+                           "the record's `%s` would be dropped, and its %s learnt like any "
                            "other; remove the record, or the field",
-                           switches[i]);
+                           switches[i], is_example ? "answer" : "text");
     }
     return DP_OK;
 }
 
+/* Other trainers have these names for the same thing; `masked` says the opposite. */
 static dp_status refuse_weights(const json_t *message, bool is_learnt, dp_error *err) {
-    static const char *const names[] = {"weight", "train"};
+    static const char *const names[] = {"weight", "train", "training", "loss", "masked"};
     for (int i = 0; i < DP_COUNT(names); i++) {
-        if (!agrees(message, names[i], is_learnt))
+        if (!agrees(message, names[i], is_learnt != (strcmp(names[i], "masked") == 0)))
             return dp_fail(err, DP_BAD_INPUT,
                            "its `%s` would be dropped, and the turn %s; to learn only the last "
                            "turns, give the earlier ones as `prompt` and those as `completion`",

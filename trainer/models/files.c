@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/encoding.h"
 #include "common/files.h"
 #include "trainer/models/impostor.h"
 #include "trainer/models/json_limit.h"
@@ -129,14 +130,12 @@ static json_t *load_json(const char *text, json_error_t *problem) {
 
 dp_status dp_model_files_parse(const dp_model_files *files, dp_model_file file, json_t **out,
                                dp_error *err) {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
     const char *text = files->texts[file];
     *out = NULL;
     if (!text)
         return DP_OK;
     json_error_t problem;
-    size_t skipped = dp_starts_with(text, byte_order_mark) ? strlen(byte_order_mark) : 0;
-    json_t *json = load_json(text + skipped, &problem);
+    json_t *json = load_json(text + dp_utf8_mark_length(text, strlen(text)), &problem);
     if (!json)
         return dp_fail(err, DP_BAD_INPUT, "%s, line %d: %s", dp_model_file_name(file), problem.line,
                        problem.text);

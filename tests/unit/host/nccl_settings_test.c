@@ -166,7 +166,7 @@ static void bad_files_are_refused_with_their_line(void) {
     write_bytes("utf16", "N\0C\0", 4);
     check_refusal("a", "a:3: expected NAME=value");
     check_refusal("b", "b:2: 'LD_PRELOAD' does not start with NCCL_");
-    check_refusal("utf16", "utf16 is not plain text");
+    check_refusal("utf16", "utf16:1: it is not UTF-8 text");
     check_refusal("missing", "cannot read missing");
 }
 

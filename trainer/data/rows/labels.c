@@ -193,6 +193,19 @@ static void warn_of_slip(const census *c, const char *file) {
     }
 }
 
+static bool is_amount_with_a_sign(const char *name) {
+    return strpbrk(name, "0123456789") && (strpbrk(name, "$%") || strstr(name, "\u20ac") ||
+                                           strstr(name, "\u00a3") || strstr(name, "\u00a5"));
+}
+
+/* Prices, dates and names are words too, but no classes. */
+static bool are_unlike_classes(const census *c, int64_t rows) {
+    int64_t amounts = 0;
+    for (int i = 0; i < c->count; i++)
+        amounts += is_amount_with_a_sign(c->classes[i].name);
+    return c->count > FEW_CLASSES && (2 * (int64_t)c->count > rows || 2 * amounts > c->count);
+}
+
 static dp_status settle_classes(const census *c, const dp_labels *labels, const dp_row_options *o,
                                 dp_schema *schema, dp_error *err) {
     const char *file = labels->files[0].name;
@@ -208,6 +221,13 @@ static dp_status settle_classes(const census *c, const dp_labels *labels, const 
                        : c->count == 1 ? "only one class"
                                        : "too many classes",
                        dp_count_label(MOST_CLASSES).text);
+    if (o->task == DP_TASK_TEXT && are_unlike_classes(c, labels->count))
+        return dp_fail(err, DP_BAD_INPUT,
+                       "%s: its %s rows have %s different labels, such as '%.80s'; if they are "
+                       "amounts, write them as bare numbers, and if they are classes, set "
+                       "data.task=classify",
+                       file, dp_count_label(labels->count).text, dp_count_label(c->count).text,
+                       c->classes[c->count - 1].name);
     for (int i = 0; i < c->count; i++)
         dp_strings_add(&schema->classes, dp_copy(c->classes[i].name));
     schema->outputs = c->count;
@@ -216,9 +236,6 @@ static dp_status settle_classes(const census *c, const dp_labels *labels, const 
     if (o->warns && c->merged[0])
         dp_log_warning("%s: the labels '%.80s' and '%.80s' count as one class", file, c->merged[0],
                        c->merged[1]);
-    if (o->warns && c->count > FEW_CLASSES && 2 * (int64_t)c->count > labels->count)
-        dp_log_warning("%s: %s rows have %s classes; are these the right labels?", file,
-                       dp_count_label(labels->count).text, dp_count_label(c->count).text);
     return DP_OK;
 }
 

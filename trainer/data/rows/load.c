@@ -24,6 +24,36 @@ static const char *kind_of(bool has_bytes) {
     return has_bytes ? "bytes, which are scaled to 0..1" : "numbers that are taken as they are";
 }
 
+/* By rows that are spread over the array. */
+static dp_status lies_within_one(const dp_array *array, bool *is_within, dp_error *err) {
+    int64_t looks = dp_min(array->rows, 64);
+    double *values = DP_NEW_ARRAY(double, array->width);
+    dp_status status = DP_OK;
+    *is_within = true;
+    for (int64_t i = 0; status == DP_OK && i < looks; i++) {
+        status = dp_array_read(array, dp_part_start(array->rows, looks, i), DP_F64, values, err);
+        for (int64_t at = 0; at < array->width; at++)
+            *is_within &= !(values[at] < 0 || values[at] > 1);
+    }
+    free(values);
+    return status;
+}
+
+/* Only numbers from 0 to 1 are sure to be on the scale of bytes. */
+static dp_status check_scale(const loading *l, const dp_array *array, dp_error *err) {
+    bool has_bytes = dp_array_has_bytes(array), fits = has_bytes == l->schema->has_bytes;
+    if (!fits && !has_bytes)
+        DP_TRY(lies_within_one(array, &fits, err));
+    if (fits)
+        return DP_OK;
+    dp_error_set(err, "%s holds %s, but the model is trained on %s; save it %s", array->name,
+                 kind_of(has_bytes), kind_of(!has_bytes),
+                 has_bytes ? "as floats on the training data's scale" : "as uint8");
+    if (l->options->is_known && l->options->warns)
+        dp_log_warning("%s", err->message);
+    return l->options->is_known ? DP_OK : DP_BAD_INPUT;
+}
+
 static dp_status add_array(loading *l, const dp_data_file *file, dp_error *err) {
     dp_array *array = &l->rows->arrays[l->rows->array_count++], *first = l->rows->arrays;
     DP_TRY(dp_array_open(array, file, l->options->ticker, err));
@@ -36,11 +66,8 @@ static dp_status add_array(loading *l, const dp_data_file *file, dp_error *err) 
     if (has_bytes != dp_array_has_bytes(first))
         return dp_fail(err, DP_BAD_INPUT, "only one of %s and %s holds bytes; list only one kind",
                        first->name, file->name);
-    if (has_bytes != l->schema->has_bytes && l->options->warns)
-        dp_log_warning("%s holds %s, but the model is trained on %s", file->name,
-                       kind_of(has_bytes), kind_of(!has_bytes));
     l->all += array->rows;
-    return DP_OK;
+    return check_scale(l, array, err);
 }
 
 static dp_status append_labels(loading *l, const dp_array *from, const dp_array *inputs,

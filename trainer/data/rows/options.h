@@ -19,6 +19,7 @@ typedef struct {
     dp_decimal_mark mark;
     const char *encoding; /* NULL for UTF-8. */
     dp_class_case class_case;
+    bool is_known; /* A run has begun on these files. */
     bool predicts; /* Messages then name flags, and not keys. */
     bool warns;
     dp_ticker ticker;

@@ -49,7 +49,9 @@ static dp_status list_all(const dp_data_options *o, dp_group *group, dp_file_lis
         if (patterns[i % LABELS]->count > 0)
             DP_TRY(dp_blame_key(keys[i], list_files(patterns[i], o, group, &lists[i], err), err));
     }
-    for (int i = TRAIN; i < LISTS; i += LABELS) {
+    /* Labels leave only with their arrays, since two arrays may have the same labels. */
+    int matched = lists[TRAIN].count;
+    for (int i = TRAIN; i < LISTS && (i == TRAIN || lists[TRAIN].count < matched); i += LABELS) {
         dp_matched_files train = {patterns[i], &lists[i]};
         dp_matched_files validation = {patterns[i + VALIDATION], &lists[i + VALIDATION]};
         dp_status status =
@@ -78,6 +80,7 @@ static dp_status open_corpus(dp_dataset *d, int which, dp_row_source source,
 static dp_status open_corpora(dp_dataset *d, dp_group *group, const dp_data_options *o,
                               const dp_file_list *lists, dp_error *err) {
     dp_row_options options = *o->rows;
+    options.is_known = o->is_known;
     options.warns = group->rank == 0;
     options.ticker = dp_group_ticker(group);
     for (int i = TRAIN; i <= VALIDATION; i++) {
