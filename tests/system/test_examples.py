@@ -48,7 +48,8 @@ def test_the_printed_speed_counts_prompts_too(work):
     computed = sum(min(prompt + answer, 40) for prompt, answer in LENGTHS if prompt <= 40)
     (step,) = run.events("step")
     rates = [int(rate.replace(",", "")) for rate in re.findall(r"([\d,]+) tokens/s", run.stderr)]
-    assert step["tokens"] < computed / 2
+    prompts = sum(prompt - 1 for prompt, _ in LENGTHS if prompt <= 40)
+    assert prompts > 0 and step["tokens"] == computed - prompts
     assert rates == pytest.approx([computed / step["step_s"]] * 2, rel=1e-4, abs=1)
 
 
