@@ -9,6 +9,7 @@
 #include <time.h>
 
 #include "common/outlet.h"
+#include "common/pin.h"
 #include "common/terminal.h"
 #include "common/text.h"
 
@@ -37,7 +38,7 @@ bool dp_log_is_terminal(void) {
 }
 
 bool dp_log_open_file(const char *path) {
-    FILE *opened = fopen(path, "ae");
+    FILE *opened = fopen(dp_pinned(path).path, "ae");
     if (!opened)
         return false;
     pthread_mutex_lock(&file_lock);

@@ -19,7 +19,7 @@ typedef struct {
 /* A state that cannot be read is reported when the checkpoint is judged. */
 static void read_state(const char *checkpoint, dp_state *state) {
     dp_error ignored;
-    if (dp_state_read(checkpoint, state, &ignored) != DP_OK)
+    if (dp_verify_state(&(dp_verifier){0}, checkpoint, state, &ignored) != DP_OK)
         dp_state_free(state);
 }
 

@@ -5,7 +5,7 @@
 #include "common/files.h"
 #include "common/units.h"
 #include "launcher/command.h"
-#include "launcher/config/config.h"
+#include "launcher/config/load.h"
 #include "launcher/output.h"
 #include "trainer/checkpoint/export.h"
 #include "trainer/checkpoint/folder.h"
@@ -17,12 +17,27 @@ static const char usage[] =
     "\n"
     "Exit status: 0 all verify; 1 one does not; 2 PATH holds no checkpoint.\n";
 
+/* Format 1 stored secrets in its config, which a fresh rendering leaves out. */
+static json_t *describe_state(const dp_state *state) {
+    json_t *report = dp_state_to_json(state);
+    if (!state->older_format)
+        return report;
+    dp_config config = {0};
+    dp_error ignored;
+    bool is_readable = dp_config_parse_partial(&config, "", state->config, &ignored) == DP_OK;
+    char *text = is_readable ? dp_config_render(&config, true) : dp_copy("");
+    json_object_set_new(report, "config", dp_json_text(text));
+    free(text);
+    dp_config_free(&config);
+    return report;
+}
+
 static json_t *examine(const char *checkpoint) {
     dp_state state;
     dp_error err;
     dp_verifier verifier = {0};
     dp_status status = dp_verify_state(&verifier, checkpoint, &state, &err);
-    json_t *report = status == DP_OK ? dp_state_to_json(&state) : json_object();
+    json_t *report = status == DP_OK ? describe_state(&state) : json_object();
     if (status == DP_OK)
         status = dp_verify_checkpoint(&verifier, checkpoint, &state, &err);
     json_object_set_new(report, "path", dp_json_text(checkpoint));

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/files.h"
+#include "common/pin.h"
 #include "common/stop.h"
 
 static bool is_under_nohup;
@@ -50,7 +51,7 @@ static void look(dp_request_files *files) {
         files->saw_stop = true;
         dp_stop_request(DP_STOPPED);
     }
-    if (dp_path_exists(files->save_path) && unlink(files->save_path) == 0)
+    if (dp_path_exists(files->save_path) && unlink(dp_pinned(files->save_path).path) == 0)
         dp_save_request();
 }
 
@@ -79,7 +80,7 @@ void dp_request_files_close(dp_request_files *files, dp_status outcome) {
     if (files->running)
         pthread_join(files->thread, NULL);
     if (files->saw_stop && (outcome == DP_STOPPED || outcome == DP_OK))
-        unlink(files->stop_path);
+        unlink(dp_pinned(files->stop_path).path);
     free(files->stop_path);
     free(files->save_path);
 }

@@ -6,7 +6,6 @@
 #include "common/log.h"
 #include "launcher/model_keys.h"
 #include "trainer/checkpoint/folder.h"
-#include "trainer/checkpoint/kept_files.h"
 #include "trainer/models/plugin.h"
 
 /* A checkpoint without files of its own has a model that its keys describe, and reads bytes. */
@@ -23,32 +22,37 @@ static dp_status describe_from_config(const char *text, dp_model_files *files, d
     return status;
 }
 
-static dp_status open_checkpoint(dp_pretrained *p, const char *checkpoint, dp_ticker ticker,
+static dp_status read_checkpoint(dp_pretrained *p, dp_verifier *v, dp_state *state, dp_error *err) {
+    const char *checkpoint = p->source.folder;
+    DP_TRY(dp_verify_state(v, checkpoint, state, err));
+    DP_TRY(dp_verify_file(v, checkpoint, dp_tensor_file_names[DP_MODEL_FILE],
+                          state->files[DP_MODEL_FILE], err));
+    return state->model_files.bytes ? dp_verify_model_files(v, checkpoint, state, &p->files, err)
+                                    : describe_from_config(state->config, &p->files, err);
+}
+
+/* Damage is DP_BAD_INPUT, and a disk that fails is DP_FAULT. */
+static dp_status open_checkpoint(dp_pretrained *p, const char *checkpoint, dp_verifier *v,
                                  dp_error *err) {
     dp_state state;
     dp_pretrained_close(p);
     p->source.folder = dp_copy(checkpoint);
-    dp_status status = dp_state_read(checkpoint, &state, err);
-    if (status == DP_OK)
-        status = dp_checkpoint_verify_file(checkpoint, &state, DP_MODEL_FILE, ticker, err);
-    if (status == DP_OK)
-        status = state.model_files.bytes ? dp_kept_files_read(checkpoint, &state, &p->files, err)
-                                         : describe_from_config(state.config, &p->files, err);
+    dp_status status = read_checkpoint(p, v, &state, err);
     dp_state_free(&state);
-    if (status != DP_FAULT && status != DP_BAD_INPUT)
-        return status;
-    dp_error_prefix(err, "%s", checkpoint);
-    return DP_BAD_INPUT;
+    if (status == DP_FAULT || status == DP_BAD_INPUT)
+        dp_error_prefix(err, "%s", checkpoint);
+    return v->found_damage ? DP_BAD_INPUT : status;
 }
 
 static dp_status open_newest(dp_pretrained *p, const char *run_dir, dp_step_list list,
                              dp_ticker ticker, dp_error *err) {
-    dp_status status = DP_BAD_INPUT;
-    for (int i = 0; status == DP_BAD_INPUT && i < list.count; i++) {
+    dp_verifier verifier = {ticker};
+    dp_status status = DP_OK;
+    for (int i = 0; i < list.count && (i == 0 || verifier.found_damage); i++) {
         if (i > 0)
             dp_log_warning("passing over %s", err->message);
         char *checkpoint = dp_checkpoint_path(run_dir, list.steps[i]);
-        status = open_checkpoint(p, checkpoint, ticker, err);
+        status = open_checkpoint(p, checkpoint, &verifier, err);
         free(checkpoint);
     }
     if (status == DP_OK)
@@ -59,7 +63,7 @@ static dp_status open_newest(dp_pretrained *p, const char *run_dir, dp_step_list
 static dp_status open_without_checkpoints(dp_pretrained *p, const char *name, dp_ticker ticker,
                                           dp_error *err) {
     if (dp_folder_has(name, "state.json"))
-        return open_checkpoint(p, name, ticker, err);
+        return open_checkpoint(p, name, &(dp_verifier){ticker}, err);
     bool is_run = !dp_folder_has(name, "config.json") && dp_folder_has(name, "config.yaml");
     if (is_run && !dp_folder_has(name, "model"))
         return dp_fail(err, DP_BAD_INPUT, "the run in %s has no checkpoint yet", name);

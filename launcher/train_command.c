@@ -12,6 +12,7 @@
 #include "launcher/notice/notice.h"
 #include "launcher/requests.h"
 #include "launcher/settle.h"
+#include "trainer/checkpoint/data_check.h"
 #include "trainer/trainer.h"
 
 static const double usual_save_interval = 600, exposed_save_interval = 60;
@@ -107,6 +108,8 @@ static dp_status train(training *t, int count, char *const *arguments, dp_error 
     DP_TRY(dp_job_open_inputs(j, err));
     DP_TRY(find_start(t, err));
     if (t->start.kind == DP_START_FINISHED) {
+        DP_TRY(
+            dp_data_check_finished(j->group, j->inputs.dataset.train.corpus, &t->start.state, err));
         dp_log_info("this run has finished already; its model is in %s/model", j->config.run.dir);
         return DP_OK;
     }

@@ -29,16 +29,19 @@ static int64_t tensor_bytes(const dp_tensor_file *file) {
     return numbers * file->set_count * (int64_t)sizeof(float);
 }
 
-static dp_status check_room(const dp_saver *s, dp_error *err) {
+static dp_status fit_to_disk(dp_saver *s, dp_error *err) {
     dp_save_plan plan = {.keep = settings(s)->keep,
                          .keep_every = settings(s)->keep_every,
                          .every_steps = settings(s)->every_steps,
+                         .by_clock = settings(s)->every_seconds > 0,
                          .first_step = s->start->state.place.step,
                          .last_step = s->options->steps};
     int64_t small_files = s->options->identity.model_files.bytes;
     plan.model_bytes = small_files + tensor_bytes(&s->snapshot.files[DP_MODEL_FILE]);
     plan.checkpoint_bytes = plan.model_bytes + tensor_bytes(&s->snapshot.files[DP_OPTIMIZER_FILE]);
-    return dp_check_room(s->options->run_dir, plan, err);
+    DP_TRY(dp_fit_to_disk(s->options->run_dir, &plan, err));
+    s->keep = plan.keep;
+    return DP_OK;
 }
 
 dp_status dp_saver_allocate(dp_saver *s, dp_error *err) {
@@ -47,7 +50,7 @@ dp_status dp_saver_allocate(dp_saver *s, dp_error *err) {
     if (s->group->rank != 0)
         return DP_OK;
     DP_TRY(dp_snapshot_create(&s->snapshot, s->replica, err));
-    return check_room(s, err);
+    return fit_to_disk(s, err);
 }
 
 static dp_status start_mirror(dp_saver *s, dp_error *err) {
@@ -71,7 +74,7 @@ dp_status dp_saver_start(dp_saver *s, dp_error *err) {
     s->snapshot_at = dp_now();
     dp_writer_options options = {s->options->run_dir,
                                  &s->snapshot,
-                                 settings(s)->keep,
+                                 s->keep,
                                  settings(s)->keep_every,
                                  s->monitor->metrics.descriptor,
                                  s->start->mirror,
@@ -384,7 +387,7 @@ static dp_status finish_on_first_rank(dp_saver *s, dp_standing standing, dp_erro
     DP_TRY(save_and_wait(s, standing, false, err));
     DP_TRY(dp_metrics_flush(&s->monitor->metrics, err));
     if (s->is_amended)
-        dp_checkpoints_prune(s->options->run_dir, settings(s)->keep, settings(s)->keep_every);
+        dp_checkpoints_prune(s->options->run_dir, s->keep, settings(s)->keep_every);
     if (step == s->start->state.place.step) /* No step was left, so nothing was saved. */
         DP_TRY(take_snapshot(s, err));
     dp_export export = {&s->snapshot.files[DP_MODEL_FILE], s->options->model_files,

@@ -22,6 +22,7 @@ typedef struct {
     dp_snapshot snapshot;
     dp_writer *writer;
     double snapshot_at;
+    int64_t keep;    /* On this disk, which may have room for fewer than the config asks. */
     bool is_amended; /* The newest checkpoint says more of the data than its upload does. */
     bool warned_of_move;
     bool metrics_failed, warned_of_waiting, warned_of_grace, warned_of_stall;

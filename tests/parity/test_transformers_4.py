@@ -21,7 +21,8 @@ PROMPT = "the "  # With 4 more tokens it fills the context of release 1's model.
 END_OF_TEXT, END_OF_TURN = 0, 2
 MARKERS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHAT = [{"role": "user", "content": "the rank"}, {"role": "assistant", "content": "waits"}]
-EXPORTS = ["gpt2/model", "llama/model", "tuned/model", "base-copy", "chat-copy", "release-1-copy"]
+EXPORTS = ["gpt2/model", "llama/model", "tuned/model", "chat/model"]
+EXPORTS += ["base-copy", "chat-copy", "release-1-copy"]
 
 
 def install_transformers_4():
@@ -101,7 +102,10 @@ def test_an_export_gives_the_same_loss_and_text(shared_work, read_by_4, name):
     assert_close([old["loss"]], [model(ids, labels=ids).loss.item()], 1e-5)
 
 
-@pytest.mark.parametrize("name, end", [("tuned/model", END_OF_TEXT), ("chat-copy", END_OF_TURN)])
+@pytest.mark.parametrize(
+    "name, end",
+    [("tuned/model", END_OF_TEXT), ("chat/model", END_OF_TURN), ("chat-copy", END_OF_TURN)],
+)
 def test_the_converter_finds_the_token_that_the_model_ends_with(read_by_4, name, end):
     assert (read_by_4[name]["gguf_end"], read_by_4[name]["end"]) == (end, end)
 

@@ -8,11 +8,13 @@
  *   DISK_DELAY_US=N  each takes this much longer
  *   DISK_FULL=FILE   while FILE exists, those that need space fail, as does writing the metrics
  *   DISK_FREE=N      every disk says that it has N bytes free
+ *   MEMINFO=FILE     threads other than the main one read FILE in place of /proc/meminfo
  *   HASH_HOLD=FILE   while FILE exists, the reads of the thread that hashes the data wait
  *   DATA_HANG=N      the loader's Nth read never returns
  *   DATA_STOP=N      SIGTERM comes with the Nth check or read of a .bin file; DISK_LOG lists those
  */
 #undef _FORTIFY_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -122,6 +124,14 @@ EXPORTED int open(const char *path, int flags, ...) {
     va_end(rest);
     exporting &= !strstr(path, "report.html");
     return fails("open", path, false) ? -1 : REAL(openat, AT_FDCWD, path, flags, mode);
+}
+
+EXPORTED FILE *fopen(const char *path, const char *mode) {
+    FILE *(*real)(const char *, const char *) = NULL;
+    *(void **)&real = dlsym(RTLD_NEXT, "fopen");
+    const char *other = getenv("MEMINFO");
+    bool is_replaced = other && strcmp(path, "/proc/meminfo") == 0 && gettid() != getpid();
+    return real(is_replaced ? other : path, mode);
 }
 
 EXPORTED int mkdir(const char *path, mode_t mode) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -46,6 +47,14 @@ def wait_for_steps(job, count):
 
 def saved_steps(folder):
     return sorted(int(path.name[5:]) for path in folder.glob("checkpoints/step-*[0-9]"))
+
+
+def save_now(job):
+    """Returns the step that was saved."""
+    before = saved_steps(job.folder)
+    wait_for_steps(job, logged_steps(job.folder) + 2)
+    job.process.send_signal(signal.SIGUSR2)
+    return wait_until(lambda: [s for s in saved_steps(job.folder) if s not in before], job)[-1]
 
 
 def checkpoint(folder, step):

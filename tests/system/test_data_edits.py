@@ -9,18 +9,12 @@ from edits import HELD, LARGE, ON_LARGE, UNSAMPLED, assert_other_data, flip, sto
 from harness import MPIRUN, PROGRAM
 from interruptions import (
     OPEN_ENDED,
-    logged_steps,
+    save_now,
     saved_steps,
     state_of,
     wait_for_steps,
     wait_until,
 )
-
-def save(job):
-    before = saved_steps(job.folder)
-    wait_for_steps(job, logged_steps(job.folder) + 2)
-    job.process.send_signal(signal.SIGUSR2)
-    return wait_until(lambda: [s for s in saved_steps(job.folder) if s not in before], job)[-1]
 
 
 def large_text(work):
@@ -40,8 +34,8 @@ def cached_records(work):
     return ["data.train=records.jsonl", "data.cache_dir=cache"], path, path.stat().st_size - 10
 
 
-def large_array(work):
-    rows = np.lib.format.open_memmap(work.path / "x.npy", "w+", np.uint8, (512, 300_000))
+def large_array(work, width=300_000):
+    rows = np.lib.format.open_memmap(work.path / "x.npy", "w+", np.uint8, (512, width))
     np.save(work.path / "y.npy", np.arange(len(rows)) % 2)
     config = {
         "model": {"family": "mlp", "hidden": [1]},
@@ -62,6 +56,7 @@ def test_a_resume_notices_an_edit_that_the_fingerprint_misses(work, kind):
     settings, path, offset = kind(work)
     model = work.train(*settings, "train.steps=2", folder="run").model_bytes
     flip(path, offset)
+    assert_other_data(work.attempt(*settings, "train.steps=2", folder="run"))
     edited = work.attempt(*settings, "train.steps=4", "checkpoint.keep=1", folder="run")
     assert_other_data(edited)
     assert saved_steps(edited.folder) == [2] and edited.model_bytes == model
@@ -71,18 +66,35 @@ def test_a_resume_notices_an_edit_that_the_fingerprint_misses(work, kind):
 def test_an_edit_during_the_run_is_not_saved(work, device):
     job = work.start_training(*OPEN_ENDED, folder="run", ranks=2, device=device)
     wait_for_steps(job, 1)
-    saved = save(job)
+    saved = save_now(job)
     flip(work.path / "text.txt", 2000)
     job.process.send_signal(signal.SIGUSR1)
     assert_other_data(job.finish())
     assert saved_steps(job.folder) == [saved]
 
 
+@pytest.mark.parametrize("kind", ["records", "labels"])
+def test_an_edit_of_what_was_read_at_the_start_is_named_at_the_next_save(work, kind):
+    if kind == "records":
+        path = work.write("records.jsonl", (json.dumps({"text": "b" * 87}) + "\n") * 50)
+        settings = [*OPEN_ENDED, "data.train=records.jsonl", "data.cache_dir=cache"]
+    else:
+        large_array(work, width=4)
+        path, settings = work.path / "y.npy", ["train.steps=1000000"]
+    job = work.start_training(*settings, folder="run")
+    wait_for_steps(job, 1)
+    save_now(job)
+    warning, log = "files have changed since the start", job.folder / "logs/rank-0.log"
+    assert warning not in log.read_text()
+    flip(path, path.stat().st_size - 8)
+    assert warning in stop(job).stderr
+
+
 def test_data_that_is_only_touched_or_moved_costs_nothing(work):
     job = work.start_training(*OPEN_ENDED, folder="run")
     wait_for_steps(job, 1)
     (work.path / "text.txt").touch()
-    save(job)
+    save_now(job)
     (work.path / "text.txt").rename(work.path / "moved.txt")
     run = stop(job)
     assert saved_steps(run.folder)[-1] == run.column("step")[-1]

@@ -5,13 +5,14 @@ import os
 import re
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import mirrors
 import pytest
 from edits import HELD, assert_other_data, flip, stop, write_large
 from harness import read_json_lines
-from interruptions import is_running, saved_steps, wait_for_steps, wait_until
+from interruptions import faulty_disk, is_running, saved_steps, wait_for_steps, wait_until
 from mirrors import Mirror, SteeredRclone
 
 # With a constant rate, a run that is given more steps later equals one that had them at once.
@@ -251,6 +252,27 @@ def test_an_upload_that_stands_still_is_ended_and_tried_again(site):
     result = job.finish(timeout=60)
     assert result.status == 0 and not is_running(frozen), result.stderr
     site.assert_unbroken(result, 5)
+
+
+def test_an_upload_is_left_alone_only_while_a_share_takes_its_data(site):
+    """A frozen rclone stands for one that waits in close()."""
+
+    def set_unflushed(mebibytes):
+        table = f"MemTotal: 1 kB\nDirty: {512 * mebibytes} kB\nWriteback: {512 * mebibytes} kB\n"
+        site.work.write("next", table).rename(site.work.path / "meminfo")
+
+    set_unflushed(1000)
+    rclone = site.steer()
+    rclone.order("freeze", "checkpoints/step-")
+    env = {**rclone.environment, **faulty_disk(MEMINFO="meminfo")}
+    job = site.start(5, "comm.timeout=3s", env=env)
+    frozen = rclone.wait_for_slow_call(job)
+    rclone.cancel("freeze")
+    for left in range(990, 490, -10):
+        set_unflushed(left)
+        time.sleep(0.1)
+    assert is_running(frozen)
+    assert job.finish(timeout=60).status == 0 and not is_running(frozen)
 
 
 def test_an_upload_that_is_only_slow_is_left_alone(site):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import PROGRAM, assert_close, read_safetensors, sample_text
-from interruptions import DROPOUT, assert_same_run, checkpoint, saved_steps, state_of
+from interruptions import DROPOUT, assert_same_run, checkpoint, faulty_disk, saved_steps, state_of
 
 RECIPE = (DROPOUT, "optimizer.schedule_steps=40")
 HALF = (*RECIPE, "train.steps=10", "checkpoint.every=4")
@@ -164,6 +164,18 @@ def test_a_read_error_is_not_damage(work, half_done):
     kept.replace(tensors)
     assert job.finish().status == 0 and not list(half_done.glob("checkpoints/*.damaged"))
     assert "after step 10" in (half_done / "logs/rank-0.log").read_text()
+
+
+def test_an_export_does_not_take_an_older_step_after_a_read_error(work, half_done):
+    make_unreadable(checkpoint(half_done, 10) / "model.safetensors")
+    failed = work.execute([PROGRAM, "export", "run", "copy"])
+    assert failed.status == 1 and "cannot read model.safetensors" in failed.errors[0]
+
+
+def test_checkpoints_beyond_keep_make_room_before_a_save(work, half_done):
+    """They pile up while the data is unchecked, and no save could succeed on a disk they fill."""
+    failed = work.attempt(*RECIPE, "checkpoint.keep=2", folder="run", env=faulty_disk(DISK_KILL=4))
+    assert failed.status == -9 and saved_steps(half_done) == [8, 10]
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "config.json", "dptrain.json"])

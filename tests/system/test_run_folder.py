@@ -12,6 +12,7 @@ from interruptions import (
     OPEN_ENDED,
     checkpoint,
     faulty_disk,
+    save_now,
     saved_steps,
     wait_for_steps,
     wait_until,
@@ -132,8 +133,30 @@ def test_a_disk_that_is_too_small_is_named_at_the_start(work):
     small = faulty_disk(DISK_FREE=2 * size)
     work.attempt("checkpoint.every=5", env=small).assert_refused("the run's saves need")
     work.attempt(env=faulty_disk(DISK_FREE=size)).assert_refused("the run's saves need")
-    assert "saves will fail unless the run is short" in work.train(env=small).stderr
+    work.attempt(env=faulty_disk(DISK_FREE=3 * size // 2)).assert_refused("checkpoint.every=0")
+    assert "the disk of" not in work.train("checkpoint.every=0", env=small).stderr
     assert "the disk of" not in work.train(env=faulty_disk(DISK_FREE=5 * size)).stderr
+
+
+def test_the_clocks_saves_keep_no_more_than_the_disk_holds(work):
+    size = sum(map(len, contents(work.train().folder / "checkpoints").values()))
+    tight = faulty_disk(DISK_FREE=7 * size // 2)
+    job = work.start_training(*OPEN_ENDED, folder="run", env=tight)
+    for _ in range(3):
+        save_now(job)
+    job.process.terminate()
+    assert "checkpoint.keep is lowered to 2" in job.finish().stderr
+    assert len(saved_steps(job.folder)) == 2
+
+
+def test_a_moved_job_takes_only_its_own_requests(work):
+    job = start_and_freeze(work, *OPEN_ENDED)
+    moved = job.folder.rename(work.path / "moved")
+    own = [work.write(f"moved/{name}", "") for name in ("SAVE", "STOP")]
+    others = [work.write(f"runs/a/{name}", "") for name in ("SAVE", "STOP")]
+    job.process.send_signal(signal.SIGCONT)
+    assert job.finish().status == 4 and saved_steps(moved)
+    assert [path.exists() for path in own + others] == [False, False, True, True]
 
 
 def test_the_quickstart_learns(work):

@@ -1,6 +1,10 @@
 """A made-up secret must turn up in no output and in no file that a job writes."""
 
+import ctypes
+import json
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from harness import MPIRUN, PROGRAM
@@ -54,6 +58,28 @@ def test_a_stored_config_asks_for_the_address_again(work):
     assert refused.status == 2 and "add checkpoint.mirror=" in refused.errors[0]
     succeed(work, "eval", "run/config.yaml")
     assert work.train("train.steps=2", mirror, **stored).column("step") == [1, 2]
+
+
+def seal(state):
+    """As JSON, with the checksum that docs/checkpoints.md describes."""
+    fields = {name: value for name, value in state.items() if name != "checksum"}
+    text = json.dumps(fields, sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode()
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.argtypes, xxh3.restype = [ctypes.c_char_p, ctypes.c_size_t], ctypes.c_uint64
+    return json.dumps({**fields, "checksum": f"{xxh3(text, len(text)):016x}"})
+
+
+def test_those_that_release_1_stored_go_no_further(work):
+    shutil.copytree(Path(__file__).parent / "release-1/stream", work.path, dirs_exist_ok=True)
+    (path,) = work.path.glob("run/checkpoints/*/state.json")
+    state = json.loads(path.read_text())
+    state["config"] = state["config"].replace("mirror: null", f'mirror: "{REMOTE}m"')
+    state["config"] += f'env:\n  PGPASSWORD: "{SECRET}"\n'
+    path.write_text(seal(state))
+    report = succeed(work, "inspect", "run", "--json")
+    assert ":local,***:m" in report.stdout
+    resumed = work.train("checkpoint.keep=1", config="job.yaml", folder="run")
+    assert_kept_secret(work, report, resumed)
 
 
 def test_a_launched_script_gets_the_value_that_is_not_shown(work):

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/files.h"
+#include "trainer/models/portable.h"
 #include "trainer/models/weight_files.h"
 
 static const char marker_name[] = "dptrain.json";
@@ -67,7 +68,11 @@ static dp_status publish(const char *aside, const char *folder, dp_error *err) {
 dp_status dp_export_model(const char *run_dir, const dp_export *export, dp_ticker ticker,
                           dp_error *err) {
     char *aside = dp_format("%s/model.partial", run_dir), *folder = dp_format("%s/model", run_dir);
-    dp_status status = write_folder(aside, export, ticker, err);
+    dp_model_files files = dp_model_files_for_export(export->files);
+    dp_export portable = *export;
+    portable.files = &files;
+    dp_status status = write_folder(aside, &portable, ticker, err);
+    dp_model_files_free(&files);
     if (status == DP_OK)
         status = publish(aside, folder, err);
     dp_path_remove(aside);

@@ -25,11 +25,6 @@ static bool are_whole(const dp_model_files *files, const dp_state *state) {
            dp_marks_equal(dp_model_files_mark(files), state->model_files);
 }
 
-dp_status dp_kept_files_read(const char *checkpoint, const dp_state *state, dp_model_files *files,
-                             dp_error *err) {
-    return dp_verify_model_files(&(dp_verifier){0}, checkpoint, state, files, err);
-}
-
 static void forget(dp_model_files *files, dp_state *state) {
     dp_model_files_free(files);
     dp_state_free(state);

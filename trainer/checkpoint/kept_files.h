@@ -7,10 +7,6 @@
 
 /* What state.json records of them. */
 dp_mark dp_model_files_mark(const dp_model_files *files);
-/* From a checkpoint whose state says that it has them. Damage is DP_FAULT. The caller frees them,
- * also on failure. */
-dp_status dp_kept_files_read(const char *checkpoint, const dp_state *state, dp_model_files *files,
-                             dp_error *err);
 
 /* In the order in which they are searched. The last two are optional. */
 typedef struct {

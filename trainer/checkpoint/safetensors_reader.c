@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/pin.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "trainer/checkpoint/safetensors.h"
@@ -107,7 +108,8 @@ static dp_status check_extents(const dp_safetensors *file, int64_t size, dp_erro
 
 dp_status dp_safetensors_open(dp_safetensors *file, const char *path, dp_error *err) {
     /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
-    *file = (dp_safetensors){dp_copy(path), open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    *file = (dp_safetensors){dp_copy(path),
+                             open(dp_pinned(path).path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
     struct stat info;
     if (file->descriptor < 0 || fstat(file->descriptor, &info) != 0) {
         dp_status status = errno == ENOENT || errno == EACCES ? DP_BAD_INPUT : DP_FAULT;

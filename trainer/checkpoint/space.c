@@ -32,7 +32,7 @@ dp_room dp_room_needed(const dp_save_plan *p) {
     if (p->first_step >= p->last_step)
         return (dp_room){p->model_bytes, p->model_bytes};
     int64_t sure = dp_max(multiples_of(p->every_steps, p), multiples_of(p->keep_every, p)) + 1;
-    int64_t possible = p->every_steps ? sure : p->last_step - p->first_step;
+    int64_t possible = p->by_clock ? p->last_step - p->first_step : sure;
     return (dp_room){peak_bytes(p, sure), peak_bytes(p, possible)};
 }
 
@@ -52,26 +52,30 @@ static int64_t free_bytes(const char *folder) {
     return bytes;
 }
 
-dp_status dp_check_room(const char *run_dir, dp_save_plan plan, dp_error *err) {
-    static const char advice[] = "free some space, lower checkpoint.keep, or set another run.dir";
+dp_status dp_fit_to_disk(const char *run_dir, dp_save_plan *plan, dp_error *err) {
     dp_step_list list;
     DP_TRY(dp_checkpoints_list(run_dir, &list, err));
     for (int i = 0; i < list.count; i++)
-        plan.held += !plan.keep_every || list.steps[i] % plan.keep_every != 0;
+        plan->held += !plan->keep_every || list.steps[i] % plan->keep_every != 0;
     free(list.steps);
-    dp_room needed = dp_room_needed(&plan);
+    dp_room asked = dp_room_needed(plan);
     int64_t available = free_bytes(run_dir);
-    if (available < 0 || available >= needed.most)
+    if (available < 0 || available >= asked.most)
         return DP_OK;
-    if (available < needed.least)
+    while (available >= asked.least && plan->keep > 1 && dp_room_needed(plan).most > available)
+        plan->keep--;
+    int64_t needed = dp_room_needed(plan).most;
+    if (available < needed)
         return dp_fail(err, DP_BAD_INPUT,
                        "the disk of %s has %s free, and the run's saves need %s, at %s for a "
-                       "checkpoint; %s",
-                       run_dir, dp_size_label(available).text, dp_size_label(needed.least).text,
-                       dp_size_label(plan.checkpoint_bytes).text, advice);
-    dp_log_warning("the disk of %s has %s free, and saves will fail unless the run is short: "
-                   "they need %s, at %s for a checkpoint; %s",
-                   run_dir, dp_size_label(available).text, dp_size_label(needed.most).text,
-                   dp_size_label(plan.checkpoint_bytes).text, advice);
+                       "checkpoint; free some space, set another run.dir, or %s",
+                       run_dir, dp_size_label(available).text, dp_size_label(needed).text,
+                       dp_size_label(plan->checkpoint_bytes).text,
+                       plan->keep > 1 ? "lower checkpoint.keep"
+                                      : "save only at the end, with checkpoint.every=0");
+    dp_log_warning("the disk of %s has %s free, at %s for a checkpoint, so checkpoint.keep is "
+                   "lowered to %s there",
+                   run_dir, dp_size_label(available).text,
+                   dp_size_label(plan->checkpoint_bytes).text, dp_count_label(plan->keep).text);
     return DP_OK;
 }

@@ -6,7 +6,8 @@
 typedef struct {
     int64_t checkpoint_bytes, model_bytes;
     int64_t keep, keep_every;
-    int64_t every_steps;           /* 0 if the clock decides. */
+    int64_t every_steps; /* Or 0. */
+    bool by_clock;
     int64_t first_step, last_step; /* The start goes on after the first. */
     int64_t held; /* Checkpoints on the disk that pruning will take in their turn. */
 } dp_save_plan;
@@ -18,6 +19,6 @@ typedef struct {
 
 /* In bytes, beyond what is on the disk now. */
 dp_room dp_room_needed(const dp_save_plan *plan);
-/* Fails if the run cannot end on this disk, and warns if it may not. It counts `held` itself. The
- * folder need not exist. */
-dp_status dp_check_room(const char *run_dir, dp_save_plan plan, dp_error *err);
+/* Fails if the run cannot end on this disk. If only the clock's saves would not fit, it lowers
+ * `keep` until they do, and says so. It counts `held` itself. The folder need not exist. */
+dp_status dp_fit_to_disk(const char *run_dir, dp_save_plan *plan, dp_error *err);

@@ -5,12 +5,10 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "common/files.h"
+#include "common/text.h"
 #include "trainer/checkpoint/migrate.h"
 
 const char *const dp_tensor_file_names[] = {"model.safetensors", "optimizer.safetensors"};
-
-static const int64_t largest_state = 16 * DP_MIB;
 
 /* As text, because many JSON readers keep only 53 bits of a number. */
 static json_t *hexadecimal(uint64_t value) {
@@ -184,17 +182,6 @@ dp_status dp_state_parse(const char *text, dp_state *state, dp_error *err) {
         return dp_fail(err, DP_FAULT, "state.json is not valid JSON: %s", problem.text);
     dp_status status = interpret(json, state, err);
     json_decref(json);
-    return status;
-}
-
-dp_status dp_state_read(const char *checkpoint, dp_state *state, dp_error *err) {
-    char *path = dp_format("%s/state.json", checkpoint);
-    dp_text text = {0};
-    *state = (dp_state){0};
-    bool readable = dp_file_read(path, largest_state, &text, err) == DP_OK;
-    dp_status status = readable ? dp_state_parse(text.data, state, err) : DP_FAULT;
-    free(text.data);
-    free(path);
     return status;
 }
 

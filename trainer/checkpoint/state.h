@@ -58,6 +58,4 @@ json_t *dp_state_to_json(const dp_state *state);
 char *dp_state_render(const dp_state *state);
 /* A newer format is DP_BAD_INPUT; damage is DP_FAULT. */
 dp_status dp_state_parse(const char *text, dp_state *state, dp_error *err);
-/* Likewise, from a checkpoint's folder. */
-dp_status dp_state_read(const char *checkpoint, dp_state *state, dp_error *err);
 void dp_state_free(dp_state *state);

@@ -155,9 +155,3 @@ dp_status dp_verify_checkpoint(dp_verifier *v, const char *checkpoint, const dp_
     dp_model_files_free(&files);
     return status;
 }
-
-dp_status dp_checkpoint_verify_file(const char *checkpoint, const dp_state *state, int which,
-                                    dp_ticker ticker, dp_error *err) {
-    return dp_verify_file(&(dp_verifier){ticker}, checkpoint, dp_tensor_file_names[which],
-                          state->files[which], err);
-}

@@ -34,6 +34,3 @@ dp_status dp_verify_model_files(dp_verifier *verifier, const char *checkpoint,
 /* All the files that the state names. */
 dp_status dp_verify_checkpoint(dp_verifier *verifier, const char *checkpoint, const dp_state *state,
                                dp_error *err);
-/* Only one of dp_tensor_file_names, for a caller that treats all faults alike. */
-dp_status dp_checkpoint_verify_file(const char *checkpoint, const dp_state *state, int which,
-                                    dp_ticker ticker, dp_error *err);

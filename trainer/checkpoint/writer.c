@@ -65,6 +65,15 @@ static dp_status commit(dp_writer *w, const char *path, dp_error *err) {
     return status == DP_OK ? DP_OK : DP_FAULT;
 }
 
+static bool may_prune(const dp_writer *w) {
+    return w->job.state.training_hash.unchecked_steps == 0;
+}
+
+static void prune(const dp_writer *w) {
+    if (may_prune(w))
+        dp_checkpoints_prune(w->options.run_dir, w->options.keep, w->options.keep_every);
+}
+
 static void follow_up(dp_writer *w, const char *path, double seconds) {
     const dp_writer_options *o = &w->options;
     int64_t step = w->job.state.place.step;
@@ -72,12 +81,16 @@ static void follow_up(dp_writer *w, const char *path, double seconds) {
                 seconds, w->job.pause);
     if (o->on_saved)
         o->on_saved(step);
-    bool may_prune = w->job.state.training_hash.unchecked_steps == 0;
     if (o->mirror && w->job.upload)
         dp_mirror_submit(o->mirror, &(dp_upload){path, step, w->job.state.metrics_bytes,
-                                                 .may_prune = may_prune});
-    if (may_prune)
-        dp_checkpoints_prune(o->run_dir, o->keep, o->keep_every);
+                                                 .may_prune = may_prune(w)});
+    prune(w);
+}
+
+/* What piled up beyond `keep` while the data was unchecked may be what fills the disk. */
+static dp_status make_room_and_commit(dp_writer *w, const char *path, dp_error *err) {
+    prune(w);
+    return commit(w, path, err);
 }
 
 static void run_job(dp_writer *w) {
@@ -86,7 +99,7 @@ static void run_job(dp_writer *w) {
     bool drifted =
         w->job.state.ranks > 1 &&
         dp_snapshot_compare(w->options.snapshot, w->job.peers_checksum, &w->error) != DP_OK;
-    w->status = drifted ? DP_FAULT : commit(w, path, &w->error);
+    w->status = drifted ? DP_FAULT : make_room_and_commit(w, path, &w->error);
     double now = dp_now();
     if (w->status == DP_OK)
         follow_up(w, path, now - w->begun_at);

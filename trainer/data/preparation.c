@@ -28,6 +28,7 @@ static dp_status open_cached(const dp_file_list *originals, const char *path, in
     if (status == DP_OK) {
         free((*out)->name);
         (*out)->name = dp_file_list_name(originals);
+        dp_corpus_add_sources(*out, originals);
     }
     dp_file_list_free(&list);
     return status;

@@ -144,6 +144,20 @@ int64_t dp_child_activity(const dp_child *child) {
     return bytes / (4 * DP_KIB);
 }
 
+static int64_t kibibytes_of(const char *table, const char *row) {
+    const char *line = table ? strstr(table, row) : NULL;
+    return line ? strtoll(line + strlen(row), NULL, 10) : 0;
+}
+
+int64_t dp_unflushed_bytes(void) {
+    dp_text table = {0};
+    dp_error ignored;
+    dp_file_read("/proc/meminfo", 64 * DP_KIB, &table, &ignored);
+    int64_t sum = kibibytes_of(table.data, "\nDirty:") + kibibytes_of(table.data, "\nWriteback:");
+    free(table.data);
+    return sum * DP_KIB;
+}
+
 void dp_child_read(int stream, dp_text *text) {
     char block[16384];
     ssize_t length = 0;

@@ -21,6 +21,8 @@ int64_t dp_child_output_size(const dp_child *child);
 /* A count that changes while its process group moves data, and stands still while that is frozen
  * or waits. Negative if the system does not tell. */
 int64_t dp_child_activity(const dp_child *child);
+/* What all programs have written and the kernel has yet to pass on; 0 if it does not tell. */
+int64_t dp_unflushed_bytes(void);
 /* Appends all that was written to `stream`, which is the child's `output` or `errors`. */
 void dp_child_read(int stream, dp_text *text);
 /* Kills it if it still runs. */

@@ -57,9 +57,21 @@ static dp_status start(const dp_rclone *rclone, const command *call, dp_child *c
 }
 
 typedef struct {
-    int64_t activity;
+    int64_t activity, least_unflushed;
     double moved_at, looked_at;
 } stall_watch;
+
+/* A share takes a file into memory at once, and closing it then waits for the whole transfer. Only
+ * a new low counts, so that other programs' writes cannot keep a dead transfer alive for ever. */
+static bool is_flushing(const dp_rclone *rclone, stall_watch *watch, bool has_written) {
+    if (rclone->destination->kind != DP_TO_FOLDER)
+        return false;
+    int64_t unflushed = dp_unflushed_bytes();
+    bool has_fallen = unflushed < watch->least_unflushed - DP_MIB;
+    if (has_fallen || has_written)
+        watch->least_unflushed = unflushed;
+    return has_fallen;
+}
 
 static dp_status refuse_stall(const dp_rclone *rclone, const dp_child *child, stall_watch *watch,
                               dp_error *err) {
@@ -68,8 +80,10 @@ static dp_status refuse_stall(const dp_rclone *rclone, const dp_child *child, st
     if (now - watch->looked_at < patience / looks_per_stall)
         return DP_OK;
     int64_t activity = dp_child_activity(child);
+    bool is_active = activity != watch->activity;
     /* A long gap means that this process stood still, and the child may have done so with it. */
-    if (activity != watch->activity || activity < 0 || now - watch->looked_at > patience / 2)
+    if (is_flushing(rclone, watch, is_active) || is_active || activity < 0 ||
+        now - watch->looked_at > patience / 2)
         watch->moved_at = now;
     watch->activity = activity;
     watch->looked_at = now;
@@ -83,7 +97,7 @@ static dp_status await(const dp_rclone *rclone, const command *call, dp_child *c
                        dp_error *err) {
     double heard_at = dp_now();
     int64_t heard = 0;
-    stall_watch watch = {0, heard_at, heard_at};
+    stall_watch watch = {.moved_at = heard_at, .looked_at = heard_at};
     while (!dp_child_has_ended(child)) {
         DP_TRY(dp_tick(rclone->while_waiting, err));
         DP_TRY(refuse_stall(rclone, child, &watch, err));

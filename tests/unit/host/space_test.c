@@ -5,6 +5,7 @@
 static void check_room(dp_save_plan plan, int64_t least, int64_t most) {
     plan.checkpoint_bytes = 30;
     plan.model_bytes = 10;
+    plan.by_clock = plan.every_steps == 0;
     dp_room room = dp_room_needed(&plan);
     CHECK_INT(room.least, least);
     CHECK_INT(room.most, most);

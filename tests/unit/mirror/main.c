@@ -160,6 +160,20 @@ static void the_best_checkpoint_is_never_lost_or_hidden(void) {
     }
 }
 
+static void exit_0_leaves_the_model_whoever_else_dies(void) {
+    start starts[STARTS];
+    int finished = 0;
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        set_context("seed %" PRIu64, seed);
+        REQUIRE(play(starts, dp_random(4, seed), (conditions){.may_die = true}));
+        for (int i = 0; i < STARTS; i++) {
+            REQUIRE(!starts[i].exited_0 || has_model_of(LAST_STEP));
+            finished += starts[i].exited_0;
+        }
+    }
+    CHECK(finished > SEEDS);
+}
+
 static void starts_that_all_finish_exit_0_and_leave_the_model(void) {
     start starts[STARTS];
     for (uint64_t seed = 0; seed < SEEDS / 4; seed++) {
@@ -182,6 +196,7 @@ static void starts_of_other_lengths_leave_a_model_that_is_what_it_says(void) {
 
 static const test_suite suite =
     SUITE("mirror", TEST(the_best_checkpoint_is_never_lost_or_hidden),
+          TEST(exit_0_leaves_the_model_whoever_else_dies),
           TEST(starts_that_all_finish_exit_0_and_leave_the_model),
           TEST(starts_of_other_lengths_leave_a_model_that_is_what_it_says));
 

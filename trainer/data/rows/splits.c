@@ -69,6 +69,8 @@ static dp_status open_corpus(dp_dataset *d, int which, dp_row_source source,
     int64_t kept = 0;
     corpus->name = dp_file_list_name(source.files);
     DP_TRY(dp_rows_load(source, options, &d->schema, rows, &kept, err));
+    dp_corpus_add_sources(corpus, source.files);
+    dp_corpus_add_sources(corpus, source.labels);
     *(which == TRAIN ? &d->train : &d->validation) =
         (dp_split){corpus, 0, kept, 1, kept, rows->form};
     int64_t held = rows->count - kept;
