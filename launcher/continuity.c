@@ -216,13 +216,15 @@ static bool blame_reading(const dp_config *c, const dp_config *stored, dp_error 
 }
 
 static dp_status compare_samples(const dp_config *c, const dp_config *stored,
-                                 const dp_dataset *dataset, const dp_state *state, dp_error *err) {
+                                 const dp_intent *intent, const dp_state *state, dp_error *err) {
+    const dp_split *train = &intent->dataset->train;
     static const char advice[] =
         "For a new run, set run.dir; checkpoint.init_from can start it from this one";
     DP_TRY(advise(dp_config_compare(c, stored, DP_EFFECT_SAMPLES, elsewhere, err), advice, err));
-    if (compare_data("training data", &dataset->train, state->training_data, err) == DP_OK)
+    if (compare_data("training data", train, state->training_data, err) == DP_OK)
         return DP_OK;
-    if (!blame_reading(c, stored, err) && dp_explain_older_reading(c, state, &dataset->train, err))
+    if (!blame_reading(c, stored, err) &&
+        dp_explain_older_reading(intent->config, state, train, err))
         return DP_BAD_INPUT;
     return advise(DP_BAD_INPUT, advice, err);
 }
@@ -275,7 +277,7 @@ static dp_status judge(dp_config *c, dp_config *stored, const dp_intent *intent,
                   err));
     if (!branches) {
         DP_TRY(compare_parents(c, stored, err));
-        DP_TRY(compare_samples(c, stored, intent->dataset, state, err));
+        DP_TRY(compare_samples(c, stored, intent, state, err));
     }
     continue_from(c, stored, intent, state, kind, &identity);
     *last_step = dp_last_step(c, intent->dataset, identity.place);

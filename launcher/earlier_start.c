@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/files.h"
+#include "common/secrets.h"
 #include "launcher/config/keys.h"
 #include "launcher/config/load.h"
 #include "launcher/continuity.h"
@@ -135,18 +137,67 @@ dp_status dp_recall_data_settings(dp_config *c, const dp_data_options *data, dp_
     return DP_OK;
 }
 
+/* As a shell must get it. */
+static void add_word(dp_text *command, const char *word) {
+    const char *quote = strpbrk(word, " \t'\"\\$`*?[]{}()<>|&;#!") ? "'" : "";
+    dp_text_add(command, " %s", quote);
+    for (; *word; word++) {
+        if (*word == '\'')
+            dp_text_add(command, "'\\''");
+        else
+            dp_text_add_bytes(command, word, 1);
+    }
+    dp_text_add(command, "%s", quote);
+}
+
+/* A branch has places of its own, and a variable's value may be a secret. */
+static bool is_repeated_in_a_branch(const char *override) {
+    static const char *const others[] = {
+        "run.dir=", "checkpoint.init_from=", "checkpoint.mirror=", "checkpoint.resume=", "env"};
+    for (int i = 0; i < DP_COUNT(others); i++) {
+        if (dp_starts_with(override, others[i]))
+            return false;
+    }
+    return true;
+}
+
+/* The caller frees it. */
+static char *branch_command(const dp_config *c, const char *parent) {
+    int length = (int)strlen(c->run.dir);
+    length -= length > 1 && c->run.dir[length - 1] == '/';
+    dp_strings words = {0};
+    dp_strings_add(&words, dp_copy(c->name));
+    dp_strings_add(&words, dp_format("run.dir=%.*s-2", length, c->run.dir));
+    dp_strings_add(&words, dp_format("checkpoint.init_from=%s", parent));
+    if (c->checkpoint.mirror)
+        dp_strings_add(&words, dp_copy("checkpoint.mirror=ANOTHER"));
+    for (int i = 0; i < c->overrides.count; i++) {
+        if (is_repeated_in_a_branch(c->overrides.items[i]))
+            dp_strings_add(&words, dp_without_secrets(c->overrides.items[i]));
+    }
+    dp_text command = {0};
+    dp_text_add(&command, "dptrain");
+    for (int i = 0; i < words.count; i++)
+        add_word(&command, words.items[i]);
+    dp_strings_free(&words);
+    return command.data;
+}
+
 bool dp_explain_older_reading(const dp_config *c, const dp_state *state, const dp_split *split,
                               dp_error *err) {
-    const char *doubt = dp_migration_doubt(state, split), *folder = c->run.dir;
-    int length = (int)strlen(folder);
-    length -= length > 1 && folder[length - 1] == '/';
-    if (doubt)
-        dp_error_set(err,
-                     "%s. An older dptrain began this run, and %s. The checkpoint is whole; to "
-                     "train on from its weights%s, run: dptrain %s run.dir=%.*s-2 "
-                     "checkpoint.init_from=%s%s",
-                     err->message, doubt, split ? "" : " once the data is corrected", c->name,
-                     length, folder, folder,
-                     c->checkpoint.mirror ? " checkpoint.mirror=ANOTHER" : "");
-    return doubt != NULL;
+    const char *doubt = dp_migration_doubt(state, split);
+    if (!doubt)
+        return false;
+    char *checkpoint = dp_checkpoint_path(c->run.dir, state->place.step);
+    bool is_here = !c->checkpoint.mirror || dp_path_exists(checkpoint);
+    char *command = branch_command(c, is_here ? c->run.dir : "FOLDER");
+    dp_error_set(err,
+                 "%s. An older dptrain began this run, and %s. The checkpoint is whole; to train "
+                 "on from its weights%s, %srun: %s",
+                 err->message, doubt, split ? "" : " once the data is corrected",
+                 is_here ? "" : "copy it from the mirror's checkpoints/ to a FOLDER, and ",
+                 command);
+    free(command);
+    free(checkpoint);
+    return true;
 }

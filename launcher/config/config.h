@@ -120,6 +120,7 @@ typedef struct {
     dp_nccl_settings nccl; /* The file's, with the section's on top. */
 
     char *name;                  /* The file that was loaded. */
+    dp_strings overrides;        /* As they were typed, for a message that repeats the command. */
     char *origins[DP_MOST_KEYS]; /* By key: "file:line", "command line", or NULL for a default. */
 } dp_config;
 

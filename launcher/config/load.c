@@ -154,8 +154,10 @@ static dp_status load(dp_config *config, const char *path, int override_count,
     config->name = dp_copy(path ? path : "");
     dp_status status = path ? dp_sources_add_file(&sources, path, err) : DP_OK;
     bool follows_length = path && status == DP_OK && has_resolved_schedule(&sources, path);
-    for (int i = 0; status == DP_OK && i < override_count; i++)
+    for (int i = 0; status == DP_OK && i < override_count; i++) {
+        dp_strings_add(&config->overrides, dp_copy(overrides[i]));
         status = dp_sources_add_override(&sources, overrides[i], err);
+    }
     if (status == DP_OK && follows_length && !is_overridden(&sources, "optimizer.schedule_steps") &&
         (is_overridden(&sources, "train.steps") || is_overridden(&sources, "train.epochs")))
         status = dp_sources_add_override(&sources, "optimizer.schedule_steps=auto", err);
@@ -199,5 +201,6 @@ void dp_config_free(dp_config *config) {
     }
     dp_nccl_settings_free(&config->nccl);
     free(config->name);
+    dp_strings_free(&config->overrides);
     *config = (dp_config){0};
 }

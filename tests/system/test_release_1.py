@@ -72,10 +72,36 @@ def test_the_recorded_settings_outlast_the_old_checkpoint(work):
 )
 def test_wrong_tokens_are_explained_with_a_command_that_works(work, name, cause):
     unpack(work, name)
-    refused = work.attempt(config="job.yaml", folder="run", ranks=2)
+    overrides = ("data.train=data.jso*", "train.steps=9", "data.cache_dir=it's a cache")
+    refused = work.attempt(*overrides, config="job.yaml", folder="run", ranks=2)
     assert refused.status == 2 and cause in refused.errors[0]
     command = shlex.split(re.search("run: dptrain (.*)", refused.errors[0])[1])
+    assert set(overrides) < set(command)
     records = (work.path / "data.jsonl").read_text().splitlines(keepends=True)
     work.write("data.jsonl", "".join(line for line in records if "false" not in line))
     branch = work.execute([PROGRAM, *command], folder="run-2").column("step")
-    assert branch == list(range(saved_steps(refused.folder)[-1] + 1, 13))
+    assert branch == list(range(saved_steps(refused.folder)[-1] + 1, 10))
+
+
+def test_a_run_that_is_only_on_its_mirror_is_explained_too(work):
+    overrides = unpack(work, "mirror")
+    pairs = (work.path / "pairs.jsonl").read_text()
+    work.write("pairs.jsonl", pairs.replace("{", '{"label": false, ', 1))
+    refused = work.attempt(*overrides, config="job.yaml", env=mirrors.offline_environment())
+    refused.assert_refused("`label`", "copy it from the mirror", "init_from=FOLDER")
+    (stored,) = work.path.glob("mirror/checkpoints/step-*")
+    shutil.copytree(stored, work.path / "FOLDER")
+    work.write("pairs.jsonl", pairs)
+    branch = work.train("checkpoint.init_from=FOLDER", config="job.yaml")
+    assert branch.column("step")[0] == json.loads((stored / "state.json").read_text())["step"] + 1
+
+
+def test_tables_of_two_encodings_resume_once_marked(work):
+    unpack(work, "table")
+    held = (work.path / "held.csv").read_bytes().decode("cp1252")
+    work.write("held.csv", held)
+    refused = work.attempt(config="job.yaml", folder="run")
+    assert refused.status == 2 and "a byte order mark on those in UTF-8" in refused.errors[0]
+    work.write("held.csv", "\ufeff" + held)
+    ended = json.loads((work.path / "ended.json").read_text())
+    assert_close(work.train(config="job.yaml", folder="run").losses, ended["losses"], 1e-5)
