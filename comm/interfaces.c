@@ -1,15 +1,12 @@
 #include "comm/interfaces.h"
 
-#include <dlfcn.h>
 #include <fnmatch.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#include "common/files.h"
-#include "common/host.h"
+#include "comm/mpi_parameters.h"
+#include "common/text.h"
 
 /* Docker names the bridge of a user's network by 12 digits; br-ex and its like are real links. */
 static const char *const local_patterns[] = {
@@ -43,46 +40,12 @@ static bool add_bridges(dp_text *names) {
     return has_link;
 }
 
-/* It frees `path`. */
-static bool file_sets(char *path, const char *prefix) {
-    dp_text text = {0};
-    dp_error ignored;
-    bool found = false;
-    dp_file_read(path, DP_MIB, &text, &ignored);
-    for (char *cursor = text.data, *line; !found && cursor && (line = dp_next_line(&cursor));)
-        found = dp_starts_with(dp_trim(line), prefix);
-    free(text.data);
-    free(path);
-    return found;
-}
-
-static bool parameter_files_set(const char *prefix) {
-    Dl_info library = {.dli_fname = ""};
-    dladdr(dlsym(RTLD_DEFAULT, "MPI_Init_thread"), &library);
-    const char *home = dp_variable("HOME") ? dp_variable("HOME") : "";
-    return file_sets(dp_format("%s/.openmpi/mca-params.conf", home), prefix) ||
-           file_sets(dp_format("%s/.prte/mca-params.conf", home), prefix) ||
-           file_sets(dp_copy("/etc/openmpi/openmpi-mca-params.conf"), prefix) ||
-           file_sets(dp_path_beside(library.dli_fname, "../etc/openmpi-mca-params.conf"), prefix) ||
-           file_sets(dp_path_beside(library.dli_fname, "../etc/prte-mca-params.conf"), prefix);
-}
-
-/* `prefix` is what an include and an exclude parameter share. Open MPI refuses both at once. */
-static bool is_chosen(const char *prefix) {
-    size_t lead = strlen("OMPI_MCA_");
-    for (char **variable = environ; *variable; variable++) {
-        if ((dp_starts_with(*variable, "OMPI_MCA_") || dp_starts_with(*variable, "PRTE_MCA_")) &&
-            dp_starts_with(*variable + lead, prefix))
-            return true;
-    }
-    return parameter_files_set(prefix);
-}
-
+/* Open MPI refuses an include and an exclude parameter at once. */
 void dp_keep_ranks_off_bridges(void) {
     dp_text names = {0};
     dp_text_add(&names, "127.0.0.1/8,sppp"); /* Open MPI's default. */
     size_t usual = names.length;
-    if (add_bridges(&names) && names.length > usual && !is_chosen("btl_tcp_if_"))
+    if (add_bridges(&names) && names.length > usual && !dp_mpi_parameter_is_set("btl_tcp_if_"))
         setenv("OMPI_MCA_btl_tcp_if_exclude", names.data, 1);
     free(names.data);
 }
@@ -90,7 +53,7 @@ void dp_keep_ranks_off_bridges(void) {
 void dp_keep_daemons_off_bridges(void) {
     dp_text names = {0};
     dp_text_add(&names, "lo,docker0,virbr0"); /* Other hosts may have what this one lacks. */
-    if (add_bridges(&names) && !is_chosen("oob_tcp_if_") && !is_chosen("prte_if_")) {
+    if (add_bridges(&names) && !dp_mpi_parameter_is_set("oob_tcp_if_") && !dp_mpi_parameter_is_set("prte_if_")) {
         setenv("OMPI_MCA_oob_tcp_if_exclude", names.data, 1);
         /* Open MPI 5.0's mpirun crashes on a list of more than one. */
         setenv("PRTE_MCA_prte_if_exclude", "docker0", 1);

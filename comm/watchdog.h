@@ -9,6 +9,5 @@ dp_status dp_watchdog_start(dp_error *err);
 /* How long it may go unfed, and what the process then exits with. Also feeds it. */
 void dp_watchdog_set(double seconds, int exit_code);
 void dp_watchdog_feed(void);
-/* Has `call`, which must not block, made a few times a second until the watchdog ends the process.
- */
+/* The watchdog makes that call a few times a second. It must not block. */
 void dp_watchdog_on_tick(void (*call)(void));

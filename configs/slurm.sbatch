@@ -17,13 +17,8 @@
 set -u
 
 # A preemption's first SIGTERM goes to the job's steps, and not to this script. So one idle step
-# waits for it, and Open MPI's daemons on the other nodes, which are a step too, must survive it.
+# waits for it, beside that of Open MPI's daemons.
 export SLURM_OVERLAP=1
-if [[ $(mpirun --version) == *') 4.'* ]]; then
-    export OMPI_MCA_orte_launch_agent='dptrain launch --shield orted'
-else
-    export PRTE_MCA_prte_launch_agent='dptrain launch --shield prted'
-fi
 
 await_preemption() {
     srun --job-name=await-preemption --nodes=1 --ntasks=1 --mpi=none sleep infinity 2>/dev/null

@@ -14,9 +14,6 @@
 #include "launcher/supervisor/link.h"
 #include "launcher/supervisor/processes.h"
 
-/* The image's entry point sets it where it turns SIGTERM into SIGUSR1. */
-#define RELAY_VARIABLE "DPTRAIN_STOPS_ARE_RELAYED"
-
 enum { LOOK_MS = 100, MOST_SILENT_LOOKS = 100 };
 
 static int line = -1; /* To the holder. A byte is a sign of life, and the end releases mpirun. */
@@ -124,7 +121,7 @@ void dp_holder_start(void) {
 }
 
 const char *dp_holder_obstacle(void) {
-    return dp_variable(RELAY_VARIABLE) ? NULL : obstacle;
+    return obstacle;
 }
 
 static void show_life(void) {

@@ -89,7 +89,7 @@ static dp_checkpoint_options checkpoint_options_of(const dp_config *c) {
     double grace = c->preemption.grace;
     return (dp_checkpoint_options){
         .every_steps = dp_max(c->checkpoint.every.steps, 0), /* Training settles "auto". */
-        .every_seconds = fmax(c->checkpoint.every.seconds, 0),
+        .every_seconds = c->checkpoint.every.seconds,
         .keep = c->checkpoint.keep,
         .keep_every = c->checkpoint.keep_every,
         .grace = grace == DP_UNSET ? dp_notice_grace((dp_cloud)c->preemption.notice) : grace,

@@ -7,6 +7,7 @@
 #include "common/log.h"
 #include "common/stop.h"
 #include "launcher/continuity.h"
+#include "launcher/exposure.h"
 #include "launcher/holder.h"
 #include "launcher/job.h"
 #include "launcher/notice/notice.h"
@@ -14,8 +15,6 @@
 #include "launcher/settle.h"
 #include "trainer/checkpoint/data_check.h"
 #include "trainer/trainer.h"
-
-static const double usual_save_interval = 600, exposed_save_interval = 60;
 
 typedef struct {
     dp_job job;
@@ -76,8 +75,6 @@ static dp_status find_start(training *t, dp_error *err) {
 static dp_status render_config(training *t, dp_error *err) {
     dp_job *j = &t->job;
     dp_config copy = {0};
-    if (j->config.checkpoint.every.seconds == DP_UNSET) /* Only this form is rendered as "auto". */
-        j->config.checkpoint.every = (dp_interval){.steps = DP_UNSET};
     char *keys = dp_config_render(&j->config, true);
     t->identity.config = dp_format("%s\n%s", DP_CONFIG_HEADING, keys);
     free(keys);
@@ -86,19 +83,6 @@ static dp_status render_config(training *t, dp_error *err) {
         dp_error_prefix(err, "this config could not be read back; are all paths UTF-8?");
     dp_config_free(&copy);
     return dp_group_agree(j->group, status, err);
-}
-
-/* Only rank 0 saves by the clock, so its view is the one that counts. */
-static void settle_save_interval(const dp_job *j, dp_checkpoint_options *options) {
-    const char *obstacle = dp_holder_obstacle();
-    bool is_auto = j->config.checkpoint.every.steps == DP_UNSET;
-    if (is_auto)
-        options->every_seconds = obstacle ? exposed_save_interval : usual_save_interval;
-    if (obstacle && j->group->rank == 0)
-        dp_log_warning(
-            "SIGTERM to mpirun would kill this job before it can save, because %s. %s"
-            "Start it with `dptrain launch`, which loses no step, or stop it with SIGUSR1",
-            obstacle, is_auto ? "So it saves every minute. " : "");
 }
 
 static dp_status train(training *t, int count, char *const *arguments, dp_error *err) {
@@ -120,7 +104,7 @@ static dp_status train(training *t, int count, char *const *arguments, dp_error 
     if (j->group->rank == 0)
         dp_config_warn(&j->config);
     dp_train_options options = dp_train_options_of(&j->config, &j->inputs, &t->identity);
-    settle_save_interval(j, &options.checkpoint);
+    dp_exposure_settle(j->group, j->config.checkpoint.every.steps == DP_UNSET, &options.checkpoint);
     dp_holder_arm();
     return dp_train(j->group, &j->selection, &j->inputs.dataset, &t->start, &options, err);
 }

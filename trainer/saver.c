@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/forewarning.h"
 #include "common/log.h"
 #include "common/stop.h"
 #include "common/units.h"
@@ -103,16 +104,22 @@ static dp_timing upload_timing(const dp_saver *s) {
     return s->start->mirror ? dp_mirror_timing(s->start->mirror) : (dp_timing){0, -1};
 }
 
-static void warn_if_grace_is_short(dp_saver *s, dp_timing save) {
-    double needed = save.last_seconds + upload_timing(s).last_seconds, grace = settings(s)->grace;
-    if (s->warned_of_grace || grace == 0 || needed <= grace)
-        return;
-    s->warned_of_grace = true;
-    dp_log_warning(
-        "a save%s takes %s, but preemption.grace is %s, so a preemption will lose the steps "
-        "since the last one; lower checkpoint.every, or use faster storage",
-        s->start->mirror ? " with its upload" : "", dp_duration_label(needed).text,
-        dp_duration_label(grace).text);
+/* Whether a preemption would lose the steps since the last save. */
+static bool judge_exposure(dp_saver *s, dp_timing save) {
+    if (dp_forewarning() == 0)
+        return true;
+    double needed = save.last_seconds + upload_timing(s).last_seconds;
+    double grace = settings(s)->grace > 0 ? settings(s)->grace : dp_forewarning();
+    if (needed > grace && !s->warned_of_grace)
+        dp_log_warning("a save%s takes %s, but preemption.grace is %s, so a preemption will lose "
+                       "the steps since the last one; %s",
+                       s->start->mirror ? " with its upload" : "", dp_duration_label(needed).text,
+                       dp_duration_label(grace).text,
+                       settings(s)->exposed_seconds > 0
+                           ? "it saves every minute while that is so"
+                           : "lower checkpoint.every, or use faster storage");
+    s->warned_of_grace |= needed > grace;
+    return needed > grace;
 }
 
 static void warn_if_stalled(dp_saver *s, dp_timing save) {
@@ -130,7 +137,8 @@ dp_status dp_saver_watch(dp_saver *s, dp_error *err) {
     if (view.drifted && view.timing.busy_seconds < 0)
         return dp_writer_outcome(s->writer, err);
     double now = dp_now(), every = settings(s)->every_seconds;
-    warn_if_grace_is_short(s, view.timing);
+    if (judge_exposure(s, view.timing) && settings(s)->exposed_seconds > 0)
+        every = settings(s)->exposed_seconds;
     warn_if_stalled(s, view.timing);
     if (view.timing.busy_seconds < 0 && spares_memory(s, now - s->snapshot_at))
         dp_snapshot_discard(&s->snapshot);

@@ -29,7 +29,7 @@ typedef enum {
     DP_EFFECT_SHAPE,   /* The checkpoint's tensors no longer fit. */
 } dp_effect;
 
-/* One of the two is 0. For "auto", the other is DP_UNSET. */
+/* One of the two is 0. For "auto", `steps` is DP_UNSET. */
 typedef struct {
     int64_t steps;
     double seconds;

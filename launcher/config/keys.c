@@ -182,7 +182,7 @@ const dp_key dp_keys[] = {
      .help = "The job ends when a rank is silent, or no rank makes progress, for this long."},
 
     {KEY(checkpoint.every, INTERVAL), AUTO, .max = 1e12,
-     .help = "Between saves; 0 means only at the end, on a stop and on request, which always save. `auto` is 10 minutes, or one where SIGTERM would leave no time to save."},
+     .help = "Between saves; 0 means only at the end, on a stop and on request, which always save. `auto` is 10 minutes, or one where a preemption would leave no time to save."},
     {KEY(checkpoint.keep, INTEGER), .fallback = "3", .min = 1, .max = 1e6,
      .help = "How many of the newest checkpoints stay."},
     {KEY(checkpoint.keep_every, INTEGER), .fallback = "0", .max = 1e12,
@@ -201,7 +201,7 @@ const dp_key dp_keys[] = {
     {KEY(preemption.endpoint, PATH), .may_be_remote = true,
      .help = "An `http://` address that replaces the provider's."},
     {KEY(preemption.grace, DURATION), AUTO, .min = 1, .max = 1e7,
-     .help = "The time from a notice or SIGTERM to the kill. `auto` is the provider's, and without one no limit."},
+     .help = "The time from a notice or SIGTERM to the kill. `auto` is the provider's if `notice` names one, and else no limit."},
 
     {KEY(report.timing, BOOL), .fallback = "true",
      .help = "Time each step's phases on every rank, and read the GPUs' sensors. Most of the diagnosis needs it."},

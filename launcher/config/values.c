@@ -60,7 +60,7 @@ static bool parse_duration(const dp_key *key, const char *text, double *out) {
 static bool parse_interval(const dp_key *key, const char *text, dp_interval *out) {
     double number = 0;
     *out = (dp_interval){0};
-    if (dp_parse_number(text, &number))
+    if (is_word(key, text) || dp_parse_number(text, &number))
         return parse_integer(key, text, &out->steps);
     return parse_duration(key, text, &out->seconds);
 }

@@ -42,18 +42,35 @@ static dp_status renew_token(dp_http *http, aws_memory *aws, dp_error *err) {
     return DP_OK;
 }
 
+static dp_status ask(dp_http *http, aws_memory *aws, const dp_http_request *request,
+                     dp_http_answer *answer, dp_error *err) {
+    if (dp_now() >= aws->renew_at)
+        DP_TRY(renew_token(http, aws, err));
+    DP_TRY(dp_http_ask(http, request, answer, err));
+    if (answer->status != 401)
+        return DP_OK;
+    DP_TRY(renew_token(http, aws, err));
+    return dp_http_ask(http, request, answer, err);
+}
+
+static dp_status ask_if_spot(dp_http *http, void *memory, bool *is_spot, dp_error *err) {
+    aws_memory *aws = memory;
+    dp_http_request request = {"/latest/meta-data/instance-life-cycle", aws->token_header, false,
+                               timeout};
+    dp_http_answer answer;
+    DP_TRY(ask(http, aws, &request, &answer, err));
+    if (answer.status != 200)
+        return dp_http_reject(&request, &answer, err);
+    *is_spot = dp_starts_with(answer.body, "spot");
+    return DP_OK;
+}
+
 /* `document` is NULL where the service has none; else the caller releases it. */
 static dp_status fetch(dp_http *http, aws_memory *aws, const char *path, json_t **document,
                        dp_error *err) {
     dp_http_request request = {path, aws->token_header, false, timeout};
     dp_http_answer answer;
-    if (dp_now() >= aws->renew_at)
-        DP_TRY(renew_token(http, aws, err));
-    DP_TRY(dp_http_ask(http, &request, &answer, err));
-    if (answer.status == 401) {
-        DP_TRY(renew_token(http, aws, err));
-        DP_TRY(dp_http_ask(http, &request, &answer, err));
-    }
+    DP_TRY(ask(http, aws, &request, &answer, err));
     *document = answer.status == 200 ? json_loads(answer.body, 0, NULL) : NULL;
     return *document || answer.status == 404 ? DP_OK : dp_http_reject(&request, &answer, err);
 }
@@ -98,4 +115,5 @@ const dp_provider dp_provider_aws = {
     .grace = 120,
     .memory_size = sizeof(aws_memory),
     .look = look,
+    .ask_if_spot = ask_if_spot,
 };

@@ -21,16 +21,17 @@ typedef struct {
     bool knows_name, is_switched_on;
 } azure_memory;
 
-/* Once Scheduled Events is switched on, Azure delays the owner's restarts to announce them. */
-static dp_status ask_if_spot(dp_http *http, bool *is_spot, dp_error *err) {
+static dp_status ask_if_spot(dp_http *http, void *memory, bool *is_spot, dp_error *err) {
     dp_http_request request = {
         "/metadata/instance/compute/priority?api-version=2021-02-01&format=text", header, false,
         timeout};
     dp_http_answer answer;
     DP_TRY(dp_http_ask(http, &request, &answer, err));
+    if (answer.status != 200)
+        return dp_http_reject(&request, &answer, err);
     const char *priority = dp_trim(answer.body);
     *is_spot = strcasecmp(priority, "Spot") == 0 || strcasecmp(priority, "Low") == 0;
-    return answer.status == 200 ? DP_OK : dp_http_reject(&request, &answer, err);
+    return DP_OK;
 }
 
 /* Events name a VM as Azure does. Until it tells us, the host name is the best guess. */
@@ -120,4 +121,6 @@ const dp_provider dp_provider_azure = {
     .memory_size = sizeof(azure_memory),
     .look = look,
     .ask_if_spot = ask_if_spot,
+    /* Once Scheduled Events is switched on, Azure delays the owner's restarts to announce them. */
+    .burdens_regular_machines = true,
 };

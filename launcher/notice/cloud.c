@@ -11,6 +11,7 @@ static const struct {
     dp_cloud cloud;
 } marks[] = {
     {"sys_vendor", "Amazon EC2", DP_CLOUD_AWS},
+    {"bios_version", ".amazon", DP_CLOUD_AWS}, /* Instances on Xen, such as P3. */
     {"product_name", "Google Compute Engine", DP_CLOUD_GCP},
     {"chassis_asset_tag", "7783-7084-3265-9085-8269-3286-77", DP_CLOUD_AZURE},
 };
@@ -19,8 +20,7 @@ static dp_cloud identify(const char *sys) {
     dp_cloud cloud = DP_CLOUD_NONE;
     for (int i = 0; i < DP_COUNT(marks); i++) {
         char *path = dp_format("%s/class/dmi/id/%s", sys, marks[i].file), line[128];
-        if (dp_file_first_line(path, line, sizeof line) &&
-            strcmp(dp_trim(line), marks[i].value) == 0)
+        if (dp_file_first_line(path, line, sizeof line) && strstr(line, marks[i].value))
             cloud = marks[i].cloud;
         free(path);
     }

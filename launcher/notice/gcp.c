@@ -26,6 +26,14 @@ static dp_status read_flag(dp_http *http, const char *path, double timeout, dp_e
     return strcmp(flag, "FALSE") == 0 ? DP_OK : dp_http_reject(&request, &answer, err);
 }
 
+static dp_status ask_if_spot(dp_http *http, void *memory, bool *is_spot, dp_error *err) {
+    dp_status flag = read_flag(http, "/computeMetadata/v1/instance/scheduling/preemptible", 2, err);
+    if (flag != DP_OK && flag != DP_PREEMPTED)
+        return flag;
+    *is_spot = flag == DP_PREEMPTED;
+    return DP_OK;
+}
+
 /* A VM with GPUs is told an hour ahead, and not when. Stopping would waste that hour, so the job
  * saves often until the shutdown's SIGTERM comes. */
 static void look_for_maintenance(dp_http *http, gcp_memory *gcp) {
@@ -62,4 +70,5 @@ const dp_provider dp_provider_gcp = {
     .grace = 30,
     .memory_size = sizeof(gcp_memory),
     .look = look,
+    .ask_if_spot = ask_if_spot,
 };

@@ -1,11 +1,13 @@
 #include "launcher/notice/notice.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "common/alloc.h"
 #include "common/clock.h"
+#include "common/forewarning.h"
 #include "common/host.h"
 #include "common/log.h"
 #include "common/stop.h"
@@ -27,41 +29,50 @@ struct dp_notice {
     char host[256];
     int failures;
     bool has_warned;
-    bool must_qualify; /* Nobody named this cloud, and polling it has a cost. */
+    bool knows_kind, is_spot; /* A machine counts as spot until its cloud says otherwise. */
 };
 
 static void count_failure(dp_notice *notice, const dp_error *err) {
-    if (notice->has_warned || ++notice->failures < FAILURES_BEFORE_WARNING)
+    notice->failures += notice->failures < FAILURES_BEFORE_WARNING;
+    if (notice->failures < FAILURES_BEFORE_WARNING)
         return;
+    if (notice->is_spot)
+        dp_forewarning_set(0);
+    if (!notice->has_warned)
+        dp_log_warning("%s cannot read %s's metadata service (%s), and will miss a preemption "
+                       "notice until it can.%s %s.",
+                       notice->host, notice->provider->name, err->message,
+                       notice->is_spot ? " Meanwhile `checkpoint.every: auto` is one minute." : "",
+                       notice->provider->advice);
     notice->has_warned = true;
-    dp_log_warning("%s cannot read %s's metadata service (%s), and will miss a preemption notice "
-                   "until it can. %s.",
-                   notice->host, notice->provider->name, err->message, notice->provider->advice);
 }
 
-/* False if this machine is not worth polling, or the job has ended before that was known. */
-static bool qualifies(dp_notice *notice) {
-    for (double next = 0; dp_http_rest_until(notice->http, next);
-         next = dp_now() + retry_interval) {
-        dp_error err;
-        bool is_spot = false;
-        if (notice->provider->ask_if_spot(notice->http, &is_spot, &err) == DP_OK)
-            return is_spot;
-        if (!dp_http_is_cancelled(notice->http))
-            count_failure(notice, &err);
-    }
-    return false;
+static void count_success(dp_notice *notice) {
+    notice->failures = 0;
+    dp_forewarning_set(notice->is_spot ? notice->provider->grace : INFINITY);
+}
+
+static bool is_spared(const dp_notice *notice) {
+    return notice->provider->burdens_regular_machines && !(notice->knows_kind && notice->is_spot);
+}
+
+static dp_status look(dp_notice *notice, dp_error *err) {
+    const dp_provider *provider = notice->provider;
+    dp_status status = DP_OK;
+    if (!notice->knows_kind)
+        status = provider->ask_if_spot(notice->http, notice->memory, &notice->is_spot, err);
+    notice->knows_kind = status == DP_OK;
+    return is_spared(notice) ? status : provider->look(notice->http, notice->memory, err);
 }
 
 static void *watch(void *context) {
     dp_notice *notice = context;
     const dp_provider *provider = notice->provider;
-    if (notice->must_qualify && !qualifies(notice))
-        return NULL;
-    for (double next = 0; dp_http_rest_until(notice->http, next);) {
+    for (double next = 0;
+         !(notice->knows_kind && is_spared(notice)) && dp_http_rest_until(notice->http, next);) {
         dp_error err;
         double start = dp_now();
-        dp_status status = provider->look(notice->http, notice->memory, &err);
+        dp_status status = look(notice, &err);
         if (status == DP_PREEMPTED) {
             dp_stop_request(DP_PREEMPTED);
             dp_log_warning("preemption notice from %s for %s: %s", provider->name, notice->host,
@@ -69,7 +80,7 @@ static void *watch(void *context) {
             break;
         }
         if (status == DP_OK)
-            notice->failures = 0;
+            count_success(notice);
         else if (!dp_http_is_cancelled(notice->http))
             count_failure(notice, &err);
         next = start + (status == DP_OK ? provider->interval : retry_interval);
@@ -104,7 +115,8 @@ dp_status dp_notice_start(dp_cloud setting, const char *endpoint, bool is_on_rea
     }
     dp_notice *notice = DP_NEW(dp_notice);
     *notice = (dp_notice){provider, http, dp_alloc(1, provider->memory_size + 1)};
-    notice->must_qualify = setting == DP_CLOUD_AUTO && provider->ask_if_spot;
+    notice->is_spot = true;
+    notice->knows_kind = setting != DP_CLOUD_AUTO; /* To name the cloud is to expect its notice. */
     gethostname(notice->host, sizeof notice->host - 1);
     int failure = dp_thread_start("notice", watch, notice, &notice->thread);
     if (failure) {

@@ -13,8 +13,9 @@ typedef struct {
     /* DP_OK: no notice. DP_PREEMPTED: a notice, which the message describes. DP_FAULT: no way to
      * tell. `memory` starts zeroed and lasts from look to look. */
     dp_status (*look)(dp_http *http, void *memory, dp_error *err);
-    /* Only where polling has a cost on other machines. */
-    dp_status (*ask_if_spot)(dp_http *http, bool *is_spot, dp_error *err);
+    /* It leaves `is_spot` alone if it fails. */
+    dp_status (*ask_if_spot)(dp_http *http, void *memory, bool *is_spot, dp_error *err);
+    bool burdens_regular_machines; /* Looking has a cost there. */
 } dp_provider;
 
 extern const dp_provider dp_provider_aws, dp_provider_gcp, dp_provider_azure;

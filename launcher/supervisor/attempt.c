@@ -71,8 +71,8 @@ static bool is_overdue(const attempt *a) {
 }
 
 static void end_by_force(attempt *a) {
-    if (a->reports.has_outcome &&
-        !a->is_frozen) /* mpirun waits for a lost host, and would crash on SIGHUP. */
+    /* mpirun waits for a lost host, and would crash on SIGHUP. */
+    if (a->reports.has_outcome && !a->is_frozen)
         dp_keeper_signal(&a->keeper, SIGKILL);
     dp_keeper_end_job(&a->keeper);
 }

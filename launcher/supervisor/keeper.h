@@ -20,7 +20,7 @@ void dp_keeper_end_job(dp_keeper *keeper);
 /* Ends the job if need be, and waits for the keeper. */
 void dp_keeper_close(dp_keeper *keeper);
 
-/* `dptrain launch --shield COMMAND ...` is how configs/slurm.sbatch starts Open MPI's daemons. */
+/* `dptrain launch --shield COMMAND ...` is how Open MPI's daemons start on other hosts. */
 #define DP_SHIELD_OPTION "--shield"
 
 /* Becomes the command, with SIGTERM blocked. It returns only a failure, which it has printed. */

@@ -8,13 +8,16 @@
 
 #include "comm/environment.h"
 #include "comm/interfaces.h"
+#include "comm/mpi_parameters.h"
 #include "common/files.h"
+#include "common/host.h"
 #include "common/log.h"
 #include "launcher/script/rank.h"
 #include "launcher/script/variables.h"
 #include "launcher/supervisor/gpus.h"
 #include "launcher/supervisor/host_names.h"
 #include "launcher/supervisor/hostfile.h"
+#include "launcher/supervisor/keeper.h"
 #include "launcher/supervisor/variables.h"
 
 /* Left alone, Open MPI binds a rank to one core or to any socket. The ranks bind themselves. */
@@ -94,6 +97,29 @@ static dp_status find_layout(const dp_launch_options *options, dp_device_choice 
     return DP_OK;
 }
 
+static bool is_plain_word(const char *word) {
+    return !strpbrk(word, " \t\n\"'`$\\;&|<>()[]{}*?#!");
+}
+
+/* A host that shuts down, or a scheduler, sends SIGTERM to Open MPI's daemon too, which would kill
+ * its ranks in mid-save. Open MPI splits this command at blanks, and hands it to a shell. */
+static void shield_daemons(const char *program) {
+    bool is_prrte = dp_mpi_uses_prrte();
+    if (dp_mpi_parameter_is_set("orte_launch_agent") || dp_mpi_parameter_is_set("prte_launch_agent"))
+        return;
+    const char *libraries = dp_variable("LD_LIBRARY_PATH");
+    dp_text agent = {0};
+    if (!is_plain_word(program) || (libraries && !is_plain_word(libraries)))
+        dp_text_add(&agent, "env --block-signal=TERM"); /* It needs coreutils 8.31. */
+    else if (libraries)
+        dp_text_add(&agent, "env LD_LIBRARY_PATH=%s %s launch " DP_SHIELD_OPTION, libraries, program);
+    else
+        dp_text_add(&agent, "%s launch " DP_SHIELD_OPTION, program);
+    dp_text_add(&agent, " %s", is_prrte ? "prted" : "orted");
+    setenv(is_prrte ? "PRTE_MCA_prte_launch_agent" : "OMPI_MCA_orte_launch_agent", agent.data, 1);
+    free(agent.data);
+}
+
 static void add_option(dp_strings *words, const char *name, char *value) {
     dp_strings_add(words, dp_copy(name));
     dp_strings_add(words, value);
@@ -137,8 +163,10 @@ dp_status dp_mpirun_command(const dp_launch_options *options, const dp_config *c
     if (status == DP_OK) {
         if (options->command && options->hostfile)
             setenv(DP_HOSTS_VARIABLE, l.hosts, 1);
-        if (l.needs_network)
+        if (l.needs_network) {
             dp_keep_daemons_off_bridges();
+            shield_daemons(program);
+        }
         for (int i = 0; i < DP_COUNT(fixed_words); i++)
             dp_strings_add(words, dp_copy(fixed_words[i]));
         dp_launch_variables_forward(options, config, words);

@@ -17,6 +17,9 @@ static void auto_goes_by_the_firmware(void) {
     CHECK(dp_cloud_to_watch(DP_CLOUD_GCP, true, false) == DP_CLOUD_GCP);
     start_machine("Microsoft Corporation\n"); /* Hyper-V on a desk says so too. */
     CHECK(dp_cloud_to_watch(DP_CLOUD_AUTO, true, true) == DP_CLOUD_NONE);
+    start_machine("Xen\n");
+    write_file("class/dmi/id/bios_version", "4.11.amazon\n");
+    CHECK(dp_cloud_to_watch(DP_CLOUD_AUTO, true, false) == DP_CLOUD_AWS);
 }
 
 static void a_made_up_machine_needs_an_endpoint(void) {
