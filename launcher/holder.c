@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -11,6 +13,7 @@
 #include "comm/environment.h"
 #include "comm/watchdog.h"
 #include "common/host.h"
+#include "common/stop.h"
 #include "launcher/supervisor/link.h"
 #include "launcher/supervisor/processes.h"
 
@@ -18,6 +21,8 @@ enum { LOOK_MS = 100, MOST_SILENT_LOOKS = 100 };
 
 static int line = -1; /* To the holder. A byte is a sign of life, and the end releases mpirun. */
 static const char *obstacle;
+static pid_t own_mpirun; /* 0 unless this rank can outlive it. */
+static atomic_bool has_steps;
 
 /* Whichever end of this pipe is closed first makes the kernel send SIGCONT for the other, so the
  * holder cannot die without waking mpirun. */
@@ -111,28 +116,44 @@ static const char *find_obstacle(pid_t parent) {
     return kill(parent, 0) == 0 ? NULL : "mpirun belongs to another user";
 }
 
+bool dp_holder_has_lost_mpirun(void) {
+    return own_mpirun && getppid() != own_mpirun;
+}
+
+static void tick(void) {
+    if (has_steps && line >= 0)
+        send(line, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (dp_holder_has_lost_mpirun())
+        dp_stop_request(DP_PREEMPTED);
+}
+
+/* Open MPI 4's mpirun just exits on a second signal, and `timeout` sends two. PMIx ends a rank
+ * that has lost its mpirun, but only after that many seconds. */
+static void prepare_to_outlive(pid_t parent) {
+    own_mpirun = parent;
+    setenv("PMIX_MCA_pmix_event_caching_window", "300", 0);
+    dp_watchdog_on_tick(tick);
+}
+
 void dp_holder_start(void) {
     if (!dp_started_by_mpirun() || dp_link_exists())
         return;
     pid_t parent = getppid();
     obstacle = find_obstacle(parent);
-    if (!obstacle && dp_mpirun_rank() == 0 && !fork_holder(parent))
+    if (obstacle)
+        return;
+    if (dp_mpirun_rank() == 0 && !fork_holder(parent))
         obstacle = "no process could be started to delay that";
+    prepare_to_outlive(parent);
 }
 
 const char *dp_holder_obstacle(void) {
     return obstacle;
 }
 
-static void show_life(void) {
-    send(line, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
 void dp_holder_arm(void) {
-    if (line < 0)
-        return;
-    show_life();
-    dp_watchdog_on_tick(show_life);
+    has_steps = true;
+    tick();
 }
 
 void dp_holder_release(void) {

@@ -52,6 +52,8 @@ int dp_link_conclude(dp_group *group, dp_status status, const dp_error *err) {
     /* A supervisor has the outcome, and mpirun would only add a notice and a delay. */
     int exit_code = dp_link_exists() && !group->broken ? 0 : (int)status;
     dp_holder_release();
+    if (dp_holder_has_lost_mpirun())
+        _exit(exit_code); /* MPI cannot end without it. */
     /* This rank's death tells the holder that the job cannot save. */
     if (group->broken && group->size > 1)
         signal(SIGTERM, SIG_DFL);

@@ -8,6 +8,7 @@ from signal import SIGTERM
 import pytest
 from endless import SETTINGS, assert_no_step_lost, newest_checkpoint, send, wait_until
 from harness import MPIRUN, PROGRAM
+from interruptions import faulty_disk
 from launches import Launch, starts
 from mirrors import Mirror
 from sites import Site, require
@@ -120,6 +121,21 @@ def test_a_stop_reaches_the_ranks_of_other_hosts(site):
         job.folder = site.run_folder("north")
         job.wait_for_steps()
         send(job.supervisor(), SIGTERM)
+        run = job.finish()
+    assert run.status == 75, run.stderr
+    assert_no_step_lost(replace(run, folder=job.folder))
+
+
+def test_a_host_that_shuts_down_lets_the_job_save(site):
+    """Its init sends SIGTERM to every process, Open MPI's daemon among them."""
+    site.work.configure(train={"steps": 10**9})
+    slow = faulty_disk(DISK_DELAY_US=40_000)
+    words = [word for name, value in slow.items() for word in ("-x", f"{name}={value}")]
+    with SiteLaunch(site, "north", *words) as job:
+        job.folder = site.run_folder("north")
+        job.wait_for_steps()
+        (daemon,) = job.find("orted") + job.find("prted")
+        send([daemon, job.rank(2)], SIGTERM)
         run = job.finish()
     assert run.status == 75, run.stderr
     assert_no_step_lost(replace(run, folder=job.folder))

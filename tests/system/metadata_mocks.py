@@ -8,6 +8,19 @@ from time import time
 
 from loopback import LoopbackServer, QuietHandler
 
+FIRMWARE = {
+    "aws": ("sys_vendor", "Amazon EC2"),
+    "gcp": ("product_name", "Google Compute Engine"),
+    "azure": ("chassis_asset_tag", "7783-7084-3265-9085-8269-3286-77"),
+}
+
+
+def machine_in(work, cloud):
+    """The environment of a job whose /sys is that cloud's."""
+    name, value = FIRMWARE[cloud]
+    work.write(f"sys/class/dmi/id/{name}", f"{value}\n")
+    return {"DPTRAIN_FAKE_SYS": work.path / "sys"}
+
 
 class Handler(QuietHandler):
     def do_GET(self):
@@ -25,6 +38,8 @@ class Handler(QuietHandler):
 
 class Service(LoopbackServer):
     """By itself, one that refuses everything."""
+
+    is_spot = True
 
     def __init__(self, false_alarms=()):
         super().__init__(Handler)
@@ -73,6 +88,8 @@ class Aws(Service):
             return 401, ""
         if path == "/latest/meta-data/events/recommendations/rebalance" and self.at_risk:
             return 200, json.dumps({"noticeTime": "2031-05-06T07:00:00Z"})
+        if path == "/latest/meta-data/instance-life-cycle":
+            return 200, "spot" if self.is_spot else "on-demand"
         if path != "/latest/meta-data/spot/instance-action":
             return 404, ""
         status, body = self.next_answer((404, ""), (200, self.NOTICE))
@@ -91,6 +108,8 @@ class Gcp(Service):
             return 403, ""
         if resource == "/computeMetadata/v1/instance/maintenance-event":
             return 200, self.maintenance
+        if resource == "/computeMetadata/v1/instance/scheduling/preemptible":
+            return 200, "TRUE" if self.is_spot else "FALSE"
         if resource != "/computeMetadata/v1/instance/preempted":
             return 404, ""
         if "wait_for_change=true" in query and not self.false_alarms:
@@ -103,7 +122,6 @@ class Gcp(Service):
 class Azure(Service):
     cloud = "azure"
     NAME = "trainers_1"
-    priority = "Spot"
 
     def __init__(self, false_alarms=(), event="Preempt", name=NAME, switch_on_time=0):
         super().__init__(false_alarms)
@@ -132,7 +150,7 @@ class Azure(Service):
         if path.startswith("/metadata/instance/compute/name?") and self.tells_name:
             return 200, self.NAME
         if path.startswith("/metadata/instance/compute/priority?"):
-            return 200, self.priority
+            return 200, "Spot" if self.is_spot else "Regular"
         if path != "/metadata/scheduledevents?api-version=2020-07-01":
             return 404, ""
         if self.count("scheduledevents") == 1:

@@ -2,7 +2,7 @@
 
 import subprocess
 from contextlib import contextmanager
-from signal import SIGKILL, SIGSTOP
+from signal import SIGKILL, SIGSTOP, SIGTERM
 
 import pytest
 from endless import EndlessJob, assert_no_step_lost, read_proc, send, wait_until
@@ -11,10 +11,15 @@ from interruptions import faulty_disk
 
 AS_SHIPPED = {"OMPI_MCA_odls_base_sigkill_timeout": 1}  # Other tests do without that wait.
 AS_PID_1 = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]
+IN_SHELL = ["sh", "-c", '"$@"; exit', "-"]
 
 
 def is_suspended(process):
     return "State:\tT" in read_proc(process.pid, "status")
+
+
+def has_pending_signal(process):
+    return f"ShdPnd:\t{0:016}" not in read_proc(process.pid, "status")
 
 
 def test_it_loses_no_step_to_a_save_of_five_seconds(work, device):
@@ -28,6 +33,21 @@ def test_it_loses_no_step_to_a_save_of_five_seconds(work, device):
     assert "goes on from step" in (run.folder / "logs/rank-0.log").read_text()
     assert "warning" not in run.stderr, run.stderr
     assert run.events("start")[0]["save_every_s"] == 600
+
+
+@pytest.mark.parametrize("second", [SIGTERM, SIGKILL])
+def test_the_job_saves_even_if_mpirun_does_not_wait(work, second):
+    """Open MPI 4's exits on a second signal."""
+    env = faulty_disk(**AS_SHIPPED, DISK_DELAY_US=40_000)
+    with EndlessJob.under_mpirun(work, "model.layers=1", env=env) as job:
+        job.wait_for_steps()
+        if second == SIGTERM:
+            job.process.terminate()
+            job.wait_for(lambda: not has_pending_signal(job.process), "the first signal's arrival")
+        job.process.send_signal(second)
+        run = job.finish()
+        wait_until(lambda: not job.processes(), "the ranks' end", timeout=30)
+    assert_no_step_lost(run)
 
 
 @contextmanager
@@ -73,7 +93,9 @@ def test_a_failed_job_is_not_kept_waiting(work, fate):
     "words, cause",
     [
         ([*AS_PID_1, *MPIRUN, "-np", 1], "mpirun is the container's first process"),
-        ([*MPIRUN, "-np", 1, "sh", "-c", '"$@"; exit', "-"], "mpirun is not the ranks' parent"),
+        ([*MPIRUN, "-np", 1, *IN_SHELL], "mpirun is not the ranks' parent"),
+        ([*AS_PID_1, *IN_SHELL, *MPIRUN, "-np", 1], "a shell is its first process"),
+        ([*AS_PID_1, *IN_SHELL], "a shell is its first process"),
     ],
 )
 def test_where_nothing_helps_it_says_so_and_saves_every_minute(work, words, cause):

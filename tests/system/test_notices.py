@@ -16,20 +16,7 @@ from endless import (
     send,
 )
 from harness import PROGRAM, Workspace
-from metadata_mocks import Aws, Azure, Gcp, Service
-
-FIRMWARE = {
-    "aws": ("sys_vendor", "Amazon EC2"),
-    "gcp": ("product_name", "Google Compute Engine"),
-    "azure": ("chassis_asset_tag", "7783-7084-3265-9085-8269-3286-77"),
-}
-
-
-def machine_in(work, cloud):
-    """The environment of a job whose /sys is that cloud's."""
-    name, value = FIRMWARE[cloud]
-    work.write(f"sys/class/dmi/id/{name}", f"{value}\n")
-    return {"DPTRAIN_FAKE_SYS": work.path / "sys"}
+from metadata_mocks import Aws, Azure, Gcp, Service, machine_in
 
 
 def warnings(run, phrase):
@@ -198,7 +185,7 @@ def test_by_default_the_cloud_is_told_from_sys(work, provider):
 
 def test_auto_leaves_a_regular_azure_vm_alone(work):
     with Azure() as service:
-        service.priority = "Regular"
+        service.is_spot = False
         env = machine_in(work, "azure")
         with EndlessJob(work, [PROGRAM], *service.settings("auto"), env=env) as job:
             job.wait_for(lambda: service.requests, "the question")
