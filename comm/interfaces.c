@@ -53,7 +53,8 @@ void dp_keep_ranks_off_bridges(void) {
 void dp_keep_daemons_off_bridges(void) {
     dp_text names = {0};
     dp_text_add(&names, "lo,docker0,virbr0"); /* Other hosts may have what this one lacks. */
-    if (add_bridges(&names) && !dp_mpi_parameter_is_set("oob_tcp_if_") && !dp_mpi_parameter_is_set("prte_if_")) {
+    if (add_bridges(&names) && !dp_mpi_parameter_is_set("oob_tcp_if_") &&
+        !dp_mpi_parameter_is_set("prte_if_")) {
         setenv("OMPI_MCA_oob_tcp_if_exclude", names.data, 1);
         /* Open MPI 5.0's mpirun crashes on a list of more than one. */
         setenv("PRTE_MCA_prte_if_exclude", "docker0", 1);

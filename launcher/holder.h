@@ -1,7 +1,8 @@
 /* A bare mpirun answers SIGTERM, SIGHUP and Ctrl-C by sending its ranks SIGTERM, and SIGKILL a
  * second or less later. The holder is a small process beside rank 0 that suspends mpirun in
  * between, until the job has saved. It wakes mpirun when a rank dies or rank 0 freezes, and the
- * kernel does so if the holder itself is killed. Should mpirun go first, the ranks save and stop. */
+ * kernel does so if the holder itself is killed. Should mpirun go first, the ranks save and stop.
+ */
 #pragma once
 
 #include "common/base.h"

@@ -1,4 +1,3 @@
-import os
 from contextlib import closing
 
 import pytest
@@ -6,10 +5,6 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 import harness  # noqa: E402
-
-# With this, no job reaches a cloud's metadata service, whatever its config and machine.
-os.environ["DPTRAIN_FAKE_SYS"] = "/nonexistent"
-os.environ.pop("DPTRAIN_STOPS_ARE_RELAYED", None)  # The image may have set it for `make test`.
 
 
 def pytest_addoption(parser):

@@ -13,6 +13,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+# With this, no job reaches a cloud's metadata service, whatever its config and machine.
+os.environ["DPTRAIN_FAKE_SYS"] = "/nonexistent"
+os.environ.pop("DPTRAIN_STOPS_ARE_RELAYED", None)  # The image may have set it for `make test`.
+
 
 def count_real_gpus():
     """As the driver sees them: /dev also shows those that a scheduler or a container withholds."""

@@ -10,8 +10,8 @@
 #include "trainer/replayer.h"
 
 typedef struct {
-    int64_t every_steps;  /* 0: not by steps. */
-    double every_seconds; /* 0: not by time. */
+    int64_t every_steps;    /* 0: not by steps. */
+    double every_seconds;   /* 0: not by time. */
     double exposed_seconds; /* If not 0, it takes over while a preemption would leave no time. */
     int64_t keep, keep_every;
     double grace;                   /* From a preemption's notice to the kill; 0 if unknown. */

@@ -227,7 +227,9 @@ static dp_status explain_old_driver(dp_error *err) {
     return dp_fail(
         err, DP_BAD_INPUT,
         "the NVIDIA driver is too old: it supports CUDA %d.%d and dptrain was built with "
-        "CUDA %d.%d; update the driver or build with an older toolkit. NVIDIA's image can make up for it in its entry point, which Kubernetes skips if a container has `command:` instead of `args:`",
+        "CUDA %d.%d; update the driver or build with an older toolkit. NVIDIA's image can make up "
+        "for it in its entry point, which Kubernetes skips if a container has `command:` instead "
+        "of `args:`",
         driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
 }
 

@@ -105,14 +105,16 @@ static bool is_plain_word(const char *word) {
  * its ranks in mid-save. Open MPI splits this command at blanks, and hands it to a shell. */
 static void shield_daemons(const char *program) {
     bool is_prrte = dp_mpi_uses_prrte();
-    if (dp_mpi_parameter_is_set("orte_launch_agent") || dp_mpi_parameter_is_set("prte_launch_agent"))
+    if (dp_mpi_parameter_is_set("orte_launch_agent") ||
+        dp_mpi_parameter_is_set("prte_launch_agent"))
         return;
     const char *libraries = dp_variable("LD_LIBRARY_PATH");
     dp_text agent = {0};
     if (!is_plain_word(program) || (libraries && !is_plain_word(libraries)))
         dp_text_add(&agent, "env --block-signal=TERM"); /* It needs coreutils 8.31. */
     else if (libraries)
-        dp_text_add(&agent, "env LD_LIBRARY_PATH=%s %s launch " DP_SHIELD_OPTION, libraries, program);
+        dp_text_add(&agent, "env LD_LIBRARY_PATH=%s %s launch " DP_SHIELD_OPTION, libraries,
+                    program);
     else
         dp_text_add(&agent, "%s launch " DP_SHIELD_OPTION, program);
     dp_text_add(&agent, " %s", is_prrte ? "prted" : "orted");

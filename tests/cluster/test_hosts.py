@@ -134,8 +134,9 @@ def test_a_host_that_shuts_down_lets_the_job_save(site):
     with SiteLaunch(site, "north", *words) as job:
         job.folder = site.run_folder("north")
         job.wait_for_steps()
-        (daemon,) = job.find("orted") + job.find("prted")
-        send([daemon, job.rank(2)], SIGTERM)
+        daemons = job.find("orted") + job.find("prted")
+        assert daemons
+        send([*daemons, job.rank(2)], SIGTERM)
         run = job.finish()
     assert run.status == 75, run.stderr
     assert_no_step_lost(replace(run, folder=job.folder))

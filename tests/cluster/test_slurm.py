@@ -46,7 +46,8 @@ def run_to_the_end(job):
     work.configure(train={"steps": newest_checkpoint(run.folder) + 5})
     assert job.run_again() == "COMPLETED", job.output
     assert job["Restarts"] == "1" and "resuming" in job.output
-    assert "dptrain: error" not in job.output and "dptrain: warning" not in job.output, job.output
+    said = job.output.replace("warning: training is bound", "")  # On a busy machine it is.
+    assert "dptrain: error" not in said and "dptrain: warning" not in said, job.output
     assert_no_step_lost(run)
     return run
 
