@@ -52,6 +52,7 @@ def test_auto_says_why_it_takes_the_cpu(work):
     "fault, cause",
     [
         ("old-driver", "driver is too old: it supports CUDA 11.4"),
+        ("old-driver", "`command:` instead of `args:`"),
         ("no-driver", "libcuda.so.1, is not installed"),
         ("no-kernel-image", "built for other GPUs"),
     ],
