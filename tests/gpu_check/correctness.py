@@ -1,6 +1,7 @@
 """The stages that test the program on the device."""
 
 import json
+import re
 import shutil
 import time
 
@@ -9,7 +10,10 @@ from machine import has_module, need_modules
 from report import Failed, Skipped
 from shared_gpu import AS_SEPARATE_HOSTS
 
-TRAINING_TESTS = ("ranks", "resume", "fast_path", "precision", "memory", "pretrained", "examples")
+TRAINING_TESTS = (
+    *("self_check", "ranks", "resume", "fast_path", "precision"),
+    *("memory", "pretrained", "examples"),
+)
 PARITY_TESTS = ("gpu_paths", "pytorch", "families", "half_precision")
 # Enough for flash attention, a captured graph and its replay.
 TINY_RUN = ("model.width=128", "model.context=80", "model.dropout=0.1", "train.global_batch=2")
@@ -22,6 +26,7 @@ SANITIZED = [
 # cuBLAS's barriers and races are not for us to judge. Each kernel of ours that has shared memory
 # takes a dp_ type, which shows in its mangled name.
 OWN_KERNELS = ["--kernel-name", "kns=dp_"]
+ALL_RIGHT = re.compile(r"self-check.* \d+ kernel calls.* are right")
 # All-reduce of floats; reduce-scatter and all-gather; all-reduce of integers.
 COLLECTIVES = ("optimizer.shard=false", "optimizer.shard=true", "comm.reduce=exact")
 
@@ -44,7 +49,8 @@ def test_indexes(machine):
 
 
 def time_self_check(machine, config_of, names):
-    """The cost is what it adds to a doctor that has run once already."""
+    """The cost is what it adds to a doctor that has run once already. Doctor only warns of a
+    fallback, or of a check that could not run, but here either is a failure."""
 
     def doctor(config, checks):
         start = time.monotonic()
@@ -54,11 +60,15 @@ def time_self_check(machine, config_of, names):
     def cost(name):
         config = config_of(name)
         (_, without), (printed, seconds) = doctor(config, "false"), doctor(config, "true")
-        if "self-check" not in printed:
-            raise Failed(f"doctor said nothing of a self-check for {name}")
+        if not ALL_RIGHT.search(printed):
+            doubted.append(name)
         return f"{name}: doctor takes {seconds:.1f} s, and {without:.1f} s without the self-check"
 
-    return "; ".join(map(cost, names))
+    doubted = []
+    costs = "; ".join(map(cost, names))
+    if doubted:
+        raise Failed(f"it did not pass on the usual paths for {' and '.join(doubted)}; {costs}")
+    return costs
 
 
 def parity_script(machine, name, *arguments):

@@ -118,7 +118,8 @@ class MainJob:
         return np.array(run.losses)
 
     def check_paths(self, run):
-        assert "self-check" in run.stderr, "the job did not check itself"
+        assert "kernel calls" in run.stderr, "the job did not check itself"
+        assert "general attention" not in run.stderr, "the self-check gave up flash attention"
         assert not any(run.column("skipped"))
         for rank in range(self.ranks if self.device == "simulator" else 0):
             counts = count_paths(run, rank)
