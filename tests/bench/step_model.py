@@ -45,6 +45,7 @@ class Cost(NamedTuple):
     flops: float = 0
     least_bytes: float = 0
     moved_bytes: float = 0
+    asked_bytes: float = 0
     seconds: float = 0
 
     def __add__(self, other):
@@ -91,8 +92,9 @@ def last_step(model, samples):
 def cost_of(name, entry, least, counted):
     key = key_of(name, [entry.get(size) for size in "mnk"])
     flops, size = least[key] if name == "matmul" else least.get(key, (0, entry.get("bytes", 0)))
-    moved = size if counted is None or name in NOT_COUNTED else counted
-    return Cost(1, flops, size, moved, max(flops / FLOPS, moved / BYTES))
+    is_counted = counted and name not in NOT_COUNTED
+    moved, asked = (counted["moved"], counted["asked"]) if is_counted else (size, size)
+    return Cost(1, flops, size, moved, asked, max(flops / FLOPS, moved / BYTES))
 
 
 def model_step(model, samples, gpus=8):
@@ -104,7 +106,7 @@ def model_step(model, samples, gpus=8):
     for entry in last_step(model, samples):
         name = OPERATIONS.get(entry.get("name"), entry.get("name", entry["op"]))
         if entry["op"] == "traffic":  # Of the next launch.
-            counted = entry["bytes"]
+            counted = entry
         elif entry["op"] == "all_reduce":
             sent = 2 * (gpus - 1) / gpus * entry["count"] * entry["element_bytes"]
             summed_at = max(summed_at, now) + latency + sent / bandwidth
@@ -120,10 +122,12 @@ def model_step(model, samples, gpus=8):
 
 
 def print_groups(title, groups):
-    print(f"| {title} | Launches | TFLOP | Least GB | Moved GB | Modelled ms |\n{'|---' * 6}|")
+    print(f"| {title} | Launches | TFLOP | Least GB | Moved GB | Asked GB | Modelled ms |")
+    print(f"{'|---' * 7}|")
     for group, cost in groups.items():
-        figures = (cost.flops / 1e12, cost.least_bytes / 1e9, cost.moved_bytes / 1e9)
-        cells = [group, cost.launches, *(f"{x:.1f}" for x in (*figures, 1e3 * cost.seconds))]
+        sizes = (cost.least_bytes, cost.moved_bytes, cost.asked_bytes)
+        figures = (cost.flops / 1e12, *(size / 1e9 for size in sizes), 1e3 * cost.seconds)
+        cells = [group, cost.launches, *(f"{figure:.1f}" for figure in figures)]
         if cost.launches:
             print(f"| {' | '.join(map(str, cells))} |")
     print()

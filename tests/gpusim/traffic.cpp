@@ -1,6 +1,7 @@
 #include "traffic.h"
 
 #include <algorithm>
+#include <array>
 #include <gpusim_kernel.h>
 #include <map>
 #include <unordered_map>
@@ -14,24 +15,36 @@ namespace gpusim {
 namespace {
 
 constexpr uint64_t l2_bytes = 50'000'000, most_sampled_blocks = 8;
+constexpr uintptr_t sector_bytes = 32, page_sectors = 32;
 
-struct Cached {
-    uint64_t touched_at; // On the clock of bytes moved.
+struct Sector {
+    uint64_t stays_until; // On the clock of bytes moved.
     bool is_dirty;
 };
 
-std::unordered_map<const void *, Cached> cache;
-uint64_t moved, cache_share;
+struct Traffic {
+    double asked, moved;
+};
 
-double bytes_moved_by(Launch launch) {
+std::unordered_map<uintptr_t, std::array<Sector, page_sectors>> pages;
+uint64_t asked, moved, cache_share;
+
+void touch(Sector &sector, bool writes) {
+    bool hits = moved < sector.stays_until, was_dirty = hits && sector.is_dirty;
+    moved += (writes ? was_dirty : hits) ? 0 : sector_bytes;
+    sector = {moved + cache_share, writes || was_dirty};
+}
+
+Traffic traffic_of(Launch launch) {
     uint64_t blocks = uint64_t(launch.grid.x) * launch.grid.y * launch.grid.z;
     launch.sampled_blocks = unsigned(std::min(blocks, most_sampled_blocks));
-    cache.clear();
-    moved = 0;
+    pages.clear();
+    asked = moved = 0;
     cache_share = l2_bytes * launch.block.x / h100_multiprocessors / h100_resident_threads;
     DeviceAccess access;
     run_grid(launch);
-    return double(moved) * double(blocks) / launch.sampled_blocks;
+    double scale = double(blocks) / launch.sampled_blocks;
+    return {scale * double(asked), scale * double(moved)};
 }
 
 } // namespace
@@ -45,12 +58,10 @@ bool counts_traffic() {
 }
 
 void count_access(const void *address, size_t bytes, bool writes) {
-    auto [entry, is_new] = cache.try_emplace(address);
-    Cached &cached = entry->second;
-    bool hits = !is_new && moved - cached.touched_at < cache_share;
-    bool was_dirty = hits && cached.is_dirty;
-    moved += (writes ? was_dirty : hits) ? 0 : bytes;
-    cached = {moved, writes || was_dirty};
+    asked += bytes;
+    uintptr_t start = (uintptr_t)address;
+    for (uintptr_t at = start / sector_bytes; at * sector_bytes < start + bytes; at++)
+        touch(pages[at / page_sectors][at % page_sectors], writes);
 }
 
 void record_traffic(const char *name, const void *kernel, Geometry geometry, cudaStream_t stream,
@@ -59,7 +70,7 @@ void record_traffic(const char *name, const void *kernel, Geometry geometry, cud
     if (!counts_traffic() || strncmp(name, "flash_", strlen("flash_")) == 0)
         return;
     auto lock = lock_capturable(name);
-    static std::map<std::pair<const void *, std::vector<char>>, double> known;
+    static std::map<std::pair<const void *, std::vector<char>>, Traffic> known;
     const char *start = static_cast<const char *>(closure);
     Launch launch{name,
                   geometry.grid,
@@ -69,9 +80,10 @@ void record_traffic(const char *name, const void *kernel, Geometry geometry, cud
                   {start, start + closure_bytes}};
     auto [entry, is_new] = known.try_emplace({kernel, launch.closure});
     if (is_new)
-        entry->second = bytes_moved_by(launch);
-    record_work(stream, [name, bytes = entry->second] {
-        record("traffic", "\"name\":\"%s\",\"bytes\":%.0f", name, bytes);
+        entry->second = traffic_of(launch);
+    record_work(stream, [name, traffic = entry->second] {
+        record("traffic", "\"name\":\"%s\",\"asked\":%.0f,\"moved\":%.0f", name, traffic.asked,
+               traffic.moved);
     });
 }
 

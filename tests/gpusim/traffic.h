@@ -2,8 +2,10 @@
 // The GPU then has an H100's multiprocessors, and a few blocks of each launch stand for them all.
 //
 // The cache is modelled so: the 50 MB of L2 are shared evenly among all the threads that an H100
-// can hold. An access is free if the same address was touched since the block last moved its
-// threads' share of bytes; a store, only if that address is also dirty. A launch starts cold.
+// can hold. An access is free if its sector of 32 bytes was touched since the block last moved its
+// threads' share of bytes; a store, only if the sector is also dirty. A launch starts cold. Warps
+// take turns here, so a warp's second reading hits more often than it would on a GPU. The record
+// therefore also has the bytes that were asked for, as if there were no cache.
 #pragma once
 
 #include <cstddef>

@@ -1,9 +1,14 @@
 """The simulator exposes each planted defect, and passes the same programs without it."""
 
 import subprocess
+import sys
 
 import pytest
-from harness import BUILD, require_simulator
+from harness import BUILD, ROOT, require_simulator
+
+sys.path.append(str(ROOT / "tests/bench"))
+import step_model
+from workloads import GPT2_124M
 
 
 def run_planted(name, seed=1):
@@ -49,3 +54,14 @@ def test_violations_end_the_program(name, complaint):
     result = run_planted(name)
     assert result.returncode == 70
     assert complaint in result.stderr
+
+
+def test_the_step_model_counts_what_the_kernels_move(monkeypatch):
+    """The loss moves its logits twice and no more, and a norm also reads its gain."""
+    require_simulator()
+    monkeypatch.setitem(step_model.MODELS, "gpt2-124m", ({**GPT2_124M, "layers": 1}, 1))
+    groups, _ = step_model.model_step("gpt2-124m", 1)
+    loss, norms = groups["The loss"], groups["Norms"]
+    assert loss.least_bytes == 2 * 2 * 1024 * 50304
+    assert loss.least_bytes < loss.moved_bytes < 1.01 * loss.least_bytes
+    assert norms.least_bytes < norms.moved_bytes < norms.asked_bytes < 2 * norms.least_bytes

@@ -100,6 +100,16 @@ static void inspect_flags_the_samples_that_are_not_finite(void) {
     }
 }
 
+/* On a GPU several blocks then set one flag, and the simulator stops them if they race. */
+static void inspect_flags_a_sample_that_is_all_nan(void) {
+    const int count = 2000;
+    int32_t flag = 0, *on_device = copy_on_device(&flag, sizeof flag);
+    tensor values = poisoned(DP_F32, count);
+    device->kernels.inspect(device, &(dp_inspect_args){DP_F32, 1, count, values.data, on_device});
+    read_device(&flag, on_device, sizeof flag);
+    CHECK_INT(flag, 1);
+}
+
 static void gelu_matches_the_tanh_form(void) {
     FOR_EACH_DTYPE(dtype) {
         for (int i = 0; i < DP_COUNT(counts); i++) {
@@ -205,6 +215,6 @@ const test_suite elementwise_suite =
     SUITE("elementwise", TEST(convert_gives_the_nearest_value),
           TEST(convert_rounds_ties_to_even_and_keeps_nan),
           TEST(convert_to_fp16_is_exact_at_every_magnitude),
-          TEST(inspect_flags_the_samples_that_are_not_finite), TEST(gelu_matches_the_tanh_form),
+          TEST(inspect_flags_the_samples_that_are_not_finite), TEST(inspect_flags_a_sample_that_is_all_nan), TEST(gelu_matches_the_tanh_form),
           TEST(bias_backward_matches_the_reference), TEST(bias_backward_matches_finite_differences),
           TEST(gelu_keeps_nan_in_both_directions));
