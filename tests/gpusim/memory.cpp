@@ -7,6 +7,7 @@
 
 #include "races.h"
 #include "settings.h"
+#include "traffic.h"
 
 namespace gpusim {
 namespace {
@@ -74,7 +75,7 @@ void protect(Space space, int protection) {
 void show_device_memory(bool shown) {
     if (protection_key() >= 0)
         pkey_set(protection_key(), shown ? 0 : PKEY_DISABLE_ACCESS);
-    else
+    else if (!counts_traffic()) // At full size it would take most of the time.
         protect(Space::device, shown ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
