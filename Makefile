@@ -97,7 +97,7 @@ fuzz: ## Fuzz the parsers briefly, from fixed seeds; ARGS goes to tests/fuzz/run
 	@scripts/install-packages fuzz
 	DPTRAIN_BUILD="$$(realpath -m "$(BUILD)")" tests/fuzz/run $(ARGS)
 
-check-kernels: ## Check nvcc's output for spills, tensor-core instructions and 128-bit accesses
+check-kernels: ## Check nvcc's output for spills, instruction counts and the forms of inline PTX
 	"$(SYSTEM_PYTHON)" scripts/check_kernels.py
 
 gpu-check: ## Build, test and time on this machine's GPUs, offline; ARGS=--help lists the options
@@ -117,7 +117,7 @@ gpu-rehearsal: ## Run gpu-check on the simulator, offline, in a fresh root; need
 	@scripts/install-packages root
 	@tests/gpu_check/rehearse gpu-bundle "$(BUILD)-gpu-check/rehearsal" $(REHEARSAL_ROOT)
 
-bench-model: ## Model a GPT-2 124M step on H100s, from the simulator's record
+bench-model: ## Model a step of GPT-2 124M and of Qwen2.5-0.5B on H100s, from the simulator's record
 	@scripts/install-packages test
 	$(call compile,$(BUILD),-DDPTRAIN_TESTS=ON)
 	DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" "$(SYSTEM_PYTHON)" tests/bench/step_model.py

@@ -33,8 +33,8 @@ class Budget:
     loops: list[Loop]
 
 
-# An H100 can issue about 9 instructions for each byte that its memory moves, so 300 for 8 logits. These
-# are up to a tenth above what nvcc 13.0 makes. With 64 registers, 1,024 threads are resident.
+# An H100 can issue about 9 instructions for each byte that its memory moves, so 300 for 8 logits.
+# These are up to a tenth above what nvcc 13.0 makes. With 64 registers, 1,024 threads are resident.
 BUDGETS = {
     "cross_entropy_kernel<__nv_bfloat16>": Budget(
         125, 64, [Loop(Landmarks(ldg=4, sts=4), 4), Loop(Landmarks(lds=4, stg=4), 4)]

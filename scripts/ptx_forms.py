@@ -17,6 +17,7 @@ MMA = "mma.sync.aligned.m16n8k16.row.col.f32"
 FRAGMENTS = f"{OUT}, {{a0, a1, a2, a3}}, {{b0, b1}}, {{c0, c1, c2, c3}};"
 LDMATRIX = "ldmatrix.sync.aligned.m8n8.x4"
 COPY = "cp.async.cg.shared.global [shared to], [global from], 16"
+STORE = "st.global.v4.u32"
 # What the simulator does for each call.
 FORMS = {
     "dp_mma(bf16(), c, a, b0, b1); keep(c)": f"{MMA}.bf16.bf16.f32 {FRAGMENTS}",
@@ -26,7 +27,7 @@ FORMS = {
     "dp_copy_async(to, from, true)": f"{COPY}, 16;",
     "dp_copy_async(to, from, false)": f"{COPY}, 0;",
     "dp_await_copies()": "cp.async.wait_all;",
-    "dp_store_chunk((uint4 *)to, {a0, a1, a2, a3})": "st.global.v4.u32 [global to], {a0, a1, a2, a3};",
+    "dp_store_chunk((uint4 *)to, {a0, a1, a2, a3})": f"{STORE} [global to], {{a0, a1, a2, a3}};",
     "float y[] = {dp_exp2(x)}; keep(y)": "ex2.approx.ftz.f32 out0, x;",
     "float y[] = {dp_reciprocal(x)}; keep(y)": "rcp.approx.ftz.f32 out0, x;",
 }

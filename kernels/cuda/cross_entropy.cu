@@ -30,8 +30,7 @@ struct batch {
         }
     }
 
-    /* The block takes COUNT packs a thread from `start`. All are on their way before one is used.
-     */
+    /* The block takes COUNT packs a thread from `start`, and loads all before it uses one. */
     __device__ batch(const logit_pack<T> *from, int start, int end_index)
         : first(start + warp() * WARP * COUNT + lane()), end(end_index) {
         each([&](logit_pack<T> &own, int64_t index) { own = from[index]; });

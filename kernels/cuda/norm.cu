@@ -4,8 +4,7 @@
 #include "kernels/cuda/pack.cuh"
 #include "kernels/workspace.h"
 
-/* A block of this size leaves each thread 64 registers, so 1,024 threads fit on a multiprocessor.
- */
+/* A block of this size leaves each thread 64 registers. */
 enum { MOST_THREADS = 1024, MOST_WARPS = MOST_THREADS / WARP };
 
 /* Sums over the block with one barrier each, by using two buffers in turn. */

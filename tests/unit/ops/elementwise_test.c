@@ -215,6 +215,7 @@ const test_suite elementwise_suite =
     SUITE("elementwise", TEST(convert_gives_the_nearest_value),
           TEST(convert_rounds_ties_to_even_and_keeps_nan),
           TEST(convert_to_fp16_is_exact_at_every_magnitude),
-          TEST(inspect_flags_the_samples_that_are_not_finite), TEST(inspect_flags_a_sample_that_is_all_nan), TEST(gelu_matches_the_tanh_form),
+          TEST(inspect_flags_the_samples_that_are_not_finite),
+          TEST(inspect_flags_a_sample_that_is_all_nan), TEST(gelu_matches_the_tanh_form),
           TEST(bias_backward_matches_the_reference), TEST(bias_backward_matches_finite_differences),
           TEST(gelu_keeps_nan_in_both_directions));
