@@ -26,7 +26,7 @@ struct batch {
         DP_UNROLL
         for (int i = 0; i < COUNT; i++) {
             if (first < end - i * WARP)
-                work(packs[i], (int64_t)first + i * WARP);
+                work(packs[i], (int64_t)first + (int64_t)i * WARP);
         }
     }
 
@@ -140,7 +140,7 @@ static void cross_entropy(dp_device *device, const dp_cross_entropy_args *args) 
     auto kernel = FOR_TYPE(cross_entropy_kernel, args->dtype);
     int64_t pack_bytes = WIDE * dp_dtype_size(args->dtype);
     int threads = threads_for(args->classes * dp_dtype_size(args->dtype));
-    int64_t most = dp_cuda(device)->most_shared_bytes - 2 * MOST_WARPS * (int64_t)sizeof(float);
+    int64_t most = dp_cuda(device)->most_shared_bytes - (int64_t)sizeof(float) * 2 * MOST_WARPS;
     int64_t wanted = args->classes / WIDE * pack_bytes - (int64_t)threads * HELD_BYTES;
     /* A multiple of a warp's share keeps the second reading aligned. */
     int64_t room =

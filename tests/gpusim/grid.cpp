@@ -65,6 +65,8 @@ void thread_main() {
 // Visits 0..count-1 in a seeded order: from any start, in steps that are coprime to the count.
 template <typename Visit>
 void in_seeded_order(uint64_t count, Visit visit) {
+    if (count == 0)
+        return;
     uint64_t at = random_below(UINT32_MAX) % count, step = random_below(UINT32_MAX) % count + 1;
     while (std::gcd(step, count) != 1)
         step++;
