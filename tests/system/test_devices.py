@@ -102,18 +102,18 @@ def test_the_micro_batch_shrinks_to_fit(work):
     assert 100 << 20 < allocated < 160 << 20
 
 
-def test_running_out_of_memory_names_the_rank_and_the_buffer(work):
-    run = work.attempt(
-        ranks=2, **GPU, env={"GPUSIM_FAULT": "out-of-memory:3", "GPUSIM_FAULT_RANK": 1}
-    )
+@pytest.mark.parametrize("allocation, buffer", [(3, "the sum"), (5, "the gradients")])
+def test_running_out_of_memory_names_the_rank_and_the_buffer(work, allocation, buffer):
+    env = {"GPUSIM_FAULT": f"out-of-memory:{allocation}", "GPUSIM_FAULT_RANK": 1}
+    run = work.attempt(ranks=2, **GPU, env=env)
     assert run.status == 1 and len(run.errors) == 1 and not run.folder.exists()
-    assert "rank 1" in run.errors[0] and "for the gradients" in run.errors[0]
+    assert "rank 1" in run.errors[0] and f"for {buffer}" in run.errors[0]
 
 
 @pytest.mark.parametrize(
     "fault, cause",
     [
-        ("illegal-address:300", "illegal memory access"),
+        ("illegal-address:150", "illegal memory access"),
         ("remote-error:12", "NCCL failed"),
         ("silent-peer:12", "within comm.timeout"),
     ],
@@ -128,7 +128,7 @@ def test_a_fault_on_one_rank_ends_the_job(work, fault, cause):
 
 def test_a_launch_that_blocks_behind_a_stuck_sum_ends_the_job(work):
     many_launches = ("model.layers=40", "train.global_batch=1", "comm.backend=nccl")
-    env = {"GPUSIM_FAULT": "silent-peer:1", "GPUSIM_RECORD_ONLY": 1}
+    env = {"GPUSIM_FAULT": "silent-peer:2", "GPUSIM_RECORD_ONLY": 1}
     run = work.attempt(*many_launches, "comm.timeout=1s", **GPU, env=env)
     assert run.status == 1 and "stuck in a call that does not return" in run.errors[0]
 
@@ -150,6 +150,7 @@ def test_nccl_settings_reach_every_rank_with_the_right_precedence(work):
             "NCCL_PROTO=LL",
             "NCCL_DEBUG=TRACE",
             "NCCL_NET=Socket",
+            "NCCL_NVLS_ENABLE=0",
             "NCCL_IB_DISABLE=1",
             "NCCL_BUFFSIZE=4194304",
             "NCCL_SOCKET_IFNAME=^docker0,lo",

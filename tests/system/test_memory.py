@@ -18,6 +18,7 @@ from interruptions import (
     state_of,
     wait_for_steps,
 )
+from timeline import peak_device_bytes
 
 RECIPE = (DROPOUT, "optimizer.schedule_steps=20")
 SHARD, RECOMPUTE = "optimizer.shard=true", "train.recompute=block"
@@ -107,10 +108,7 @@ def test_the_plan_is_what_the_simulator_saw_allocated(work, extras):
     planned = plan(work, "-n", 3, "--capability", 80, *extras)
     run = work.train("train.steps=1", *extras, ranks=3, device="simulator")
     for rank in range(3):
-        blocks = [entry for entry in run.record(rank) if entry["op"] == "alloc"]
-        assert (
-            sum(b["bytes"] for b in blocks if b["space"] == "device") == planned["bytes"]["total"]
-        )
+        assert peak_device_bytes(run.record(rank)) == planned["bytes"]["total"]
     assert planned["bytes"]["snapshot"] in [e["bytes"] for e in run.record(0) if e["op"] == "alloc"]
     assert state_of(run.folder, 1)["micro_batch"] == planned["micro_batch"]
     stored = sum(path.stat().st_size for path in checkpoint(run.folder, 1).iterdir())

@@ -2,7 +2,7 @@
 
 import pytest
 from harness import assert_close
-from timeline import COMM, COMPUTE, COPY, WORK, Timeline, waits_for
+from timeline import COMM, COMPUTE, COPY, WORK, Timeline, after_first_sum, waits_for
 
 STEPS, MICRO_BATCHES = 6, 3
 JOB = (f"train.steps={STEPS}", "train.global_batch=6", "train.micro_batch=1")
@@ -16,7 +16,7 @@ def run(shared_work):
 
 @pytest.fixture(scope="module", params=[0, 1])
 def timeline(run, request):
-    return Timeline(run.record(request.param))
+    return Timeline(after_first_sum(run.record(request.param)))
 
 
 def steady_entries(timeline):
@@ -71,7 +71,9 @@ def test_the_host_never_drains_the_device(timeline):
     assert waits > 0
 
 
-def test_everything_is_given_back(timeline):
+@pytest.mark.parametrize("rank", [0, 1])
+def test_everything_is_given_back(run, rank):
+    timeline = Timeline(run.record(rank))
     allocated, freed = ({e["address"] for e in timeline.find(op)} for op in ("alloc", "free"))
     assert allocated == freed
     assert [entry["aborted"] for entry in timeline.find("nccl_close")] == [False]
@@ -133,4 +135,5 @@ def test_a_full_size_model_launches_within_the_limits(work):
     work.write("text.txt", b"x" * 100_000)
     run = work.train("comm.backend=nccl", device="simulator", env={"GPUSIM_RECORD_ONLY": 1})
     assert "124,439,808 parameters, bf16" in run.stderr and "1 micro-batch of 48" in run.stderr
-    assert len(Timeline(run.record()).find("all_reduce", element_bytes=4)) == 2 * 19
+    sums = Timeline(after_first_sum(run.record())).find("all_reduce", element_bytes=4)
+    assert len(sums) == 2 * 19

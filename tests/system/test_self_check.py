@@ -9,6 +9,7 @@ import pytest
 import tables
 from harness import GPUS, MPIRUN, PROGRAM, assert_close
 from interruptions import assert_same_run, logged_steps, signal_rank, state_of, wait_until
+from timeline import peak_device_bytes
 
 # The smallest model that takes flash attention.
 MODEL = {"layers": 1, "heads": 1, "width": 32, "context": 8}
@@ -49,17 +50,6 @@ def assert_failed(run, *phrases):
     assert re.search(
         r"versions +dptrain \S+, CUDA \S+ on a driver for \S+, cuBLAS [1-9]", run.stderr
     )
-
-
-def peak_device_bytes(record):
-    live, peaks = {}, [0]
-    for entry in record:
-        if entry["op"] == "alloc" and entry["space"] == "device":
-            live[entry["address"]] = entry["bytes"]
-            peaks.append(sum(live.values()))
-        elif entry["op"] == "free":
-            live.pop(entry["address"], None)
-    return max(peaks)
 
 
 def test_it_is_on_by_default_and_changes_no_bit_and_takes_no_more_memory(work, unchecked):

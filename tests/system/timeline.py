@@ -11,6 +11,24 @@ def merge(clock, other):
         clock[stream] = max(clock.get(stream, -1), index)
 
 
+def after_first_sum(record):
+    """NCCL's first sum comes before the model is allocated, on buffers that are freed again."""
+    ops = [entry["op"] for entry in record]
+    start = ops.index("free")
+    return record[ops.index("alloc", start) :]
+
+
+def peak_device_bytes(record):
+    live, peaks = {}, [0]
+    for entry in record:
+        if entry["op"] == "alloc" and entry["space"] == "device":
+            live[entry["address"]] = entry["bytes"]
+            peaks.append(sum(live.values()))
+        elif entry["op"] == "free":
+            live.pop(entry["address"], None)
+    return max(peaks)
+
+
 class Timeline:
     """Gives each entry its `index`, and `after`: for each stream, the last work known to be done
     when the entry starts, whether through stream order, an event, or the host having waited."""

@@ -128,6 +128,7 @@ static void an_unknown_instruction_set_is_an_error(void) {
     setenv("DPTRAIN_CPU_ISA", "mmx", 1);
     dp_error err = refusal(DP_CHOOSE_CPU);
     CHECK_CONTAINS(err.message, "DPTRAIN_CPU_ISA is 'mmx'");
+    unsetenv("DPTRAIN_CPU_ISA");
 }
 
 HOST_SUITE("select", TEST(no_gpu_gives_the_cpu), TEST(a_gpu_without_its_driver_is_an_error),
