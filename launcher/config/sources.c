@@ -91,7 +91,9 @@ static dp_status add_map(scope s, const dp_yaml *map, dp_error *err);
 
 static dp_status refuse_non_map(const scope *s, int line, const char *what, const dp_yaml *value,
                                 dp_error *err) {
-    char *found = dp_yaml_describe(value);
+    /* Docker's NAME=value is an easy slip, and the value may be a secret. */
+    bool is_hidden = value->kind == DP_YAML_SCALAR && strcmp(what, "env") == 0;
+    char *found = is_hidden ? dp_copy("plain text") : dp_yaml_describe(value);
     dp_error_set(err, "%s must hold 'key: value' lines, but is %s", what, found);
     free(found);
     return blame(s->file, line, DP_BAD_INPUT, err);

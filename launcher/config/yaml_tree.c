@@ -143,7 +143,9 @@ static dp_status add_alias(builder *b, const char *anchor, dp_error *err) {
         b->nodes += node->expanded_nodes;
         return attach(b, node, err);
     }
-    return dp_fail(err, DP_BAD_INPUT, "the alias *%.80s has no anchor before it", anchor);
+    /* It is not named, because it may be a password that starts with a star. */
+    return dp_fail(err, DP_BAD_INPUT,
+                   "this alias has no anchor before it; quote a value that starts with *");
 }
 
 static dp_status open_collection(builder *b, dp_yaml_kind kind, const yaml_char_t *anchor,

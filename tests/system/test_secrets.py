@@ -122,5 +122,13 @@ def test_a_mistake_is_refused_without_it(work, words):
     assert_kept_secret(work, result)
 
 
+@pytest.mark.parametrize("line", [f"PW={SECRET}", f"PW: *{SECRET}"])
+def test_a_slip_in_the_file_is_refused_without_it(work, line):
+    work.write("config.yaml", f"env:\n  {line}\n")
+    result = work.attempt()
+    result.assert_refused("config.yaml:")
+    assert_kept_secret(work, result)
+
+
 def test_a_run_folder_is_never_an_address(work):
     work.attempt(folder="s3://bucket/run").assert_refused("run.dir", "a path on this machine")
