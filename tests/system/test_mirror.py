@@ -223,7 +223,7 @@ def test_a_share_that_is_mounted_late_keeps_its_higher_step(site):
     before = site.mirror.contents
     share = site.mirror.path.rename(site.work.path / "share")
     rclone = site.steer()
-    rclone.order("hold", "checkpoints/step-")
+    rclone.order("hold", "mirror/checkpoints/step-")
     job = site.start(10, "checkpoint.keep=1", env=rclone.environment)
     rclone.wait_for_slow_call(job)
     shutil.rmtree(site.mirror.path)
@@ -245,7 +245,7 @@ def test_a_damaged_model_on_the_mirror_is_sent_again(site):
 
 def test_an_upload_that_stands_still_is_ended_and_tried_again(site):
     rclone = site.steer()
-    rclone.order("freeze", "checkpoints/step-")
+    rclone.order("freeze", "mirror/checkpoints/step-")
     job = site.start(5, "comm.timeout=3s", env=rclone.environment)
     frozen = rclone.wait_for_slow_call(job)
     rclone.cancel("freeze")
@@ -263,7 +263,7 @@ def test_an_upload_is_left_alone_only_while_a_share_takes_its_data(site):
 
     set_unflushed(1000)
     rclone = site.steer()
-    rclone.order("freeze", "checkpoints/step-")
+    rclone.order("freeze", "mirror/checkpoints/step-")
     env = {**rclone.environment, **faulty_disk(MEMINFO="meminfo")}
     job = site.start(5, "comm.timeout=3s", env=env)
     frozen = rclone.wait_for_slow_call(job)

@@ -124,7 +124,7 @@ static dp_status verify_small_file(dp_verifier *v, const char *folder, const cha
     dp_status status = extension && strcmp(extension, ".json") == 0
                            ? read_json(v, folder, name, &json, err)
                            : dp_verifier_read(v, folder, name, &text, err);
-    if (status == DP_OK && !json && !*text.data)
+    if (status == DP_OK && !json && text.length == 0)
         status = dp_verifier_damaged(v, dp_fail(err, DP_FAULT, "%s is empty", name));
     json_decref(json);
     free(text.data);
