@@ -224,7 +224,7 @@ def test_a_share_that_is_mounted_late_keeps_its_higher_step(site):
     share = site.mirror.path.rename(site.work.path / "share")
     rclone = site.steer()
     rclone.order("hold", "mirror/checkpoints/step-")
-    job = site.start(10, "checkpoint.keep=1", env=rclone.environment)
+    job = site.start(10, "optimizer.schedule_steps=30", "checkpoint.keep=1", env=rclone.environment)
     rclone.wait_for_slow_call(job)
     shutil.rmtree(site.mirror.path)
     share.rename(site.mirror.path)
@@ -233,6 +233,22 @@ def test_a_share_that_is_mounted_late_keeps_its_higher_step(site):
     assert late.status == 0 and "has put step 30 on the mirror" in late.stderr
     assert before.items() <= site.mirror.contents.items()
     assert "after step 30" in site.train(31).stderr
+
+
+def test_another_runs_share_that_is_mounted_in_mid_upload_gets_no_marker(site):
+    """One checkpoint of a stranger's would lock the owner out."""
+    site.train(30, "run.seed=2", folder="first")
+    share = site.mirror.path.rename(site.work.path / "share")
+    site.train(5)
+    rclone = site.steer()
+    rclone.order("hold", "mirror/checkpoints/step-")
+    job = site.start(10, env=rclone.environment)
+    rclone.wait_for_slow_call(job)
+    shutil.rmtree(site.mirror.path)
+    share.rename(site.mirror.path)
+    rclone.cancel("hold")
+    assert_failed(job.finish(), 2, "another run")
+    assert site.mirror.steps == [30]
 
 
 def test_a_damaged_model_on_the_mirror_is_sent_again(site):

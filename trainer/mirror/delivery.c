@@ -29,9 +29,9 @@ static dp_status send_checkpoint(const dp_courier *courier, const dp_parcel *par
     DP_TRY(dp_rclone_upload(
         &courier->rclone, parcel->folder, name,
         DP_FLAGS("--max-depth=1", "--exclude=/config.yaml", no_checkpoint_marker), err));
-    /* Another run may have found the mirror empty meanwhile, and our marker would lock it out. */
-    if (!dp_listing_has_checkpoint_of(listing, courier->start.run_id))
-        DP_TRY(list_as_owner(courier, listing, err));
+    /* Another run may have found the mirror empty meanwhile, or its share may have been mounted
+     * here. Our marker would lock it out. */
+    DP_TRY(list_as_owner(courier, listing, err));
     return dp_rclone_upload(&courier->rclone, parcel->folder, name,
                             DP_FLAGS(only_checkpoint_marker), err);
 }

@@ -161,7 +161,7 @@ const dp_mirror_folder *dp_listing_best(const dp_listing *listing, int64_t highe
     return NULL;
 }
 
-bool dp_listing_has_checkpoint_of(const dp_listing *listing, const char *run_id) {
+static bool has_checkpoint_of(const dp_listing *listing, const char *run_id) {
     for (int i = 0; i < listing->folder_count; i++)
         if (listing->folders[i].committed && strcmp(listing->folders[i].start.run_id, run_id) == 0)
             return true;
@@ -184,7 +184,7 @@ const char *dp_listing_other_owner(const dp_listing *listing, const dp_start_id 
             return folder->start.run_id;
     }
     const dp_start_id *rival = find_later_rival(listing, start);
-    return rival && !dp_listing_has_checkpoint_of(listing, start->run_id) ? rival->run_id : NULL;
+    return rival && !has_checkpoint_of(listing, start->run_id) ? rival->run_id : NULL;
 }
 
 dp_status dp_listing_model_step(const dp_rclone *rclone, const dp_listing *listing,

@@ -48,7 +48,6 @@ int64_t dp_listing_last_generation(const dp_listing *listing);
 const dp_mirror_folder *dp_listing_find(const dp_listing *listing, const char *name);
 /* The best whole checkpoint up to that step, or NULL. */
 const dp_mirror_folder *dp_listing_best(const dp_listing *listing, int64_t highest_step);
-bool dp_listing_has_checkpoint_of(const dp_listing *listing, const char *run_id);
 /* The id of another run that owns the mirror, or NULL. The first checkpoint decides the owner, and
  * until there is one, the latest start does. */
 const char *dp_listing_other_owner(const dp_listing *listing, const dp_start_id *start);
