@@ -136,13 +136,15 @@ static void continue_from(dp_config *c, dp_config *stored, const dp_intent *inte
 }
 
 static dp_status check_schedule(const dp_config *c, int64_t done, int64_t last, dp_error *err) {
+    if (last <= done) /* It has finished, or its epochs have no length until the data is here. */
+        return DP_OK;
     bool falls = c->optimizer.schedule != DP_SCHEDULE_CONSTANT;
     if (falls && c->optimizer.schedule_steps <= c->optimizer.schedule_start)
         return dp_config_refuse(c, "optimizer.schedule_steps", err,
                                 "the schedule would end at step %s, and this branch counts on from "
                                 "step %s; raise it, or set it to auto",
                                 COUNT(c->optimizer.schedule_steps), COUNT(done));
-    if (last <= dp_max(done, last_useful_step(c)))
+    if (last <= last_useful_step(c))
         return DP_OK;
     return dp_config_refuse(c, "optimizer.schedule_steps", err,
                             "steps %s to %s would have a learning rate of 0; set it to auto, or "

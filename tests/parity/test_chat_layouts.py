@@ -18,6 +18,7 @@ TEMPLATES = [
     *("qwen3", "qwen3_v2", "qwen3_instruct_2507", "qwen3_instruct_2507_v2", "qwen3_thinking_2507"),
     *("llama3", "llama3_1", "llama3_2"),
 ]
+DROP_EARLIER_THOUGHTS = ["qwen3", "qwen3_v2", "qwen3_instruct_2507_v2", "qwen3_thinking_2507"]
 THOUGHTS = ["<think>\nhm\n</think>\n\nSo.", "\n\nhm</think>so", "<think></think>", "", " \n"]
 
 
@@ -44,6 +45,13 @@ def conversations(count=60):
         yield [turn(role) for role in roles + ["user"] * (rng.random() < 0.2)]
 
 
+CHATS = list(conversations())
+
+
+def has_thoughts_before_a_question(chat):
+    return any("hm" in turn["content"] and "</think>" in turn["content"] for turn in chat[:-1])
+
+
 def rendered(tokenizer, messages, **options):
     options["date_string"] = "26 Jul 2024"  # Llama 3.2 would put in today's.
     return tokenizer.apply_chat_template(messages, return_dict=False, **options)
@@ -58,15 +66,15 @@ def make_folder(path, shape, template):
     return tokenizer
 
 
-def tokenize_chats(work, folder, *options):
-    work.write("chats.jsonl", json_lines({"messages": chat} for chat in conversations()))
+def tokenize_chats(work, folder, *options, chats=CHATS):
+    work.write("chats.jsonl", json_lines({"messages": chat} for chat in chats))
     return tokenize(work, folder, "chats.jsonl", *options)
 
 
-def check_ids(result, tokenizer):
+def check_ids(result, tokenizer, chats=CHATS):
     assert result.status == 0, result.stderr
     examples = read_examples(result.folder)
-    assert [ids for ids, _ in examples] == [rendered(tokenizer, c) for c in conversations()]
+    assert [ids for ids, _ in examples] == [rendered(tokenizer, c) for c in chats]
     return examples
 
 
@@ -75,9 +83,16 @@ def test_published_templates(work, templates, name):
     shape = "llama3" if name.startswith("llama") else "qwen"
     folder = work.path / "tokenizer"
     tokenizer = make_folder(folder, shape, (templates / f"{name}.jinja").read_text())
-    check_ids(tokenize_chats(work, folder), tokenizer)
+    chats = CHATS
+    if name in DROP_EARLIER_THOUGHTS:
+        tokenize_chats(work, folder).assert_refused("its thoughts", "would be dropped")
+        chats = [chat for chat in CHATS if not has_thoughts_before_a_question(chat)]
+    check_ids(tokenize_chats(work, folder, chats=chats), tokenizer, chats)
     with driver(folder) as own:
         assert own.ask("choose", format=0) == {}
+        for chat in CHATS:
+            ids = own.ask("example", messages=chat, opens_answer=False)["ids"]
+            assert ids == rendered(tokenizer, chat)
         for chat in conversations(10):
             prompt = own.ask("example", messages=chat[:-1], opens_answer=True)["ids"]
             assert prompt == rendered(tokenizer, chat[:-1], add_generation_prompt=True)
