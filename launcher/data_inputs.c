@@ -50,13 +50,48 @@ static dp_status read_dataset(dp_inputs *inputs, dp_group *group, const dp_confi
     return dp_dataset_open(&inputs->dataset, group, &options, err);
 }
 
+/* Plain text without validation has nothing to settle, which spares a look at the mirror. */
+static bool is_plain_text_alone(const dp_config *c) {
+    bool is_plain =
+        !dp_config_has_rows(c) && c->data.validation.count == 0 && c->data.validation_fraction == 0;
+    for (int i = 0; is_plain && i < c->data.train.count; i++) {
+        const char *pattern = c->data.train.items[i];
+        is_plain = dp_file_kind_by_name(pattern) == DP_HOLDS_TEXT && pattern[0] &&
+                   pattern[strlen(pattern) - 1] != '*';
+    }
+    return is_plain;
+}
+
+/* The text was refused, but the mirror may have a run that has begun on it. */
+static dp_status ask_mirror_after_all(dp_inputs *inputs, dp_group *group, dp_config *c,
+                                      dp_state *own, dp_error *err) {
+    dp_data_options places = places_of(inputs, c);
+    bool has_files = inputs->dataset.has_files, is_known = false;
+    DP_TRY(dp_group_broadcast(group, 0, &has_files, sizeof has_files, err));
+    if (!has_files)
+        return DP_BAD_INPUT;
+    DP_TRY(dp_recall_data_settings(c, &places, true, group, own, &is_known, err));
+    if (!is_known)
+        return DP_BAD_INPUT;
+    dp_dataset_close(&inputs->dataset);
+    return read_dataset(inputs, group, c, true, err);
+}
+
 static dp_status open_dataset(dp_inputs *inputs, dp_group *group, dp_config *c, dp_error *err) {
     dp_data_options places = places_of(inputs, c);
     dp_state own = {0};
-    bool is_known = false;
-    dp_status status = dp_recall_data_settings(c, &places, group, &own, &is_known, err);
+    bool is_known = false, asks_mirror = !is_plain_text_alone(c);
+    dp_status status =
+        dp_recall_data_settings(c, &places, asks_mirror, group, &own, &is_known, err);
     if (status == DP_OK)
         status = read_dataset(inputs, group, c, is_known, err);
+    if (status == DP_BAD_INPUT && c->checkpoint.mirror && !asks_mirror && !is_known) {
+        dp_error refusal = *err;
+        dp_state_free(&own);
+        status = ask_mirror_after_all(inputs, group, c, &own, err);
+        if (status == DP_BAD_INPUT && !own.config)
+            *err = refusal;
+    }
     if (status == DP_OK && c->data.validation_fraction > 0 && !inputs->dataset.is_pending)
         c->data.holdout = (int)inputs->dataset.holdout;
     if (status == DP_BAD_INPUT && inputs->dataset.has_files && c->data.train.count > 0)

@@ -54,18 +54,6 @@ static dp_status search_mirror(const char *destination, dp_group *group, dp_stat
     return status;
 }
 
-/* Plain text without validation has nothing to settle, which spares a look at the mirror. */
-static bool is_plain_text_alone(const dp_config *c) {
-    bool is_plain =
-        !dp_config_has_rows(c) && c->data.validation.count == 0 && c->data.validation_fraction == 0;
-    for (int i = 0; is_plain && i < c->data.train.count; i++) {
-        const char *pattern = c->data.train.items[i];
-        is_plain = dp_file_kind_by_name(pattern) == DP_HOLDS_TEXT && pattern[0] &&
-                   pattern[strlen(pattern) - 1] != '*';
-    }
-    return is_plain;
-}
-
 static bool names_same_files(const dp_strings *typed, const dp_strings *stored) {
     bool same = typed->count == stored->count;
     for (int i = 0; same && i < typed->count; i++)
@@ -97,10 +85,10 @@ static void take_settings(const dp_config *c, const dp_config *stored, const dp_
     snprintf(s->encoding, sizeof s->encoding, "%s", encoding);
 }
 
-static dp_status recall(const dp_config *c, const dp_data_options *data, dp_group *group,
-                        dp_state *own, settings *s, dp_error *err) {
+static dp_status recall(const dp_config *c, const dp_data_options *data, bool asks_mirror,
+                        dp_group *group, dp_state *own, settings *s, dp_error *err) {
     search_folder(c->run.dir, own);
-    if (!own->config && c->checkpoint.mirror && !data->only_look && !is_plain_text_alone(c))
+    if (!own->config && c->checkpoint.mirror && !data->only_look && asks_mirror)
         DP_TRY(search_mirror(c->checkpoint.mirror, group, own, err));
     s->resumes = own->config != NULL;
     dp_state parent = {0};
@@ -119,12 +107,12 @@ static dp_status recall(const dp_config *c, const dp_data_options *data, dp_grou
     return DP_OK;
 }
 
-dp_status dp_recall_data_settings(dp_config *c, const dp_data_options *data, dp_group *group,
-                                  dp_state *own, bool *is_known, dp_error *err) {
+dp_status dp_recall_data_settings(dp_config *c, const dp_data_options *data, bool asks_mirror,
+                                  dp_group *group, dp_state *own, bool *is_known, dp_error *err) {
     settings s = {
         .filter = c->data.filter, .holdout = c->data.holdout, .class_case = c->data.class_case};
-    DP_TRY(dp_group_agree(group, group->rank == 0 ? recall(c, data, group, own, &s, err) : DP_OK,
-                          err));
+    DP_TRY(dp_group_agree(
+        group, group->rank == 0 ? recall(c, data, asks_mirror, group, own, &s, err) : DP_OK, err));
     DP_TRY(dp_group_broadcast(group, 0, &s, sizeof s, err));
     *is_known = s.is_known;
     c->data.filter = s.filter;

@@ -10,8 +10,8 @@
  * open, it takes them from the run's newest checkpoint, or from a parent on the same files. Sets
  * *is_known if the run has begun on these files. On rank 0, `own` gets that checkpoint's state,
  * which the caller frees. `data` says where the files are. */
-dp_status dp_recall_data_settings(dp_config *config, const dp_data_options *data, dp_group *group,
-                                  dp_state *own, bool *is_known, dp_error *err);
+dp_status dp_recall_data_settings(dp_config *config, const dp_data_options *data, bool asks_mirror,
+                                  dp_group *group, dp_state *own, bool *is_known, dp_error *err);
 /* If an older dptrain read the run's files otherwise, it adds that to the message, with the way to
  * go on, and returns true. `split` is NULL if the files were refused. */
 bool dp_explain_older_reading(const dp_config *config, const dp_state *state, const dp_split *split,

@@ -133,6 +133,17 @@ def test_bytes_by_name_take_any_byte(work):
     work.attempt("data.encoding=klingon").assert_refused("data.encoding", "iconv")
 
 
+def test_a_run_on_a_mirror_keeps_the_text_that_it_began_on(work):
+    """Release 1 took any bytes unasked, and `bytes` stands in for it."""
+    mirrors.system_rclone()
+    work.write("latin.txt", b"one\ncaf\xe9 the")
+    job = ("data.train=latin.txt", f"checkpoint.mirror={work.path}/mirror", "data.tokenizer=auto")
+    options = {"env": mirrors.offline_environment(), "ranks": 2}
+    work.attempt(*job, **options).assert_refused("latin.txt:2", "data.encoding")
+    work.train(*job[:2], "data.tokenizer=bytes", env=options["env"])
+    assert "after step 3" in work.train(*job, "train.steps=4", **options).stderr
+
+
 def test_a_first_token_is_not_doubled_and_added_tokens_json_counts(work):
     description = json.loads((work.path / "tokenizer/tokenizer.json").read_text())
     description["post_processor"] = {
