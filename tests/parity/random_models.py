@@ -129,7 +129,8 @@ class OneStep:
         batch = (f"train.global_batch={samples}", f"train.micro_batch={samples}")
         scaling = ["train.loss_scale=1024"] * (precision == "fp16")
         settings = (*LONG_STEP, *batch, f"train.precision={precision}", *scaling, *overrides)
-        run = train(self.work, *settings, device=self.device, **options)
+        # The self-check could replace the very path that this is to judge.
+        run = train(self.work, "run.self_check=false", *settings, device=self.device, **options)
         ours = gradients_of(run, self.model)
         errors = {name: relative_error(ours[name], exact[name]) for name in exact}
         worst = max(errors, key=lambda name: errors[name] / allowed[name])

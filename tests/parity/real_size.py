@@ -32,9 +32,7 @@ def main():
     length, device = (8, "simulator") if args.rehearse else (1024, "gpu")
     gpu = None if args.rehearse else torch.cuda.get_device_properties(0)
     half = "fp16" if gpu and gpu.major < 8 else "bf16"
-    # The self-check could replace the very path that this is to judge.
-    settings = ["run.self_check=false"]
-    settings += ["train.recompute=block"] * bool(gpu and gpu.total_memory < ROOMY_BYTES)
+    settings = ["train.recompute=block"] * bool(gpu and gpu.total_memory < ROOMY_BYTES)
     failures = []
     with closing(Workspace(args.folder.resolve())) as work:
         step = OneStep(work, shape, length, MANY_ROWS // length, device)
