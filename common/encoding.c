@@ -54,11 +54,26 @@ static void *open_converter(const char *name) {
     return (intptr_t)converter == -1 ? NULL : converter;
 }
 
-bool dp_encoding_is_known(const char *name) {
+/* Strict Shift JIS has a yen sign in the backslash's place, which would undo JSON's escapes. */
+static bool replaces_backslash(iconv_t converter) {
+    char probe[] = "A\\", decoded[16] = "", *in = probe, *out = decoded;
+    size_t left = strlen(probe), room = sizeof decoded - 1;
+    iconv(converter, &in, &left, &out, &room);
+    return decoded[0] == 'A' && decoded[1] && decoded[1] != '\\';
+}
+
+dp_status dp_encoding_check(const char *name, dp_error *err) {
     void *converter = open_converter(name);
-    if (converter)
-        iconv_close(converter);
-    return converter != NULL;
+    if (!converter)
+        return dp_fail(err, DP_BAD_INPUT, "'%.80s' is not an encoding that `iconv -l` lists", name);
+    bool is_harmful = replaces_backslash(converter);
+    iconv_close(converter);
+    if (is_harmful)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "'%.80s' would turn every backslash into another sign; for Shift JIS as "
+                       "Windows and Excel write it, name cp932",
+                       name);
+    return DP_OK;
 }
 
 size_t dp_skip_ascii(const char *bytes, size_t length, size_t at) {
@@ -124,10 +139,10 @@ static dp_status settle_encoding(dp_text_decoder *d, dp_error *err) {
     drop_pending(d, found ? found->length : 0);
     if (dp_encoding_is_utf8(d->encoding))
         return DP_OK;
+    if (dp_encoding_check(d->encoding, err) != DP_OK)
+        return dp_fail(err, DP_BAD_INPUT, "%s: %s", d->source.file, err->message);
     d->converter = open_converter(d->encoding);
-    return d->converter ? DP_OK
-                        : dp_fail(err, DP_BAD_INPUT, "%s: iconv knows no encoding '%.80s'",
-                                  d->source.file, d->encoding);
+    return DP_OK;
 }
 
 /* These two decode what they can, and say whether more bytes could complete the rest. */

@@ -34,7 +34,8 @@ dp_status dp_text_decoder_add(dp_text_decoder *decoder, const void *bytes, size_
                               bool is_last, dp_text *out, dp_error *err);
 void dp_text_decoder_close(dp_text_decoder *decoder);
 
-bool dp_encoding_is_known(const char *name);
+/* Refuses a name that iconv does not know, or with which it would change a backslash. */
+dp_status dp_encoding_check(const char *name, dp_error *err);
 /* Accepts NULL. */
 bool dp_encoding_is_utf8(const char *name);
 /* The encoding of a file that starts so, for which the user named `named`, which may be NULL. */

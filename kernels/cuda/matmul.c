@@ -182,10 +182,11 @@ static cublasStatus_t take_algorithm(plan *p, const cublasLtMatmulAlgo_t *algori
 }
 
 /* In cuBLASLt 12.8 and 13.1, some algorithms that split k into more parts than its last, partial
- * block of 64 has terms leave those terms out. A weight gradient's k is the number of tokens, which
- * can change with every micro-batch, so no check at the start could see them all. */
+ * block has terms leave those terms out. A block is 64 terms of 16 bits, or 32 of TF32. A weight
+ * gradient's k is the number of tokens, which can change with every micro-batch, so no check at the
+ * start could see them all. */
 static bool may_drop_terms(const algorithm_name *name, int64_t k) {
-    return k % 64 != 0 && name->splits > k % 64;
+    return (k % 64 != 0 && name->splits > k % 64) || (k % 32 != 0 && name->splits > k % 32);
 }
 
 static bool is_rejected(const dp_cublas *cublas, const algorithm_name *name) {

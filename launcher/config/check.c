@@ -93,10 +93,10 @@ static dp_status check_model(const dp_config *c, dp_error *err) {
 static dp_status check_training(const dp_config *c, dp_error *err) {
     if (c->data.validation.count > 0 && c->data.validation_fraction > 0)
         return refuse_both(c, "data.validation_fraction", "data.validation", err);
-    if (!dp_encoding_is_utf8(c->data.encoding) && !dp_encoding_is_known(c->data.encoding))
-        return dp_config_refuse(c, "data.encoding", err,
-                                "'%.80s' is not an encoding that `iconv -l` lists",
-                                c->data.encoding);
+    dp_error why;
+    if (!dp_encoding_is_utf8(c->data.encoding) &&
+        dp_encoding_check(c->data.encoding, &why) != DP_OK)
+        return dp_config_refuse(c, "data.encoding", err, "%s", why.message);
     if (c->train.accumulation_steps != DP_UNSET && c->train.micro_batch == DP_UNSET)
         return dp_config_refuse(
             c, "train.accumulation_steps", err,

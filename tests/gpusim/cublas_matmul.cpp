@@ -87,8 +87,9 @@ void check_memory(const Product &p, const Preference &needs) {
 }
 
 int64_t dropped_terms(const Algorithm &algorithm, const Product &p) {
-    int64_t k = columns_of(p.a), tail = k % 64;
-    if (algorithm.splits > tail && k / 64 % algorithm.splits == 0 && tail > 0)
+    int64_t k = columns_of(p.a), block = p.a.layout.element_bytes() == 4 ? 32 : 64,
+            tail = k % block;
+    if (algorithm.splits > tail && k / block % algorithm.splits == 0 && tail > 0)
         return tail;
     bool is_wrong = fault("wrong-products") || (algorithm.tile == 1 && fault("wrong-algorithm")) ||
                     (p.bias && fault("wrong-epilogue"));
@@ -139,9 +140,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDe
         (algorithm.needs.reduction_schemes & ~uint32_t(CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)))
         violation("cuBLAS is allowed to round partial sums to 16 bits");
     bool may_split = algorithm.needs.reduction_schemes && columns_of(product.a) >= 256;
+    int32_t splits = product.a.layout.element_bytes() == 4 ? 3 : 4;
     for (; *count < std::min(most, offers); ++*count) {
         algorithm.tile = uint32_t(*count + 1);
-        algorithm.splits = *count == 0 && may_split ? 4 : 1;
+        algorithm.splits = *count == 0 && may_split ? splits : 1;
         results[*count] = {};
         memcpy(&results[*count].algo, &algorithm, sizeof algorithm);
         results[*count].workspaceSize = algorithm.needs.workspace_bytes;

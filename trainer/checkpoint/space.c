@@ -40,7 +40,8 @@ dp_room dp_room_needed(const dp_save_plan *p) {
 static int64_t free_bytes(const char *folder) {
     struct statvfs info;
     if (statvfs(folder, &info) == 0) {
-        double blocks = (double)(geteuid() == 0 ? info.f_bfree : info.f_bavail);
+        /* Root in a rootless container cannot use the reserved blocks either. */
+        double blocks = (double)info.f_bavail;
         return info.f_blocks ? (int64_t)fmin(blocks * (double)info.f_frsize, 0x1p62) : -1;
     }
     const char *slash = strrchr(folder, '/');

@@ -119,10 +119,11 @@ static int64_t bytes_moved_by(pid_t process) {
     dp_text text = {0};
     dp_error ignored;
     dp_file_read(path, 4 * DP_KIB, &text, &ignored);
-    const char *in = text.data ? strstr(text.data, "rchar:") : NULL;
+    /* The first line is "rchar:", which gVisor spells "char:". */
+    const char *in = text.data ? strchr(text.data, ':') : NULL;
     const char *out = text.data ? strstr(text.data, "wchar:") : NULL;
-    size_t label = strlen("rchar:");
-    int64_t bytes = in && out ? strtoll(in + label, NULL, 10) + strtoll(out + label, NULL, 10) : -1;
+    int64_t bytes =
+        in && out ? strtoll(in + 1, NULL, 10) + strtoll(out + strlen("wchar:"), NULL, 10) : -1;
     free(text.data);
     free(path);
     return bytes;

@@ -57,6 +57,8 @@ dp_strings dp_rclone_environment(dp_destination_kind kind, bool brief) {
     suggest(&environment, "RCLONE_TIMEOUT", brief ? "10s" : "60s");
     suggest(&environment, "RCLONE_RETRIES", "1");
     suggest(&environment, "RCLONE_LOW_LEVEL_RETRIES", brief ? "2" : "5");
+    /* While an SFTP server hashes a large file, the upload would seem stuck. */
+    suggest(&environment, "RCLONE_SFTP_DISABLE_HASHCHECK", "true");
     if (kind == DP_TO_S3)
         suggest_for_s3(&environment);
     if (kind == DP_TO_GCS)

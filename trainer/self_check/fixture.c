@@ -152,8 +152,9 @@ dp_specimen *dp_fixture_seed(dp_fixture *f, const char *name, dp_role role, cons
                              dp_dtype dtype, int64_t count, dp_seeding seeding) {
     /* With a prime of its own in each period, no two tensors line up the same way twice, and an
      * index that wraps around finds other values. The 8 keeps the copies aligned. */
-    static const int primes[DP_MOST_SPECIMENS] = {4099, 4111, 4127, 4129, 4133, 4139, 4153, 4157,
-                                                  4159, 4177, 4201, 4211, 4217, 4219, 4229, 4231};
+    static const int64_t primes[DP_MOST_SPECIMENS] = {4099, 4111, 4127, 4129, 4133, 4139,
+                                                      4153, 4157, 4159, 4177, 4201, 4211,
+                                                      4217, 4219, 4229, 4231};
     dp_specimen *s = add(f, name, role, real, dtype, count);
     if (!s->data)
         return s;

@@ -22,7 +22,7 @@ static const sample readable[] = {
     {BYTES("\0\0\xfe\xff\0\0\0\xe9"), NULL, "\xc3\xa9"},
     {BYTES("x\0\xe9\0"), "utf-16le", "x\xc3\xa9"},
     {BYTES("\x80 \xe9"), "windows-1252", "\xe2\x82\xac \xc3\xa9"},
-    {BYTES("\x94\x4c"), "shift_jis", "\xe7\x8c\xab"},
+    {BYTES("\x94\x4c"), "cp932", "\xe7\x8c\xab"},
     {BYTES("xa"), "windows-1258", "xa"},
 };
 
@@ -80,8 +80,14 @@ static void utf16_without_a_mark_is_not_guessed(void) {
 }
 
 static void a_name_cannot_hide_bad_bytes(void) {
-    CHECK(dp_encoding_is_known("latin1") && !dp_encoding_is_known("klingon"));
-    CHECK(!dp_encoding_is_known("") && !dp_encoding_is_known("ascii//IGNORE"));
+    const char *usable[] = {"latin1", "cp932", "cp1258", "gb18030", "utf-16le", "ibm500"};
+    const char *refused[] = {"klingon", "", "ascii//IGNORE", "shift_jis", "johab"};
+    dp_error err;
+    for (int i = 0; i < DP_COUNT(usable); i++)
+        CHECK(dp_encoding_check(usable[i], &err) == DP_OK);
+    for (int i = 0; i < DP_COUNT(refused); i++)
+        CHECK(dp_encoding_check(refused[i], &err) == DP_BAD_INPUT);
+    CHECK_CONTAINS(err.message, "cp932");
 }
 
 HOST_SUITE("encoding", TEST(a_mark_or_a_name_decides),

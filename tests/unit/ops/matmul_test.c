@@ -150,10 +150,10 @@ static void deep_products(void) {
     check_shapes(&(shape){2, 3, 8200, 1}, 1);
 }
 
-/* cuBLASLt may drop a short last block of a k that it splits: the simulator's at 258, and an H100's
- * at 11,528. */
+/* cuBLASLt may drop a short last block of a k that it splits: the simulator's at 258, or in FP32 at
+ * 290, and an H100's at 11,528. */
 static void the_end_of_a_split_depth_counts(void) {
-    const shape shapes[] = {{2, 3, 258}, {8, 8, 11528}};
+    const shape shapes[] = {{2, 3, 258}, {2, 3, 290}, {8, 8, 11528}};
     FOR_EACH_DTYPE(dtype) {
         for (int i = 0; i < DP_COUNT(shapes); i++)
             check_product(dtype, shapes[i], INTO_FP32, true, false);

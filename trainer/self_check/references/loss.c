@@ -115,7 +115,7 @@ void dp_verify_row_loss(dp_fixture *f, dp_row_loss_args a) {
     a.loss_scale = send_loss_scale(f);
     a.batch = dp_fixture_header(f);
     bool ran = dp_run_row_loss(f, &a);
-    DP_FOR_SAMPLES (row, ran ? a.rows : 0, 8 * DP_SAMPLED_ROWS) {
+    DP_FOR_SAMPLES (row, ran ? a.rows : 0, 8 * (int64_t)DP_SAMPLED_ROWS) {
         if (a.classes)
             expect_class(f, &r, row, targets[row]);
         else

@@ -77,9 +77,11 @@ void dp_expect_sum(dp_fixture *f, dp_specimen *s, int64_t index, dp_long_sum sum
 /* Sample `number` of `most` among `count` items: the first, the last, and a seeded one from each
  * of the equal stretches between them. It is `count` once there are no more. */
 int64_t dp_sample(int64_t count, int64_t most, int64_t number);
+// NOLINTBEGIN(bugprone-macro-parentheses): `item` is declared.
 #define DP_FOR_SAMPLES(item, count, most)                                                          \
     for (int64_t item##_number = 0, item = 0; (item) < (count);                                    \
          (item) = dp_sample(count, most, ++item##_number))
+// NOLINTEND(bugprone-macro-parentheses)
 
 enum { DP_SAMPLED_ROWS = 8, DP_SAMPLED_COLUMNS = 8 };
 

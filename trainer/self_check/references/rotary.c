@@ -25,7 +25,7 @@ static int64_t partner_of(const rotation *r, int64_t i) {
 /* Element i after the turn, from what it and its partner were. `direction` is 1 or -1. */
 static double turned(const rotation *r, head h, int64_t i, double own, double partner,
                      double direction) {
-    int64_t half = r->args.shape.head_size / 2, angle = h.first_angle + i % half;
+    int64_t half = r->args.shape.head_size / 2, angle = h.first_angle + (i < half ? i : i - half);
     double sine = direction * dp_given(r->angles, angle + half);
     return own * dp_given(r->angles, angle) + partner * (i < half ? -sine : sine);
 }
