@@ -309,7 +309,7 @@ typedef struct {
     int64_t count; /* Whole blocks. */
     const float *values;
     uint64_t *checksum;
-    void *workspace; /* As large as that of the squares. */
+    void *workspace; /* DP_NORM_PARTIALS words of 64 bits. */
 } dp_checksum_args;
 
 typedef struct {
