@@ -22,3 +22,9 @@ void dp_error_prefix(dp_error *err, const char *format, ...) {
     va_end(args);
     dp_error_set(err, "%s: %s", context, err->message);
 }
+
+dp_status dp_blame_key(const char *key, dp_status status, dp_error *err) {
+    if (status == DP_BAD_INPUT || status == DP_FAULT)
+        dp_error_prefix(err, "%s", key);
+    return status;
+}

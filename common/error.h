@@ -24,6 +24,9 @@ void dp_error_set(dp_error *err, const char *format, ...) DP_PRINTF(2);
 /* Puts "context: " before the message. */
 void dp_error_prefix(dp_error *err, const char *format, ...) DP_PRINTF(2);
 
+/* Puts the key before the message, if the status is a fault or bad input. */
+dp_status dp_blame_key(const char *key, dp_status status, dp_error *err);
+
 /* Sets the message and yields `status`, for `return dp_fail(...)`. */
 #define dp_fail(err, status, ...) (dp_error_set(err, __VA_ARGS__), (dp_status)(status))
 

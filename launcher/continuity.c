@@ -47,24 +47,6 @@ static int64_t last_useful_step(const dp_config *c) {
     return dp_schedule_last_useful_step(&schedule);
 }
 
-static size_t length_without_slashes(const char *path) {
-    size_t length = strlen(path);
-    while (length > 0 && path[length - 1] == '/')
-        length--;
-    return length;
-}
-
-bool dp_is_same_name(const char *typed, const char *stored) {
-    if (!typed || !stored)
-        return typed == stored;
-    while (dp_starts_with(typed, "./"))
-        typed += 2;
-    size_t length = length_without_slashes(typed), whole = length_without_slashes(stored);
-    if (length > whole || strncmp(typed, stored + whole - length, length) != 0)
-        return false;
-    return length == whole || (stored[0] == '/' && stored[whole - length - 1] == '/');
-}
-
 static bool has_same_samples(const dp_config *c, const dp_config *stored, const dp_intent *intent,
                              const dp_state *state) {
     return dp_marks_equal(mark_of(&intent->dataset->train), state->training_data) &&

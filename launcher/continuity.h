@@ -24,6 +24,3 @@ dp_status dp_config_continue(dp_config *config, const dp_intent *intent, const d
 int64_t dp_last_step(const dp_config *config, const dp_dataset *dataset, dp_place origin);
 /* Likewise. */
 dp_schedule dp_schedule_of(const dp_config *config);
-/* Whether a path as it was typed is the absolute one that a checkpoint has, although the job may
- * since have moved to another folder. Either may be NULL. */
-bool dp_is_same_name(const char *typed, const char *stored);

@@ -7,10 +7,27 @@
 #include "common/secrets.h"
 #include "launcher/config/keys.h"
 #include "launcher/config/load.h"
-#include "launcher/continuity.h"
 #include "trainer/checkpoint/folder.h"
 #include "trainer/checkpoint/migrate.h"
 #include "trainer/mirror/mirror.h"
+
+static size_t length_without_slashes(const char *path) {
+    size_t length = strlen(path);
+    while (length > 0 && path[length - 1] == '/')
+        length--;
+    return length;
+}
+
+bool dp_is_same_name(const char *typed, const char *stored) {
+    if (!typed || !stored)
+        return typed == stored;
+    while (dp_starts_with(typed, "./"))
+        typed += 2;
+    size_t length = length_without_slashes(typed), whole = length_without_slashes(stored);
+    if (length > whole || strncmp(typed, stored + whole - length, length) != 0)
+        return false;
+    return length == whole || (stored[0] == '/' && stored[whole - length - 1] == '/');
+}
 
 typedef struct {
     bool resumes, is_known, filter;

@@ -16,3 +16,7 @@ dp_status dp_recall_data_settings(dp_config *config, const dp_data_options *data
  * go on, and returns true. `split` is NULL if the files were refused. */
 bool dp_explain_older_reading(const dp_config *config, const dp_state *state, const dp_split *split,
                               dp_error *err);
+
+/* Whether a path as it was typed is the absolute one that a checkpoint has, although the job may
+ * since have moved to another folder. Either may be NULL. */
+bool dp_is_same_name(const char *typed, const char *stored);

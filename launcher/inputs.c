@@ -10,6 +10,7 @@
 #include "launcher/config/keys.h"
 #include "launcher/config/load.h"
 #include "launcher/continuity.h"
+#include "launcher/earlier_start.h"
 #include "launcher/model_keys.h"
 #include "trainer/checkpoint/kept_files.h"
 #include "trainer/models/plugin.h"

@@ -7,6 +7,7 @@
 #include "common/log.h"
 #include "common/outlet.h"
 #include "launcher/command.h"
+#include "launcher/conclude.h"
 #include "launcher/config/config.h"
 #include "launcher/cores.h"
 #include "launcher/holder.h"
@@ -156,7 +157,7 @@ static int run_together(const dp_command *command, int count, char *const *argum
         dp_holder_start();
     dp_job_config_preload(count, arguments);
     dp_status status = join_and_run(&group, command, count, arguments, &err);
-    return dp_link_conclude(&group, status, &err);
+    return dp_job_conclude(&group, status, &err);
 }
 
 static int run_alone(const dp_command *command, int count, char *const *arguments) {

@@ -8,6 +8,7 @@
 #include "trainer/optim/optimizer.h"
 #include "trainer/optim/schedule.h"
 #include "trainer/replayer.h"
+#include "trainer/report/options.h"
 
 typedef struct {
     int64_t every_steps;    /* 0: not by steps. */
@@ -17,13 +18,6 @@ typedef struct {
     double grace;                   /* From a preemption's notice to the kill; 0 if unknown. */
     void (*on_saved)(int64_t step); /* Optional; called from another thread. */
 } dp_checkpoint_options;
-
-typedef struct {
-    bool timing, tensorboard, html;
-    const char *prometheus;            /* Optional. */
-    int64_t first_traced, last_traced; /* Steps; 0 for none. */
-    bool is_on_spot;
-} dp_report_options;
 
 typedef struct {
     const char *run_dir;

@@ -1,6 +1,5 @@
 /* What no single key can know: missing keys and contradictions. */
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,38 +7,21 @@
 #include "common/encoding.h"
 #include "common/log.h"
 #include "launcher/config/keys.h"
+#include "launcher/config/origin.h"
 #include "trainer/options.h"
-
-static const char *origin_of(const dp_config *config, const char *name) {
-    return config->origins[dp_key_find(name) - dp_keys];
-}
-
-static const char *place_of(const dp_config *config, const char *name) {
-    return origin_of(config, name) ? origin_of(config, name) : config->name;
-}
-
-dp_status dp_config_refuse(const dp_config *config, const char *key, dp_error *err,
-                           const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    vsnprintf(err->message, sizeof err->message, format, args);
-    va_end(args);
-    dp_error_prefix(err, "%s: %s", place_of(config, key), key);
-    return DP_BAD_INPUT;
-}
 
 static dp_status refuse_both(const dp_config *config, const char *key, const char *other,
                              dp_error *err) {
     return dp_config_refuse(config, key, err,
                             "it contradicts %s (%s); remove one, or override it with null", other,
-                            place_of(config, other));
+                            dp_config_place(config, other));
 }
 
 static dp_status require_one_of(const dp_config *config, const char *key, const char *other,
                                 dp_error *err) {
-    if (origin_of(config, key) && origin_of(config, other))
+    if (dp_config_origin(config, key) && dp_config_origin(config, other))
         return refuse_both(config, other, key, err);
-    if (!origin_of(config, key) && !origin_of(config, other))
+    if (!dp_config_origin(config, key) && !dp_config_origin(config, other))
         return dp_config_refuse(config, key, err, "missing; set it, or %s", other);
     return DP_OK;
 }
@@ -66,7 +48,7 @@ static dp_status check_llama_heads(const dp_config *c, dp_error *err) {
     if (c->model.kv_heads != DP_UNSET && heads % c->model.kv_heads != 0)
         return dp_config_refuse(c, "model.kv_heads", err,
                                 "%" PRId64 " does not divide model.heads, %" PRId64 " (%s)",
-                                c->model.kv_heads, heads, place_of(c, "model.heads"));
+                                c->model.kv_heads, heads, dp_config_place(c, "model.heads"));
     if (size % 2 != 0 || size > largest_head)
         return dp_config_refuse(c, has_own_size ? "model.head_size" : "model.heads", err,
                                 "a head's size must be even and at most 1,024, but it is %" PRId64,
@@ -81,12 +63,12 @@ static dp_status check_model(const dp_config *c, dp_error *err) {
         c->model.width % c->model.heads != 0)
         return dp_config_refuse(c, "model.heads", err,
                                 "%" PRId64 " heads do not divide model.width, %" PRId64 " (%s)",
-                                c->model.heads, c->model.width, place_of(c, "model.width"));
+                                c->model.heads, c->model.width, dp_config_place(c, "model.width"));
     if (c->data.sequence_length > c->model.context)
         return dp_config_refuse(c, "data.sequence_length", err,
                                 "%" PRId64 " is longer than model.context, %" PRId64 " (%s)",
                                 c->data.sequence_length, c->model.context,
-                                place_of(c, "model.context"));
+                                dp_config_place(c, "model.context"));
     return c->model.family == DP_FAMILY_LLAMA ? check_llama_heads(c, err) : DP_OK;
 }
 
@@ -103,14 +85,15 @@ static dp_status check_training(const dp_config *c, dp_error *err) {
             "it needs a number in train.micro_batch; or set train.global_batch instead");
     if (c->optimizer.min_lr > c->optimizer.lr)
         return dp_config_refuse(c, "optimizer.min_lr", err, "%g is above optimizer.lr, %g (%s)",
-                                c->optimizer.min_lr, c->optimizer.lr, place_of(c, "optimizer.lr"));
+                                c->optimizer.min_lr, c->optimizer.lr,
+                                dp_config_place(c, "optimizer.lr"));
     if (c->train.min_loss_scale > c->train.loss_scale)
         return dp_config_refuse(c, "train.loss_scale", err, "%g is below train.min_loss_scale, %g",
                                 c->train.loss_scale, c->train.min_loss_scale);
     if (c->comm.backend == DP_BACKEND_NCCL && c->run.device == DP_CHOOSE_CPU)
         return dp_config_refuse(c, "comm.backend", err,
                                 "nccl needs GPUs, but run.device is cpu (%s)",
-                                place_of(c, "run.device"));
+                                dp_config_place(c, "run.device"));
     const char *endpoint = c->preemption.endpoint;
     if (endpoint && !dp_starts_with(endpoint, "http://") && !dp_starts_with(endpoint, "https://"))
         return dp_config_refuse(c, "preemption.endpoint", err,
@@ -131,7 +114,7 @@ static void warn_if_changed(const dp_config *config, const char *name, const cha
     const dp_key *key = dp_key_find(name);
     char *value = dp_key_render(key, config, false);
     if (strcmp(value, key->fallback) != 0)
-        dp_log_warning("%s: %s has no effect %s", place_of(config, name), name, reason);
+        dp_log_warning("%s: %s has no effect %s", dp_config_place(config, name), name, reason);
     free(value);
 }
 
@@ -173,5 +156,5 @@ void dp_config_warn(const dp_config *c) {
     if (!warmup.is_percentage && warmup.amount > (double)length)
         dp_log_warning("%s: optimizer.warmup_steps is longer than the schedule, so optimizer.lr is "
                        "not reached in it",
-                       place_of(c, "optimizer.warmup_steps"));
+                       dp_config_place(c, "optimizer.warmup_steps"));
 }

@@ -260,3 +260,12 @@ uint64_t dp_config_hash(const dp_config *config) {
     }
     return hash;
 }
+
+bool dp_key_is_default(const dp_key *key, const dp_config *config) {
+    char *value = dp_key_render(key, config, false);
+    bool is_default = strcmp(value, "null") == 0 ||
+                      (key->fallback && strcmp(value, key->fallback) == 0) ||
+                      (key->usual && strcmp(value, key->usual) == 0);
+    free(value);
+    return is_default;
+}

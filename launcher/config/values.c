@@ -254,12 +254,3 @@ bool dp_key_path_is_local(const dp_key *key, const char *path) {
         return !dp_data_is_remote(path);
     return !key->may_be_remote || !strchr(path, ':');
 }
-
-bool dp_key_is_default(const dp_key *key, const dp_config *config) {
-    char *value = dp_key_render(key, config, false);
-    bool is_default = strcmp(value, "null") == 0 ||
-                      (key->fallback && strcmp(value, key->fallback) == 0) ||
-                      (key->usual && strcmp(value, key->usual) == 0);
-    free(value);
-    return is_default;
-}

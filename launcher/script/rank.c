@@ -7,6 +7,7 @@
 #include "common/host.h"
 #include "common/log.h"
 #include "common/stop.h"
+#include "launcher/conclude.h"
 #include "launcher/cores.h"
 #include "launcher/job_config.h"
 #include "launcher/notice/notice.h"
@@ -129,5 +130,5 @@ int dp_script_rank_main(int count, char *const *arguments) {
     dp_request_files_close(&r.request_files, status);
     dp_config_free(&r.config);
     dp_strings_free(&words);
-    return dp_link_conclude(&r.group, status, &err);
+    return dp_job_conclude(&r.group, status, &err);
 }

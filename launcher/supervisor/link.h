@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "comm/group.h"
+#include "common/base.h"
 
 #define DP_LINK_VARIABLE "DPTRAIN_SUPERVISOR"
 
@@ -17,6 +17,3 @@ bool dp_link_exists(void);
 void dp_link_report(const char *word, int64_t number);
 /* Starts a thread that reports `alive`, if there is a supervisor. */
 void dp_link_keep_alive(void);
-/* Collective, as dp_group_leave. Prints and reports a job's outcome, once, and leaves the group.
- * Returns this process's exit code, unless the group is broken. */
-int dp_link_conclude(dp_group *group, dp_status status, const dp_error *err);

@@ -2,23 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "trainer/checkpoint/folder.h"
 #include "trainer/mirror/mirror.h"
-
-dp_mark dp_model_files_mark(const dp_model_files *files) {
-    dp_mark mark = {0};
-    for (dp_model_file i = 0; i < DP_MODEL_FILES; i++) {
-        const char *text = files->texts[i], *name = dp_model_file_name(i);
-        if (!text)
-            continue;
-        mark.bytes += (int64_t)strlen(text);
-        mark.hash = XXH3_64bits_withSeed(name, strlen(name), mark.hash);
-        mark.hash = XXH3_64bits_withSeed(text, strlen(text), mark.hash);
-    }
-    return mark;
-}
 
 static bool are_whole(const dp_model_files *files, const dp_state *state) {
     return state->model_files.bytes > 0 &&

@@ -3,10 +3,8 @@
 #pragma once
 
 #include "trainer/checkpoint/state.h"
+#include "trainer/checkpoint/verify.h"
 #include "trainer/models/files.h"
-
-/* What state.json records of them. */
-dp_mark dp_model_files_mark(const dp_model_files *files);
 
 /* In the order in which they are searched. The last two are optional. */
 typedef struct {

@@ -2,9 +2,11 @@
  * Tensors are stored by name and without padding, so a file does not depend on the layout. */
 #pragma once
 
+#include <jansson.h>
+
 #include "common/dtype.h"
+#include "common/mark.h"
 #include "common/ticker.h"
-#include "trainer/checkpoint/state.h"
 #include "trainer/graph/layout.h"
 
 /* One FP32 tensor for each of the graph's, named after it with `suffix`. */

@@ -3,6 +3,7 @@
 
 #include "comm/reducer.h"
 #include "trainer/checkpoint/safetensors.h"
+#include "trainer/checkpoint/state.h"
 #include "trainer/replica.h"
 
 /* A copy in pinned memory, so that training can go on while it is written. Starts zeroed. */

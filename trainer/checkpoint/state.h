@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "common/error.h"
+#include "common/mark.h"
 #include "kernels/verdict.h"
 #include "trainer/data/sampler.h"
 
@@ -13,12 +14,6 @@ enum { DP_RUN_ID_SIZE = 17 }; /* 16 hexadecimal digits. */
 enum { DP_MODEL_FILE, DP_OPTIMIZER_FILE, DP_TENSOR_FILES };
 
 extern const char *const dp_tensor_file_names[DP_TENSOR_FILES];
-
-/* A size and a hash: of a file, or of the part of a corpus that a split uses. */
-typedef struct {
-    int64_t bytes;
-    uint64_t hash;
-} dp_mark;
 
 /* The hash of all the training data. It is taken behind the training, so each mark says how much
  * of the data's start it covers. All 0 in a checkpoint that has none. */
@@ -47,10 +42,6 @@ typedef struct {
     dp_mark model_files; /* Of config.json and the like; 0 if the checkpoint has none. */
     char *config;        /* The resolved config; owned only by a parsed state. */
 } dp_state;
-
-static inline bool dp_marks_equal(dp_mark a, dp_mark b) {
-    return a.bytes == b.bytes && a.hash == b.hash;
-}
 
 /* The caller releases it. */
 json_t *dp_state_to_json(const dp_state *state);

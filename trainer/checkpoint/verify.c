@@ -11,7 +11,6 @@
 #include "common/log.h"
 #include "common/pin.h"
 #include "common/units.h"
-#include "trainer/checkpoint/kept_files.h"
 
 enum { PIECE = 1 << 18, TRIES = 4, FIRST_PAUSE_MS = 200, NAP_MS = 50 };
 
@@ -154,4 +153,17 @@ dp_status dp_verify_checkpoint(dp_verifier *v, const char *checkpoint, const dp_
         state->model_files.bytes ? dp_verify_model_files(v, checkpoint, state, &files, err) : DP_OK;
     dp_model_files_free(&files);
     return status;
+}
+
+dp_mark dp_model_files_mark(const dp_model_files *files) {
+    dp_mark mark = {0};
+    for (dp_model_file i = 0; i < DP_MODEL_FILES; i++) {
+        const char *text = files->texts[i], *name = dp_model_file_name(i);
+        if (!text)
+            continue;
+        mark.bytes += (int64_t)strlen(text);
+        mark.hash = XXH3_64bits_withSeed(name, strlen(name), mark.hash);
+        mark.hash = XXH3_64bits_withSeed(text, strlen(text), mark.hash);
+    }
+    return mark;
 }

@@ -34,3 +34,6 @@ dp_status dp_verify_model_files(dp_verifier *verifier, const char *checkpoint,
 /* All the files that the state names. */
 dp_status dp_verify_checkpoint(dp_verifier *verifier, const char *checkpoint, const dp_state *state,
                                dp_error *err);
+
+/* What state.json records of a model's small files. */
+dp_mark dp_model_files_mark(const dp_model_files *files);

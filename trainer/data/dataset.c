@@ -13,12 +13,6 @@ enum { TRAIN, VALIDATION };
 
 static const char *const keys[] = {"data.train", "data.validation"};
 
-dp_status dp_blame_key(const char *key, dp_status status, dp_error *err) {
-    if (status == DP_BAD_INPUT || status == DP_FAULT)
-        dp_error_prefix(err, "%s", key);
-    return status;
-}
-
 static dp_status open_lists(dp_dataset *d, dp_group *group, const dp_data_options *o,
                             dp_file_list lists[2], dp_error *err) {
     dp_matched_files files[] = {{&o->train, &lists[TRAIN]}, {&o->validation, &lists[VALIDATION]}};

@@ -42,5 +42,3 @@ dp_status dp_dataset_open(dp_dataset *dataset, dp_group *group, const dp_data_op
 void dp_dataset_close(dp_dataset *dataset);
 /* "499 training and 0 validation samples of 8 bytes". The caller frees it. */
 char *dp_dataset_describe(const dp_dataset *dataset);
-/* Puts the key before the message, if the status is a fault or bad input. */
-dp_status dp_blame_key(const char *key, dp_status status, dp_error *err);

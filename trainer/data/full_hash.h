@@ -4,7 +4,7 @@
  * A mark here is a number of blocks from the corpus's start, and the chain of their hashes. */
 #pragma once
 
-#include "trainer/checkpoint/state.h"
+#include "common/mark.h"
 #include "trainer/data/corpus.h"
 
 typedef struct dp_full_hash dp_full_hash;

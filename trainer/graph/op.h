@@ -12,6 +12,8 @@ struct dp_op {
     bool reads_any_type; /* Instead. */
     /* Bit i is set if backward reads input or output i, which keeps it alive until then. */
     unsigned saved_inputs, saved_outputs;
+    /* Bit i is set if backward can sum the rows of input i's gradient as it writes them. */
+    unsigned summed_inputs;
     /* Output 0 may take input 0's place, which the plan gives it where nothing else needs that. */
     bool may_overwrite_input;
     /* The gradients of output 0 and input 0 always have one place. */
@@ -71,8 +73,6 @@ static inline const dp_param_info *dp_weight_info(const dp_graph *graph, const d
     return &graph->params[node->params[0]];
 }
 
-/* Whether the value is a norm's branch, and nothing else reads it. */
-bool dp_is_only_a_branch(const dp_graph *graph, int value);
 /* If a linear layer made this branch and leaves its bias's gradient to the norm, that gradient.
  * Otherwise it has no data. */
 dp_gradient dp_branch_bias_gradient(const dp_pass *pass, int branch);

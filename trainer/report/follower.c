@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "common/alloc.h"
+#include "common/clock.h"
 #include "common/log.h"
 #include "trainer/data/deadline.h"
 #include "trainer/report/prometheus.h"

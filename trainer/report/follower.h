@@ -2,8 +2,9 @@
  * to warn of what it finds. Training never waits for it, and it fails only with a warning. */
 #pragma once
 
-#include "trainer/options.h"
+#include "common/ticker.h"
 #include "trainer/report/diagnosis.h"
+#include "trainer/report/options.h"
 
 typedef struct dp_follower dp_follower;
 

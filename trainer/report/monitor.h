@@ -2,6 +2,7 @@
  * Every rank calls these, and the first does most of the writing. */
 #pragma once
 
+#include "trainer/options.h"
 #include "trainer/report/follower.h"
 #include "trainer/report/progress.h"
 

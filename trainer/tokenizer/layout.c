@@ -184,5 +184,6 @@ dp_status dp_chat_choose(dp_tokenizer *t, dp_chat_format format, dp_error *err) 
 int32_t dp_chat_end_of_turn(const dp_tokenizer *t) {
     if (t->chat.format == DP_CHAT_AUTO)
         return DP_NO_TOKEN;
-    return dp_tokenizer_added_token(t, formats[t->chat.format].markers.end);
+    const dp_added_token *token = dp_added_named(&t->added, formats[t->chat.format].markers.end);
+    return token ? token->id : DP_NO_TOKEN;
 }

@@ -70,10 +70,10 @@ static dp_status read_config(dp_tokenizer *t, dp_tokenizer_file *culprit, dp_err
 static int32_t find_end_of_text(const dp_tokenizer *t) {
     const char *names[] = {dp_added_text(dp_field(t->config, "eos_token")), "<|endoftext|>",
                            "<|end_of_text|>", "</s>"};
-    int32_t id = DP_NO_TOKEN;
-    for (int i = 0; i < DP_COUNT(names) && id == DP_NO_TOKEN; i++)
-        id = dp_tokenizer_added_token(t, names[i]);
-    return id;
+    const dp_added_token *token = NULL;
+    for (int i = 0; i < DP_COUNT(names) && !token; i++)
+        token = dp_added_named(&t->added, names[i]);
+    return token ? token->id : DP_NO_TOKEN;
 }
 
 static dp_status read_parts(dp_tokenizer *t, const json_t *root, dp_tokenizer_file *culprit,
@@ -200,11 +200,6 @@ int32_t dp_tokenizer_end_of_text(const dp_tokenizer *t) {
 
 int32_t dp_tokenizer_begin_of_text(const dp_tokenizer *t) {
     return (int32_t)t->pipeline.begin_of_text;
-}
-
-int32_t dp_tokenizer_added_token(const dp_tokenizer *t, const char *text) {
-    const dp_added_token *token = dp_added_named(&t->added, text);
-    return token ? token->id : DP_NO_TOKEN;
 }
 
 const char *dp_tokenizer_text(const dp_tokenizer *t, dp_tokenizer_file file) {

@@ -43,8 +43,6 @@ uint64_t dp_tokenizer_fingerprint(const dp_tokenizer *tokenizer);
 int32_t dp_tokenizer_end_of_text(const dp_tokenizer *tokenizer);
 /* What Transformers puts before every text (Llama 3), or DP_NO_TOKEN. dp_encode leaves it out. */
 int32_t dp_tokenizer_begin_of_text(const dp_tokenizer *tokenizer);
-/* The added token with this text, such as "<|im_end|>", or DP_NO_TOKEN. */
-int32_t dp_tokenizer_added_token(const dp_tokenizer *tokenizer, const char *text);
 
 /* A file for an export, or NULL; the tokenizer owns it. dp_tokenizer_parse takes these back. */
 const char *dp_tokenizer_text(const dp_tokenizer *tokenizer, dp_tokenizer_file file);

@@ -67,15 +67,9 @@ static const dp_op add_norm = {.name = "add_norm",
                                .saved_outputs = 1U << SUM | 1U << MOMENTS,
                                .workspace = workspace,
                                .forward = forward,
+                               .summed_inputs = 1U << BRANCH,
                                .backward = backward,
                                .replay = replay};
-
-bool dp_is_only_a_branch(const dp_graph *graph, int value) {
-    if (graph->values[value].readers != 1)
-        return false;
-    const dp_node *reader = &graph->nodes[graph->values[value].consumer];
-    return reader->op == &add_norm && reader->inputs[BRANCH] == value;
-}
 
 dp_value dp_add_norm(dp_graph *graph, const char *scope, dp_value *stream, dp_value branch,
                      dp_norm_options options) {

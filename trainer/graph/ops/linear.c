@@ -39,10 +39,17 @@ static bool trains_bias(const dp_graph *graph, const dp_node *node) {
     return node->params[BIAS] != DP_NONE && !graph->params[node->params[BIAS]].is_frozen;
 }
 
+static bool only_reader_sums_gradient(const dp_graph *graph, int value) {
+    if (graph->values[value].readers != 1)
+        return false;
+    const dp_node *reader = &graph->nodes[graph->values[value].consumer];
+    return reader->op->summed_inputs >> (reader->inputs[0] == value ? 0 : 1) & 1U;
+}
+
 /* A norm that writes the output's whole gradient sums it on the way, which saves reading it. */
 static bool leaves_bias_to_norm(const dp_graph *graph, const dp_node *node) {
     return trains_bias(graph, node) && node->linear.activation == DP_ACTIVATION_NONE &&
-           dp_is_only_a_branch(graph, node->outputs[OUT]);
+           only_reader_sums_gradient(graph, node->outputs[OUT]);
 }
 
 /* For the activations that have no kernel of their own. */
