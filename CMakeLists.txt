@@ -30,11 +30,11 @@ endfunction()
 dp_add_layer(common common/*.c)
 target_link_libraries(dp_common PUBLIC m Threads::Threads PRIVATE dp::utf8proc)
 
-dp_add_layer(device kernels/device.c kernels/workspace.c) # The CUDA module links these too.
+dp_add_layer(device kernels/device.c kernels/ops/workspace.c) # The CUDA module links these too.
 target_link_libraries(dp_device PUBLIC dp_common)
 
-dp_add_layer(kernels kernels/select.c kernels/cost.c kernels/peak.c kernels/sensors.c
-             kernels/tracer.c kernels/cpu/*.c)
+dp_add_layer(kernels kernels/select.c kernels/tracer.c kernels/ops/cost.c kernels/hardware/*.c
+             kernels/cpu/*.c)
 dp_add_cpu_kernels(dp_kernels portable 4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   dp_add_cpu_kernels(dp_kernels avx2 8 -mavx2 -mfma)
@@ -44,7 +44,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 target_link_libraries(dp_kernels PUBLIC dp_device PRIVATE dp::dnnl OpenMP::OpenMP_C ${CMAKE_DL_LIBS})
 
-dp_add_layer(comm comm/*.c)
+dp_add_layer(comm comm/*.c comm/settings/*.c comm/transport/*.c)
 target_link_libraries(dp_comm PUBLIC dp_kernels PRIVATE MPI::MPI_C)
 
 dp_add_layer(trainer trainer/*.c trainer/*/*.c trainer/*/*/*.c)
@@ -52,7 +52,7 @@ target_link_libraries(dp_trainer PUBLIC dp_comm dp::jansson
                       PRIVATE dp::xxhash dp::crypto dp::csv dp::curl dp::pcre2-8 dp::utf8proc dp::z
                               ${CMAKE_DL_LIBS})
 
-dp_add_layer(launcher launcher/*.c launcher/*/*.c)
+dp_add_layer(launcher launcher/*/*.c launcher/*/*/*.c)
 target_link_libraries(dp_launcher PUBLIC dp_trainer PRIVATE dp::curl dp::yaml)
 
 add_executable(dptrain launcher/main.c)

@@ -149,6 +149,7 @@ bench-tokenizer: parity-venv ## Time the tokenizer against Hugging Face's
 lint: lint-venv ## Check formatting, layering, compiler warnings and static analysis, in build-lint
 	@scripts/lint "$(VENVS)/venv-lint" check
 	$(call compile,$(LINT_BUILD),-DDPTRAIN_WERROR=ON -DDPTRAIN_TESTS=ON)
+	@"$(SYSTEM_PYTHON)" scripts/check_layers.py --calls "$(LINT_BUILD)"
 	@scripts/tidy "$(LINT_BUILD)"
 
 format: lint-venv ## Format the C, CUDA, C++ and Python sources in place

@@ -1,7 +1,7 @@
 /* Sums gradient buckets over all ranks on the communication stream while backward continues. */
 #pragma once
 
-#include "comm/transport.h"
+#include "comm/transport/transport.h"
 #include "kernels/select.h"
 
 typedef enum {

@@ -3,12 +3,12 @@
  * A call only enqueues on the compute stream. Pointers are device memory, 16-byte aligned unless
  * said otherwise; matrices are row-major, and have fewer than 2^31 rows. `void *` tensors have the
  * call's `dtype`, and all arithmetic is FP32 whatever that is. Results repeat bit for bit: nothing
- * adds with atomics. Workspace sizes are in kernels/workspace.h. */
+ * adds with atomics. Workspace sizes are in kernels/ops/workspace.h. */
 #pragma once
 
 #include "common/dtype.h"
-#include "kernels/dropout.h"
-#include "kernels/verdict.h"
+#include "kernels/ops/dropout.h"
+#include "kernels/ops/verdict.h"
 
 typedef struct dp_device dp_device;
 
@@ -271,7 +271,7 @@ typedef struct {
     void *workspace;
 } dp_squares_args;
 
-/* One optimizer step on the flat buffers, by PyTorch's formulas; see kernels/update.h. */
+/* One optimizer step on the flat buffers, by PyTorch's formulas; see kernels/ops/update.h. */
 typedef struct {
     int64_t count;
     float *weights;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/device.h"
-#include "kernels/survey.h"
+#include "kernels/hardware/survey.h"
 
 /* Raise this whenever a type that crosses the table changes. */
 enum { DP_MODULE_VERSION = 9 };
@@ -18,6 +18,6 @@ typedef struct {
     dp_status (*open)(int place, dp_device **out, dp_error *err);
     /* The number of visible GPUs. None is an error. */
     dp_status (*count)(int *gpus, dp_error *err);
-    const struct dp_nccl_api *nccl; /* See comm/transport.h. */
+    const struct dp_nccl_api *nccl; /* See comm/transport/transport.h. */
     void (*survey)(dp_survey *out);
 } dp_module;

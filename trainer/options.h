@@ -4,11 +4,11 @@
 #include "comm/reducer.h"
 #include "trainer/checkpoint/recovery.h"
 #include "trainer/data/dataset.h"
-#include "trainer/models/pretrained.h"
 #include "trainer/optim/optimizer.h"
 #include "trainer/optim/schedule.h"
-#include "trainer/replayer.h"
+#include "trainer/pretrained/pretrained.h"
 #include "trainer/report/options.h"
+#include "trainer/step/cuda_graphs.h"
 
 typedef struct {
     int64_t every_steps;    /* 0: not by steps. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "trainer/options.h"
-#include "trainer/stepper.h"
+#include "trainer/step/stepper.h"
 
 /* Trains, and writes the run folder from rank 0. */
 dp_status dp_train(dp_group *group, const dp_selection *selection, const dp_dataset *dataset,
@@ -23,7 +23,7 @@ typedef struct {
 } dp_trial;
 
 /* Runs the first steps of a fresh run, and writes nothing. Steps that are not finite make it
- * DP_DIVERGED; see trainer/timing/steps.h. */
+ * DP_DIVERGED; see trainer/profile/steps.h. */
 dp_status dp_try_out(dp_group *group, const dp_selection *selection, const dp_dataset *dataset,
                      const dp_train_options *options, dp_trial *trial, dp_error *err);
 /* Local. The median finite step's tokens a second, which leaves out the slow first ones. */

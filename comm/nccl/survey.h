@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/survey.h"
+#include "kernels/hardware/survey.h"
 
 /* Leaves 0 for what cannot be found out. It opens no GPU and no socket. */
 void dp_cuda_survey(dp_survey *out);

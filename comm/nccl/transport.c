@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "comm/nccl/survey.h"
-#include "comm/transport.h"
+#include "comm/transport/transport.h"
 #include "common/alloc.h"
 #include "common/clock.h"
 #include "kernels/cuda/backend.h"

@@ -1,7 +1,7 @@
 /* What the CPU back end's files share. */
 #pragma once
 
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 typedef struct dp_cpu_device dp_cpu_device;
 

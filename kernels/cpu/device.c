@@ -12,7 +12,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/onednn.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 struct dp_event {
     double time;

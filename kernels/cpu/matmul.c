@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/multiplier.h"
 #include "kernels/cpu/onednn.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 /* The largest tiles that fit in dp_matmul_workspace, and in a thread's share of it. */
 enum { SHARED_EDGE = 960, THREAD_EDGE = 480 };

@@ -6,7 +6,7 @@
 
 #include "common/alloc.h"
 #include "common/text.h"
-#include "kernels/matmul_key.h"
+#include "kernels/ops/matmul_key.h"
 
 enum { SOURCE, WEIGHTS, RESULT, BIAS, SCRATCH, OPERANDS };
 

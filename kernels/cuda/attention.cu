@@ -2,7 +2,7 @@
  * kernels. It takes a bounded number of heads and queries at a time (dp_cuda_attention_plan), and
  * backward computes the scores again, so the full score matrices never exist. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 /* The piece being worked on: some (sample, head) pairs, some of their queries, and the keys that
  * the last of those sees. */

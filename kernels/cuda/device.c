@@ -5,7 +5,7 @@
 
 #include "common/alloc.h"
 #include "kernels/cuda/backend.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 static const char *advice_for(cudaError_t result) {
     switch (result) {

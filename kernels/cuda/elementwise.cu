@@ -1,7 +1,7 @@
 /* Conversion, inspection, GELU, biases, and the second half of every sum down columns. */
 #include "kernels/cuda/gelu.cuh"
 #include "kernels/cuda/pack.cuh"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 static __global__ void probe_kernel() {
 }

@@ -1,7 +1,7 @@
 /* Fixed-point gradients and checksums. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/exact.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/exact.h"
+#include "kernels/ops/workspace.h"
 
 enum { RUN = 4 }; /* 16 bytes of floats. */
 typedef stored_pack<int64_t, RUN> fixed_pack;

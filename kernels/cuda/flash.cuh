@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/tiles.cuh"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 /* A block takes ROWS rows of one head. Blocks of one head are neighbours, and meet in the cache. */
 struct block_place {

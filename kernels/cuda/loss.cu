@@ -1,6 +1,6 @@
 /* The losses of networks with few outputs, and the sum of losses. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/exact.h"
+#include "kernels/ops/exact.h"
 
 static __device__ inline float gradient_weight(const dp_row_loss_args &a) {
     return a.d_scores ? a.batch->loss_weight * *a.loss_scale : 0;

@@ -9,8 +9,8 @@
 
 #include "common/alloc.h"
 #include "kernels/cuda/backend.h"
-#include "kernels/matmul_key.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/matmul_key.h"
+#include "kernels/ops/workspace.h"
 
 enum { LT_A, LT_B, LT_D, MATRICES };
 enum { CANDIDATES = 8 }; /* How many algorithms the heuristic is asked for. */

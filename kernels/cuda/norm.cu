@@ -2,7 +2,7 @@
  * keeps one pack of it in registers, so every tensor is read once. A thread has the same columns in
  * all its rows, so the sums down the columns stay in its registers too. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 /* A block of this size leaves each thread 64 registers. */
 enum { MOST_THREADS = 1024, MOST_WARPS = MOST_THREADS / WARP };

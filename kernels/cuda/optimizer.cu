@@ -1,7 +1,7 @@
 /* What sets the weights: initialisation, the gradient norm and the update. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/update.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/update.h"
+#include "kernels/ops/workspace.h"
 
 static __global__ void fill_kernel(dp_fill_args a) {
     DP_FOR_GRID (pair, dp_ceil_div(a.count, 2), 1) {

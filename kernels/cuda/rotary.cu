@@ -2,7 +2,7 @@
  * a team of its lanes takes a head. A lane touches only its own packs, one from each half of the
  * head at a time, so it can work in place. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 template <int N>
 struct pairs {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "comm/nccl_variables.h"
+#include "comm/settings/variables.h"
 #include "common/encoding.h"
 #include "common/log.h"
 #include "launcher/config/keys.h"

@@ -1,7 +1,7 @@
 /* A run's config. keys.c defines each field: its name, default, range and help. */
 #pragma once
 
-#include "comm/nccl_settings.h"
+#include "comm/settings/settings.h"
 #include "common/text.h"
 #include "trainer/models/model.h"
 

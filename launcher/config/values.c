@@ -7,7 +7,7 @@
 #include "common/secrets.h"
 #include "common/units.h"
 #include "launcher/config/keys.h"
-#include "trainer/data/staging.h"
+#include "trainer/data/files/staging.h"
 
 static bool in_range(const dp_key *key, double value) {
     return value >= key->min && (key->below_max ? value < key->max : value <= key->max);

@@ -1,6 +1,6 @@
 /* Records of every kind. The examples that come out tile the ids, and each has an answer. */
 #include "tests/fuzz/support.h"
-#include "trainer/data/records.h"
+#include "trainer/data/text/records.h"
 #include "trainer/tokenizer/parts.h"
 
 static void check_examples(const dp_encoded *encoded) {

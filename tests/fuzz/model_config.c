@@ -4,7 +4,7 @@
 
 #include "tests/fuzz/support.h"
 #include "trainer/models/model.h"
-#include "trainer/models/weight_files.h"
+#include "trainer/pretrained/weight_files.h"
 
 static void check_config(const json_t *config) {
     dp_model_options options, again;

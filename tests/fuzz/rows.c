@@ -1,6 +1,6 @@
 /* Tables and arrays. What is accepted can be read whole, and its schema can be stored. */
 #include "tests/fuzz/support.h"
-#include "trainer/data/rows/load.h"
+#include "trainer/data/tables/load.h"
 
 static void check_rows(const dp_rows *rows, const dp_schema *schema) {
     dp_error err;

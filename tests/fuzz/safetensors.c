@@ -1,5 +1,5 @@
 /* A safetensors file that is accepted is never read past its end. */
-#include "trainer/checkpoint/safetensors.h"
+#include "trainer/pretrained/safetensors.h"
 
 #include "tests/fuzz/support.h"
 

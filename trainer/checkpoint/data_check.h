@@ -6,7 +6,7 @@
 #pragma once
 
 #include "comm/group.h"
-#include "trainer/checkpoint/state.h"
+#include "trainer/checkpoint/format/state.h"
 #include "trainer/data/full_hash.h"
 
 /* Starts zeroed. All but the first four fields are the same on every rank. */

@@ -8,7 +8,7 @@
 
 #include "common/files.h"
 #include "trainer/models/portable.h"
-#include "trainer/models/weight_files.h"
+#include "trainer/pretrained/weight_files.h"
 
 static const char marker_name[] = "dptrain.json";
 

@@ -1,8 +1,8 @@
 /* A model as a folder that Hugging Face's Transformers loads. */
 #pragma once
 
-#include "trainer/checkpoint/safetensors.h"
 #include "trainer/checkpoint/verify.h"
+#include "trainer/pretrained/safetensors.h"
 
 typedef struct {
     const dp_tensor_file *weights; /* In host memory. */

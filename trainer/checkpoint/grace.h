@@ -1,7 +1,7 @@
 /* What to start when the machine is about to go. */
 #pragma once
 
-#include "trainer/mirror/mirror.h"
+#include "trainer/checkpoint/mirror/mirror.h"
 
 typedef struct {
     bool save, upload;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "trainer/checkpoint/folder.h"
-#include "trainer/mirror/mirror.h"
+#include "trainer/checkpoint/mirror/mirror.h"
 
 static bool are_whole(const dp_model_files *files, const dp_state *state) {
     return state->model_files.bytes > 0 &&

@@ -2,7 +2,7 @@
  * nor the folder that the run started from. */
 #pragma once
 
-#include "trainer/checkpoint/state.h"
+#include "trainer/checkpoint/format/state.h"
 #include "trainer/checkpoint/verify.h"
 #include "trainer/models/files.h"
 

@@ -4,7 +4,7 @@
 
 #include "trainer/checkpoint/folder.h"
 #include "trainer/checkpoint/lock.h"
-#include "trainer/mirror/mirror.h"
+#include "trainer/checkpoint/mirror/mirror.h"
 
 typedef enum { DP_START_FRESH, DP_START_RESUME, DP_START_BRANCH, DP_START_FINISHED } dp_start_kind;
 

@@ -5,7 +5,7 @@
 
 #include "common/alloc.h"
 #include "common/stop.h"
-#include "kernels/exact.h"
+#include "kernels/ops/exact.h"
 
 enum { BOUNCE_FLOATS = 4 << 20 };
 

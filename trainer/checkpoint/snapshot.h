@@ -2,9 +2,9 @@
 #pragma once
 
 #include "comm/reducer.h"
-#include "trainer/checkpoint/safetensors.h"
-#include "trainer/checkpoint/state.h"
-#include "trainer/replica.h"
+#include "trainer/checkpoint/format/state.h"
+#include "trainer/pretrained/safetensors.h"
+#include "trainer/replica/replica.h"
 
 /* A copy in pinned memory, so that training can go on while it is written. Starts zeroed. */
 typedef struct {

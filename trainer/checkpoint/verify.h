@@ -6,7 +6,7 @@
 
 #include "common/text.h"
 #include "common/ticker.h"
-#include "trainer/checkpoint/state.h"
+#include "trainer/checkpoint/format/state.h"
 #include "trainer/models/files.h"
 
 typedef struct {

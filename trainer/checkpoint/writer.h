@@ -2,8 +2,8 @@
  * MPI call. */
 #pragma once
 
+#include "trainer/checkpoint/mirror/mirror.h"
 #include "trainer/checkpoint/snapshot.h"
-#include "trainer/mirror/mirror.h"
 #include "trainer/models/files.h"
 
 typedef struct dp_writer dp_writer;

@@ -3,10 +3,10 @@
  * arrays has rows instead. */
 #pragma once
 
-#include "trainer/data/file_list.h"
-#include "trainer/data/mapping.h"
-#include "trainer/data/rows/rows.h"
-#include "trainer/data/token_file.h"
+#include "trainer/data/files/file_list.h"
+#include "trainer/data/files/mapping.h"
+#include "trainer/data/files/token_file.h"
+#include "trainer/data/tables/rows.h"
 
 typedef struct {
     char *name, *path;

@@ -5,7 +5,7 @@
 #include "common/log.h"
 #include "common/units.h"
 #include "trainer/data/preparation.h"
-#include "trainer/data/rows/splits.h"
+#include "trainer/data/row_splits.h"
 
 #define COUNT(value) dp_count_label(value).text
 

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "comm/group.h"
-#include "trainer/data/records.h"
-#include "trainer/data/rows/options.h"
-#include "trainer/data/rows/schema.h"
 #include "trainer/data/split.h"
+#include "trainer/data/tables/options.h"
+#include "trainer/data/tables/schema.h"
+#include "trainer/data/text/records.h"
 
 typedef struct {
     dp_strings train, validation; /* Paths, globs and addresses. One of the two may be empty. */

@@ -10,11 +10,11 @@
 
 #include "common/alloc.h"
 #include "common/clock.h"
+#include "common/deadline.h"
 #include "common/files.h"
 #include "common/random.h"
 #include "common/stop.h"
 #include "trainer/data/blocks.h"
-#include "trainer/data/deadline.h"
 
 enum { SMALL_BLOCKS = 32, IDLE_MS = 1000, JOIN_MS = 200 };
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/alloc.h"
-#include "trainer/data/deadline.h"
+#include "common/deadline.h"
 
 struct dp_loader {
     dp_loader_options options;

@@ -2,7 +2,7 @@
  * device or MPI call. */
 #pragma once
 
-#include "trainer/data/batch.h"
+#include "trainer/batch.h"
 #include "trainer/data/split.h"
 
 enum { DP_LOADER_SLOTS = 4 };

@@ -5,8 +5,8 @@
 
 #include "common/files.h"
 #include "common/log.h"
-#include "trainer/data/staging.h"
-#include "trainer/data/token_cache.h"
+#include "trainer/data/files/staging.h"
+#include "trainer/data/text/token_cache.h"
 
 static bool is_readable_in_place(const dp_file_list *list, const dp_tokenizer *tokenizer) {
     bool is_plain_text = true;

@@ -3,7 +3,7 @@
  * and only its answers are targets. A row is one sample of length 1. */
 #pragma once
 
-#include "trainer/data/holdout.h"
+#include "trainer/data/files/holdout.h"
 #include "trainer/data/reader.h"
 #include "trainer/data/sampler.h"
 

@@ -1,7 +1,7 @@
 /* One micro-batch's way through the graph: where everything is, for the operations to look up. */
 #pragma once
 
-#include "trainer/data/batch.h"
+#include "trainer/batch.h"
 #include "trainer/graph/arena.h"
 #include "trainer/graph/layout.h"
 

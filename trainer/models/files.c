@@ -5,8 +5,8 @@
 
 #include "common/encoding.h"
 #include "common/files.h"
-#include "trainer/models/impostor.h"
-#include "trainer/models/json_limit.h"
+#include "trainer/formats/impostor.h"
+#include "trainer/formats/json_limit.h"
 
 static const int64_t largest_file = 256 * DP_MIB;
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "comm/group.h"
-#include "trainer/data/rows/schema.h"
+#include "trainer/data/tables/schema.h"
 #include "trainer/models/model.h"
 #include "trainer/tokenizer/tokenizer.h"
 

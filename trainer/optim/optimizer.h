@@ -3,8 +3,8 @@
 #pragma once
 
 #include "comm/reducer.h"
-#include "trainer/replica.h"
-#include "trainer/timing/step_clock.h"
+#include "trainer/replica/replica.h"
+#include "trainer/replica/step_clock.h"
 
 typedef enum { DP_OPTIMIZER_ADAMW, DP_OPTIMIZER_SGD } dp_optimizer_kind;
 

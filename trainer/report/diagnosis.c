@@ -100,8 +100,8 @@ static double unsaved_seconds(const exam *x) {
 }
 
 static void check_rare_saves(const exam *x) {
-    const dp_ledger *ledger = &x->evidence->ledger;
-    double redone = ledger->seconds[DP_SPENT_REDONE], total = dp_ledger_total(ledger);
+    const dp_goodput *goodput = &x->evidence->goodput;
+    double redone = goodput->seconds[DP_SPENT_REDONE], total = dp_goodput_total(goodput);
     if (redone > 60 && redone > 0.1 * total)
         say(x,
             "saves are too rare: %s, or %.0f%% of the time, went into steps that were lost and "

@@ -66,7 +66,7 @@ void dp_evidence_take(dp_evidence *e, json_t *event) {
         dp_evidence_free(e);
         e->facts = json_incref(event);
     }
-    dp_ledger_take(&e->ledger, event);
+    dp_goodput_take(&e->goodput, event);
     if (dp_event_is(event, "system"))
         take_readings(e, event);
     if (!dp_event_is(event, "step"))

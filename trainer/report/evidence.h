@@ -1,8 +1,8 @@
 /* What the lines of metrics.jsonl say of one start's health. */
 #pragma once
 
-#include "trainer/report/ledger.h"
-#include "trainer/timing/step_clock.h"
+#include "trainer/replica/step_clock.h"
+#include "trainer/report/goodput.h"
 
 typedef struct {
     int64_t times_slowest;
@@ -31,7 +31,7 @@ typedef struct {
     dp_samples host_bytes, gpu_bytes;
     int readings, throttled, throttled_rank;
     double highest_scale, last_scale;
-    dp_ledger ledger;
+    dp_goodput goodput;
 } dp_evidence;
 
 /* A start's line clears what there was. */

@@ -8,8 +8,8 @@
 
 #include "common/alloc.h"
 #include "common/clock.h"
+#include "common/deadline.h"
 #include "common/log.h"
-#include "trainer/data/deadline.h"
 #include "trainer/report/prometheus.h"
 #include "trainer/report/tensorboard.h"
 
@@ -72,7 +72,7 @@ static void warn_of_ailments(dp_follower *f) {
 
 static void write_prometheus(dp_follower *f) {
     dp_error err;
-    bool fails = dp_prometheus_write(f->prometheus, f->run_dir, f->latest, &f->evidence.ledger,
+    bool fails = dp_prometheus_write(f->prometheus, f->run_dir, f->latest, &f->evidence.goodput,
                                      &f->diagnosis, &err) != DP_OK;
     if (fails && !f->prometheus_fails)
         dp_log_warning("report.prometheus: %s", err.message);

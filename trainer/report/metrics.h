@@ -2,8 +2,8 @@
  * wait in memory, so a full disk does not end training. */
 #pragma once
 
-#include "trainer/report/vitals.h"
-#include "trainer/stepper.h"
+#include "trainer/report/rank_stats.h"
+#include "trainer/step/stepper.h"
 
 /* Zeroed, it discards what it is given. */
 typedef struct {

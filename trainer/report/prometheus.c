@@ -63,7 +63,7 @@ static void add_gauge(dp_text *out, const char *name, const char *help, const ch
 }
 
 dp_status dp_prometheus_write(const char *path, const char *run_dir, const json_t *latest,
-                              const dp_ledger *ledger, const dp_diagnosis *diagnosis,
+                              const dp_goodput *goodput, const dp_diagnosis *diagnosis,
                               dp_error *err) {
     char *label = label_for(run_dir);
     dp_text out = {0};
@@ -77,9 +77,9 @@ dp_status dp_prometheus_write(const char *path, const char *run_dir, const json_
               "When the last step finished, or else the first one began.", label,
               fmax(dp_field(json_object_get(latest, "step"), "time"),
                    dp_field(json_object_get(latest, "start"), "time")));
-    add_gauge(&out, "starts", "How often the run was started.", label, (double)ledger->starts);
+    add_gauge(&out, "starts", "How often the run was started.", label, (double)goodput->starts);
     add_gauge(&out, "goodput_ratio", "The share of all starts' time in kept steps.", label,
-              ledger->seconds[DP_SPENT_KEPT] / fmax(dp_ledger_total(ledger), 1e-9));
+              goodput->seconds[DP_SPENT_KEPT] / fmax(dp_goodput_total(goodput), 1e-9));
     add_heading(&out, "diagnosis", "1 while the run has that problem.");
     for (const dp_ailment *a = diagnosis->at; a < diagnosis->at + DP_AILMENTS; a++)
         dp_text_add(&out, "dptrain_diagnosis{%s,problem=\"%s\"} %d\n", label, a->name,

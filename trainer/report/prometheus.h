@@ -6,5 +6,5 @@
 
 /* `latest` has the newest line of each kind of event. The file is replaced atomically. */
 dp_status dp_prometheus_write(const char *path, const char *run_dir, const json_t *latest,
-                              const dp_ledger *ledger, const dp_diagnosis *diagnosis,
+                              const dp_goodput *goodput, const dp_diagnosis *diagnosis,
                               dp_error *err);

@@ -6,7 +6,7 @@
 #include "comm/gather_text.h"
 #include "common/files.h"
 #include "common/log.h"
-#include "trainer/timing/step_clock.h"
+#include "trainer/replica/step_clock.h"
 
 /* Every rank gets every rank's text, so together they must stay small. */
 static const int64_t most_bytes = 256 * DP_MIB;

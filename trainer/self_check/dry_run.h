@@ -4,7 +4,7 @@
 
 #include "trainer/data/sampler.h"
 #include "trainer/optim/optimizer.h"
-#include "trainer/self_check/fixture.h"
+#include "trainer/self_check/references/fixture.h"
 
 /* What a job's calls depend on. All of it is borrowed. */
 typedef struct {

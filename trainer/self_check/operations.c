@@ -3,7 +3,7 @@
 
 #include "common/alloc.h"
 #include "common/stop.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 #include "trainer/self_check/bug_report.h"
 #include "trainer/self_check/self_check.h"
 

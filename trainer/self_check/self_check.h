@@ -2,8 +2,8 @@
  * job's own shapes. A fast path that fails gives way to the next; see docs/self-check.md. */
 #pragma once
 
-#include "trainer/replayer.h"
 #include "trainer/self_check/dry_run.h"
+#include "trainer/step/cuda_graphs.h"
 
 /* Starts zeroed but for the first three. Its owner frees the warnings. */
 typedef struct {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "trainer/tokenizer/added.h"
-#include "trainer/tokenizer/layout.h"
+#include "trainer/tokenizer/chat_layout.h"
 #include "trainer/tokenizer/pipeline.h"
 
 struct dp_tokenizer {

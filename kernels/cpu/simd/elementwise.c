@@ -1,8 +1,8 @@
 /* Conversion, inspection, GELU, and the bias gradient that shares GELU's backward pass over memory.
  */
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/gelu.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/gelu.h"
+#include "kernels/ops/workspace.h"
 
 enum { CHUNK = 4096 }; /* Elements that a thread takes at a time. */
 

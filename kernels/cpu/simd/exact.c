@@ -1,5 +1,5 @@
 /* Fixed-point gradients and checksums, as plain loops that the compiler vectorises. */
-#include "kernels/exact.h"
+#include "kernels/ops/exact.h"
 #include "kernels/cpu/simd/simd.h"
 
 /* Returns a mask that is not 0 if any gradient overflowed. */

@@ -1,5 +1,5 @@
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/exact.h"
+#include "kernels/ops/exact.h"
 
 /* A vocabulary's worth of terms is too many for one running FP32 sum a lane. */
 VEC_INLINE double sum_of_exponentials(const void *logits, dp_dtype type, int64_t count,

@@ -1,6 +1,6 @@
 /* The residual addition with layer norm or RMS norm. */
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 /* Writes the row's sum and returns its mean. */
 VEC_INLINE float add_row(dp_add_norm_args a, dp_dtype type, int64_t row) {

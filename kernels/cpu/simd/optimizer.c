@@ -1,7 +1,7 @@
 /* What sets the weights. These are plain loops over blocks, which the compiler vectorises without
  * fusing multiplies into adds, so replicas on different processors stay equal to the bit. */
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/update.h"
+#include "kernels/ops/update.h"
 
 static void fill(dp_device *device, const dp_fill_args *args) {
 #pragma omp parallel for

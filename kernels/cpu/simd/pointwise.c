@@ -1,5 +1,5 @@
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/gelu.h"
+#include "kernels/ops/gelu.h"
 
 VEC_INLINE vec load_typed(dp_typed tensor, int64_t index, int n) {
     typedef uint8_t bytes __attribute__((vector_size(LANES)));

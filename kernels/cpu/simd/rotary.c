@@ -1,6 +1,6 @@
 /* Rotary positions, with the optional RMS norm of each query and key head. */
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 /* Some lanes of a head's first half, and the same lanes of its second. */
 typedef struct {

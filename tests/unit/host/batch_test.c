@@ -3,7 +3,7 @@
 #include "common/alloc.h"
 #include "kernels/device.h"
 #include "tests/unit/host/suites.h"
-#include "trainer/data/batch.h"
+#include "trainer/batch.h"
 
 static void arrays_are_aligned_and_apart(void) {
     for (int64_t rows = 1; rows <= 130; rows++) {

@@ -1,7 +1,7 @@
 /* Which cloud is watched. Nothing here opens a connection. */
 #include <stdlib.h>
 
-#include "launcher/notice/cloud.h"
+#include "launcher/preemption/cloud.h"
 #include "tests/unit/host/sandbox.h"
 #include "tests/unit/host/suites.h"
 

@@ -1,5 +1,5 @@
 #include "tests/unit/host/suites.h"
-#include "trainer/mirror/destination.h"
+#include "trainer/remote/destination.h"
 
 static void no_option_of_a_connection_string_is_shown(void) {
     static const char *const labels[][2] = {

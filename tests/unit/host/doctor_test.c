@@ -7,11 +7,11 @@
 
 #include "common/alloc.h"
 #include "common/files.h"
-#include "launcher/doctor/gpus.h"
-#include "launcher/doctor/interfaces.h"
-#include "launcher/doctor/rdma.h"
-#include "launcher/doctor/report.h"
-#include "launcher/doctor/space.h"
+#include "launcher/commands/doctor/gpus.h"
+#include "launcher/commands/doctor/interfaces.h"
+#include "launcher/commands/doctor/rdma.h"
+#include "launcher/commands/doctor/report.h"
+#include "launcher/commands/doctor/space.h"
 #include "tests/unit/host/sandbox.h"
 #include "tests/unit/host/suites.h"
 

@@ -1,7 +1,7 @@
 #include "common/units.h"
 #include "tests/unit/host/graphs.h"
 #include "tests/unit/host/suites.h"
-#include "trainer/fit.h"
+#include "trainer/run/fit.h"
 
 /* GPT-2 on a GPU that need not exist, which gains nothing past 32 samples. */
 typedef struct {

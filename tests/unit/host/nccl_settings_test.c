@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "comm/nccl_settings.h"
-#include "comm/nccl_variables.h"
+#include "comm/settings/settings.h"
+#include "comm/settings/variables.h"
 #include "common/text.h"
 #include "tests/unit/host/sandbox.h"
 #include "tests/unit/host/suites.h"

@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "kernels/peak.h"
+#include "kernels/hardware/peak.h"
 #include "tests/unit/host/suites.h"
 
 static double tflops(const char *name, dp_dtype dtype, bool tf32) {

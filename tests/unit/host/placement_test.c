@@ -9,8 +9,8 @@
 #include "common/host.h"
 #include "common/random.h"
 #include "common/text.h"
+#include "launcher/placement/assign.h"
 #include "launcher/placement/binding.h"
-#include "launcher/placement/split.h"
 #include "tests/unit/host/sandbox.h"
 #include "tests/unit/host/suites.h"
 
@@ -75,7 +75,7 @@ static void add_list(dp_text *text, const cpu_set_t *cpus) {
 /* Each rank's CPUs, as in "0-3 4-7". */
 static char *split(cpu_set_t allowed, int ranks, const int *nodes) {
     cpu_set_t shares[MOST_RANKS];
-    dp_split_cores(&topology, &allowed, nodes, ranks, shares);
+    dp_assign_cores(&topology, &allowed, nodes, ranks, shares);
     dp_text text = {0};
     for (int rank = 0; rank < ranks; rank++) {
         dp_text_add(&text, "%s", rank ? " " : "");
@@ -145,7 +145,7 @@ static void any_split_is_disjoint_allowed_and_starves_nobody(void) {
         }
         for (int rank = 0; rank < ranks; rank++)
             nodes[rank] = (int)(dp_random(seed, 100 + (uint64_t)rank) % 4);
-        dp_split_cores(&topology, &allowed, nodes, ranks, shares);
+        dp_assign_cores(&topology, &allowed, nodes, ranks, shares);
         check_shares(&allowed, shares, ranks);
     }
 }

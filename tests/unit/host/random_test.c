@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/alloc.h"
-#include "kernels/dropout.h"
+#include "kernels/ops/dropout.h"
 #include "tests/unit/host/suites.h"
 
 static const double deviations = 4.5;

@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "tests/unit/host/suites.h"
-#include "trainer/models/sampling.h"
+#include "trainer/infer/sampling.h"
 
 enum { TOKENS = 6, DRAWS = 20000 };
 

@@ -2,7 +2,7 @@
 
 #include "common/alloc.h"
 #include "tests/unit/host/suites.h"
-#include "trainer/timing/steps.h"
+#include "trainer/profile/steps.h"
 #include "trainer/trainer.h"
 
 /* A letter a step: finite, overflowed under a loss scale, overflowed at the scale's floor, a

@@ -1,7 +1,7 @@
 #include <math.h>
 
 #include "common/random.h"
-#include "launcher/tune/verdict.h"
+#include "launcher/commands/tune/significance.h"
 #include "tests/unit/host/suites.h"
 
 enum { EXPERIMENTS = 4000 };
@@ -37,7 +37,7 @@ static void a_real_gain_shows_through_noise_and_drift(void) {
 
 static void a_sure_gain_must_also_be_worth_having(void) {
     dp_timings reference = {{1, 1, 1}}, slight = {{0.995, 0.995, 0.995}};
-    dp_tune_verdict verdict = dp_tune_judge(&reference, &slight, 3);
+    dp_tune_gain verdict = dp_tune_judge(&reference, &slight, 3);
     CHECK_NEAR(verdict.gain, 0.005, 1e-12);
     CHECK(verdict.noise < verdict.gain && !verdict.wins);
 }

@@ -8,7 +8,7 @@
 #include "common/random.h"
 #include "tests/unit/harness.h"
 #include "tests/unit/mirror/store.h"
-#include "trainer/mirror/delivery.h"
+#include "trainer/checkpoint/mirror/delivery.h"
 
 enum { SEEDS = 600, STARTS = 4, TRIES = 3, LAST_STEP = 12 };
 

@@ -1,4 +1,4 @@
-/* A mirror in memory, behind the functions of trainer/mirror/rclone.h. It changes one file at a
+/* A mirror in memory, behind the functions of trainer/remote/rclone.h. It changes one file at a
  * time, and calls the caller's ticker before each, so that a test can switch to another start or
  * let this one die there.
  *
@@ -6,7 +6,7 @@
  * model. Every file holds only its step. */
 #pragma once
 
-#include "trainer/mirror/rclone.h"
+#include "trainer/remote/rclone.h"
 
 #define RUN_ID "0123456789abcdef"
 

@@ -1,6 +1,6 @@
 #include "tests/unit/ops/attention_reference.h"
 
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 
 enum { QUERY, KEY, VALUE };
 

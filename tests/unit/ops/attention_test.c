@@ -1,4 +1,4 @@
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 #include "tests/unit/ops/attention_reference.h"
 #include "tests/unit/ops/slope.h"
 #include "tests/unit/ops/suites.h"

@@ -1,5 +1,5 @@
 /* Conversion, inspection, GELU and the bias gradient. */
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 #include "tests/unit/ops/slope.h"
 #include "tests/unit/ops/suites.h"
 

@@ -1,6 +1,6 @@
 #include "tests/unit/ops/slope.h"
 #include "tests/unit/ops/suites.h"
-#include "trainer/data/batch.h"
+#include "trainer/batch.h"
 
 typedef struct {
     int samples, length, width, vocabulary;

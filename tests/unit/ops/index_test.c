@@ -8,7 +8,7 @@
 
 #include "common/alloc.h"
 #include "common/units.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 #include "tests/unit/ops/suites.h"
 #include "tests/unit/ops/tensor.h"
 

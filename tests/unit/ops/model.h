@@ -3,7 +3,7 @@
 
 #include "tests/unit/ops/tensor.h"
 #include "trainer/models/model.h"
-#include "trainer/replica.h"
+#include "trainer/replica/replica.h"
 
 typedef struct {
     dp_graph graph;

@@ -2,7 +2,7 @@
 #include "tests/unit/ops/model.h"
 #include "tests/unit/ops/slope.h"
 #include "tests/unit/ops/suites.h"
-#include "trainer/generator.h"
+#include "trainer/infer/generator.h"
 
 enum { SAMPLES = 3, LENGTH = 5 };
 

@@ -1,5 +1,5 @@
 /* The residual addition with a layer norm or an RMS norm. */
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 #include "tests/unit/ops/slope.h"
 #include "tests/unit/ops/suites.h"
 

@@ -1,5 +1,5 @@
 /* Rotary positions, with and without the norm of each head. */
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 #include "tests/unit/ops/slope.h"
 #include "tests/unit/ops/suites.h"
 

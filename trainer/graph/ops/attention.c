@@ -1,6 +1,6 @@
 #include <inttypes.h>
 
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 #include "trainer/graph/op.h"
 
 enum { OUT, LOG_SUM_EXP };

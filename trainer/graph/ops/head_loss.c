@@ -3,7 +3,7 @@
  * the work is done in backward. */
 #include <inttypes.h>
 
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 #include "trainer/graph/op.h"
 
 enum { VOCABULARY_MULTIPLE = 64 }; /* Products run over whole tensor-core tiles. */

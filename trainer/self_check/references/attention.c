@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "common/alloc.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 #include "trainer/self_check/references/reference.h"
 
 enum { SAMPLED_GROUPS = 3, SAMPLED_POSITIONS = 6 };

@@ -1,5 +1,5 @@
 /* Conversion, the activations and bias gradients. */
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 #include "trainer/self_check/references/reference.h"
 
 static const double widest = 6; /* Of an activation's inputs: both of its flat ends are reached. */

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "common/alloc.h"
-#include "trainer/data/batch.h"
+#include "trainer/batch.h"
 #include "trainer/self_check/references/reference.h"
 
 /* One token is far more common than the rest, as in text. It is the table's last, and the last

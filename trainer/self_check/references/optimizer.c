@@ -1,7 +1,7 @@
 /* What works on the flat buffers: initial weights, the norm, the update, exact sums and checksums.
  */
-#include "kernels/exact.h"
-#include "kernels/workspace.h"
+#include "kernels/ops/exact.h"
+#include "kernels/ops/workspace.h"
 #include "trainer/self_check/references/reference.h"
 
 #define SEND(f, name, role, variable) dp_fixture_bytes(f, name, role, &(variable), sizeof(variable))

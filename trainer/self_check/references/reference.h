@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-#include "trainer/self_check/fixture.h"
+#include "trainer/self_check/references/fixture.h"
 
 /* The kernels of a training step, an evaluation and a save: X(name, the type of its arguments). */
 #define DP_CHECKED_KERNELS(X)                                                                      \

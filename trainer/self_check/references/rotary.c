@@ -1,4 +1,4 @@
-#include "kernels/workspace.h"
+#include "kernels/ops/workspace.h"
 #include "trainer/self_check/references/reference.h"
 
 typedef struct {

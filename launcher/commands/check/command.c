@@ -1,0 +1,132 @@
+#include "launcher/cli/command.h"
+
+#include "common/log.h"
+#include "common/units.h"
+#include "launcher/cli/flags.h"
+#include "launcher/cli/output.h"
+#include "launcher/commands/check/summary.h"
+#include "launcher/commands/check/target.h"
+#include "launcher/job/job.h"
+#include "launcher/job/train_options.h"
+
+static const char usage[] =
+    "Usage: dptrain check [-n N] [OPTION ...] CONFIG [key=value ...]\n"
+    "\n"
+    "Validates the config, and prints its batch split, its memory and its NCCL settings. It plans\n"
+    "for the device that training would take here. It needs no GPU, and writes nothing.\n"
+    "\n"
+    "  -n N               plan for N ranks (default: one a GPU, or else 1)\n"
+    "  --gpu-memory SIZE  plan for GPUs with this much memory, such as 24GiB (80GB)\n"
+    "  --capability N     plan for GPUs of this generation, such as 7.5 or 75 for sm_75 (90)\n"
+    "  --json             print one JSON object\n"
+    "\n"
+    "Exit status: 0 if it is valid and fits; 2 if not.\n";
+
+typedef struct {
+    dp_job job;
+    dp_strings words;
+    dp_check_wishes wishes;
+    bool as_json;
+    dp_check_target target;
+    dp_train_options options;
+    dp_plan plan;
+} checking;
+
+/* nvidia-smi says 8.6 where nvcc says 86. */
+static dp_status read_capability(const char *text, int64_t *capability, dp_error *err) {
+    double number = 0;
+    bool is_number = dp_parse_number(text, &number);
+    double tenths = strchr(text, '.') ? 10 * number : number;
+    if (!is_number || !(tenths >= 70 && tenths <= 999) || fabs(tenths - round(tenths)) > 1e-6)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "--capability takes 7.0 or later, written as 8.6 or 86, not '%.200s'", text);
+    *capability = llround(tenths);
+    return DP_OK;
+}
+
+static dp_status read_arguments(checking *c, int count, char *const *arguments, dp_error *err) {
+    const char *capability = NULL;
+    const dp_flag flags[] = {
+        {"-n", .number = &c->wishes.ranks, .least = 1, .most = 65536},
+        {"--gpu-memory", .size = &c->wishes.gpu_memory, .least = DP_GIB, .most = 65536 * DP_GIB},
+        {"--capability", .text = &capability},
+        {"--json", .is_given = &c->as_json},
+        {0},
+    };
+    DP_TRY(dp_flags_parse_with_config(flags, "check", count, arguments, &c->words, err));
+    return capability ? read_capability(capability, &c->wishes.capability, err) : DP_OK;
+}
+
+/* A config is often checked on another machine than the one that has its data. Only rows must be
+ * here, since the model's sizes come from them. */
+static dp_status look_at_inputs(dp_job *j, dp_error *err) {
+    j->inputs.only_look = true;
+    DP_TRY(dp_inputs_settle_model(&j->inputs, j->group, &j->config, err));
+    dp_status status = dp_inputs_open_data(&j->inputs, j->group, &j->config, err);
+    if (status == DP_OK || dp_config_has_rows(&j->config))
+        return status;
+    if (j->group->broken)
+        return DP_FAULT;
+    if (j->group->rank == 0)
+        dp_log_warning("training could not start here: %s", err->message);
+    j->inputs.dataset.train.samples = 0;
+    return DP_OK;
+}
+
+static dp_status make_plan(checking *c, dp_error *err) {
+    const dp_config *config = &c->job.config;
+    int64_t samples = c->job.inputs.dataset.train.samples;
+    dp_plan_request request = {
+        .options = &c->options,
+        .device = &c->target.device,
+        .ranks = c->target.ranks,
+        .sharers = c->target.device.host_memory ? c->target.ranks : 1,
+        .is_on_first_node = true,
+        .samples = samples ? samples : c->options.global_batch,
+        .length = dp_max(config->data.sequence_length, 1),
+        .form = c->job.inputs.dataset.train.form,
+        .validates = config->data.validation.count > 0 || config->data.validation_fraction > 0,
+    };
+    DP_TRY(dp_plan_make(&c->plan, &request, err));
+    dp_plan_settle(&c->plan, c->plan.spec.shape.samples, c->plan.spec.shape.head_rows);
+    return DP_OK;
+}
+
+static dp_status plan_and_print(checking *c, dp_error *err) {
+    dp_status status = make_plan(c, err);
+    if (!c->plan.spec.graph)
+        return status;
+    c->job.config.nccl.must_repeat &= !c->target.device.host_memory;
+    dp_check_summary summary = {&c->plan, &c->options, c->job.inputs.dataset.train.samples,
+                                status == DP_OK, &c->job.config.nccl};
+    dp_config_warn(&c->job.config);
+    dp_plan_hint(&c->plan, &c->options);
+    (c->as_json ? dp_check_print_json : dp_check_print)(&summary);
+    DP_TRY(dp_output_flush(err));
+    if (status != DP_OK && c->target.device.host_memory)
+        return dp_fail(err, status, "%s. To plan for GPUs instead, add --gpu-memory", err->message);
+    return status;
+}
+
+static dp_status check(checking *c, int count, char *const *arguments, dp_error *err) {
+    dp_job *j = &c->job;
+    DP_TRY(dp_group_agree(j->group, read_arguments(c, count, arguments, err), err));
+    DP_TRY(dp_job_configure(j, c->words.count, c->words.items, err));
+    DP_TRY(look_at_inputs(j, err));
+    DP_TRY(dp_group_agree(
+        j->group, dp_check_target_find(&j->config, j->group, c->wishes, &c->target, err), err));
+    DP_TRY(dp_settle_precision(&j->config, j->group, &c->target.device, err));
+    DP_TRY(dp_job_fresh_options(j, c->target.ranks, &c->options, err));
+    return dp_group_agree(j->group, j->group->rank == 0 ? plan_and_print(c, err) : DP_OK, err);
+}
+
+static dp_status run(dp_group *group, int count, char *const *arguments, dp_error *err) {
+    checking c = {.job.group = group};
+    dp_status status = check(&c, count, arguments, err);
+    dp_plan_free(&c.plan);
+    dp_job_close(&c.job);
+    dp_strings_free(&c.words);
+    return status;
+}
+
+const dp_command dp_check_command = {"check", usage, .together = run};

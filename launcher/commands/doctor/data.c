@@ -1,0 +1,50 @@
+#include "launcher/commands/doctor/data.h"
+
+#include <stdlib.h>
+
+#include "common/units.h"
+#include "launcher/commands/doctor/processes.h"
+#include "trainer/data/files/staging.h"
+
+/* Returns whether any pattern is remote. Those are not looked at. */
+static bool examine_files(dp_exam *exam, dp_group *group, const char *key,
+                          const dp_strings *patterns) {
+    dp_file_list list = {.encoding = exam->config->data.encoding};
+    dp_error err;
+    dp_status status = DP_OK;
+    bool has_remote = false;
+    for (int i = 0; i < patterns->count; i++) {
+        if (dp_data_is_remote(patterns->items[i]))
+            has_remote = true;
+        else if (status == DP_OK)
+            status = dp_file_list_add_matches(&list, patterns->items[i], &err);
+    }
+    if (status == DP_OK)
+        status = (dp_config_has_rows(exam->config) ? dp_file_list_measure : dp_file_list_finish)(
+            &list, dp_group_ticker(group), &err);
+    if (status != DP_OK)
+        dp_exam_add(exam, "data", DP_ERROR, "every node needs the same files at the same paths",
+                    "%s: %s", key, err.message);
+    else if (list.count > 0)
+        dp_exam_add(exam, "data", DP_FINE, NULL, "%s is %s in %d file%s", key,
+                    dp_size_label(list.bytes).text, list.count, list.count == 1 ? "" : "s");
+    dp_file_list_free(&list);
+    return has_remote;
+}
+
+void dp_examine_data(dp_exam *exam, dp_group *group) {
+    const dp_config *config = exam->config;
+    bool needs_rclone = group->rank == 0 && config->checkpoint.mirror;
+    needs_rclone |= examine_files(exam, group, "data.train", &config->data.train);
+    needs_rclone |= examine_files(exam, group, "data.validation", &config->data.validation);
+    needs_rclone |= examine_files(exam, group, "data.train_labels", &config->data.train_labels);
+    needs_rclone |=
+        examine_files(exam, group, "data.validation_labels", &config->data.validation_labels);
+    char *version = needs_rclone ? dp_ask_version(group, "rclone") : NULL;
+    if (version)
+        dp_exam_add(exam, "rclone", DP_FINE, NULL, "%.200s", version);
+    else if (needs_rclone)
+        dp_exam_add(exam, "rclone", DP_ERROR, "install it, and put it on PATH",
+                    "there is no rclone, which a mirror and remote data need");
+    free(version);
+}

@@ -1,0 +1,82 @@
+#include "launcher/commands/doctor/probe.h"
+
+#include <errno.h>
+#include <math.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/process.h"
+#include "common/stop.h"
+#include "common/units.h"
+
+static const double driver_timeout = 120, look_interval = 0.1;
+
+void dp_probe_device(dp_device_choice choice, int place, dp_selection *selection, dp_probe *out) {
+    dp_device_request request = {.choice = choice, .place = place, .threads = 1, .system_root = ""};
+    *out = (dp_probe){.place = place};
+    out->status = dp_device_select(&request, selection, &out->error);
+    out->reason = selection->reason;
+    if (selection->module && selection->module->version == DP_MODULE_VERSION)
+        selection->module->survey(&out->survey);
+    if (out->status == DP_OK) {
+        out->info = selection->device->info;
+        out->on_cpu = !selection->module;
+    }
+}
+
+/* `shared` says that the child crashed until the child knows better. */
+static pid_t start_child(dp_group *group, const dp_config *config, int place, dp_probe *shared) {
+    *shared = (dp_probe){.place = place, .status = DP_FAULT};
+    dp_error_set(&shared->error, "the process that opened GPU %d crashed", place);
+    pid_t child = dp_fork_dependent();
+    if (child < 0)
+        dp_error_set(&shared->error, "cannot start a process: %s", strerror(errno));
+    if (child != 0)
+        return child;
+    dp_selection selection;
+    dp_probe probe;
+    dp_probe_device((dp_device_choice)config->run.device, place, &selection, &probe);
+    if (probe.status == DP_OK)
+        dp_prove(group, config, &selection, probe.survey.count, &probe.proof);
+    *shared = probe;
+    _exit(0);
+}
+
+static void await_child(dp_group *group, pid_t child, double start, dp_probe *shared) {
+    double timeout = fmin(driver_timeout, group->timeout);
+    while (dp_child_runs(child) && !dp_stop_requested() && dp_now() - start < timeout) {
+        dp_await_child(child, look_interval);
+        dp_group_pulse(group);
+    }
+    if (!dp_child_runs(child))
+        return;
+    dp_kill_child(child);
+    dp_await_child(child, 1);
+    shared->status = dp_fail(&shared->error, DP_FAULT, "GPU %d did not answer within %s",
+                             shared->place, dp_duration_label(timeout).text);
+}
+
+static void probe_up_to(dp_group *group, const dp_config *config, int count, dp_probes *shared) {
+    pid_t children[DP_MOST_GPUS] = {0};
+    double start = dp_now();
+    for (int place = shared->count; place < count; place++)
+        children[place] = start_child(group, config, place, &shared->items[place]);
+    for (; shared->count < count; shared->count++) {
+        if (children[shared->count] > 0)
+            await_child(group, children[shared->count], start, &shared->items[shared->count]);
+    }
+}
+
+dp_status dp_probe_all_devices(dp_group *group, const dp_config *config, dp_probes *out,
+                               dp_error *err) {
+    dp_probes *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED)
+        return dp_fail(err, DP_FAULT, "cannot map memory: %s", strerror(errno));
+    probe_up_to(group, config, 1, shared); /* It finds out how many there are. */
+    probe_up_to(group, config, shared->items[0].survey.count, shared);
+    *out = *shared;
+    munmap(shared, sizeof *shared);
+    return dp_stop_requested() ? dp_fail(err, dp_stop_requested(), "stopped") : DP_OK;
+}

@@ -1,0 +1,29 @@
+/* Opening the devices as training would, to see whether it works. */
+#pragma once
+
+#include "launcher/commands/doctor/proof.h"
+
+/* It holds no pointer to memory of its own, so it can come from another process. */
+typedef struct {
+    int place;
+    dp_status status;
+    dp_error error;
+    bool on_cpu;
+    const char *reason;  /* The selection's. */
+    dp_device_info info; /* If it opened. */
+    dp_survey survey;    /* Zeroed if the CUDA module did not load. */
+    dp_proof proof;
+} dp_probe;
+
+typedef struct {
+    dp_probe items[DP_MOST_GPUS];
+    int count;
+} dp_probes;
+
+/* In this process. The caller closes the selection's device. */
+void dp_probe_device(dp_device_choice choice, int place, dp_selection *selection, dp_probe *out);
+/* Each visible GPU, or the CPU, in a child of its own, so that one that hangs or crashes is only a
+ * finding. The child also runs the config's self-check. This process must not have loaded CUDA or
+ * started MPI. */
+dp_status dp_probe_all_devices(dp_group *group, const dp_config *config, dp_probes *out,
+                               dp_error *err);

@@ -1,0 +1,188 @@
+/* dptrain inspect. A damaged checkpoint is described, and is DP_FAULT. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/files.h"
+#include "common/units.h"
+#include "launcher/cli/command.h"
+#include "launcher/cli/output.h"
+#include "launcher/config/load.h"
+#include "trainer/checkpoint/export.h"
+#include "trainer/checkpoint/folder.h"
+
+static const char usage[] =
+    "Usage: dptrain inspect PATH [--json]\n"
+    "\n"
+    "Verifies and describes a checkpoint, or a run folder's checkpoints and final model.\n"
+    "\n"
+    "Exit status: 0 all verify; 1 one does not; 2 PATH holds no checkpoint.\n";
+
+/* Format 1 stored secrets in its config, which a fresh rendering leaves out. */
+static json_t *describe_state(const dp_state *state) {
+    json_t *report = dp_state_to_json(state);
+    if (!state->older_format)
+        return report;
+    dp_config config = {0};
+    dp_error ignored;
+    bool is_readable = dp_config_parse_partial(&config, "", state->config, &ignored) == DP_OK;
+    char *text = is_readable ? dp_config_render(&config, true) : dp_copy("");
+    json_object_set_new(report, "config", dp_json_text(text));
+    free(text);
+    dp_config_free(&config);
+    return report;
+}
+
+static json_t *examine(const char *checkpoint) {
+    dp_state state;
+    dp_error err;
+    dp_verifier verifier = {0};
+    dp_status status = dp_verify_state(&verifier, checkpoint, &state, &err);
+    json_t *report = status == DP_OK ? describe_state(&state) : json_object();
+    if (status == DP_OK)
+        status = dp_verify_checkpoint(&verifier, checkpoint, &state, &err);
+    json_object_set_new(report, "path", dp_json_text(checkpoint));
+    json_object_set_new(report, "ok", json_boolean(status == DP_OK));
+    json_object_set_new(report, "problem",
+                        status == DP_OK ? json_null() : dp_json_text(err.message));
+    dp_state_free(&state);
+    return report;
+}
+
+static const char *text_in(const json_t *report, const char *field) {
+    return json_string_value(json_object_get(report, field));
+}
+
+static int64_t count_in(const json_t *report, const char *field) {
+    return json_integer_value(json_object_get(report, field));
+}
+
+static dp_status examine_all(const char *path, json_t *reports, dp_error *err) {
+    dp_step_list list;
+    DP_TRY(dp_checkpoints_list(path, &list, err));
+    for (int i = 0; i < list.count; i++) {
+        char *checkpoint = dp_checkpoint_path(path, list.steps[i]);
+        json_array_append_new(reports, examine(checkpoint));
+        free(checkpoint);
+    }
+    free(list.steps);
+    if (list.count == 0 && (dp_folder_has(path, "state.json") ||
+                            dp_folder_has(path, dp_tensor_file_names[DP_OPTIMIZER_FILE])))
+        json_array_append_new(reports, examine(path));
+    if (json_array_size(reports) > 0)
+        return DP_OK;
+    return dp_fail(err, DP_BAD_INPUT,
+                   dp_path_exists(path) ? "%s holds no checkpoint" : "there is no %s", path);
+}
+
+static const json_t *newest_good(const json_t *reports) {
+    for (size_t i = 0; i < json_array_size(reports); i++) {
+        if (json_is_true(json_object_get(json_array_get(reports, i), "ok")))
+            return json_array_get(reports, i);
+    }
+    return NULL;
+}
+
+static void describe_run(dp_text *out, const json_t *newest, int64_t exported) {
+    dp_config c = {0};
+    dp_error ignored;
+    dp_text_add(out, "run      %s\n", text_in(newest, "run_id"));
+    if (dp_config_parse(&c, "", text_in(newest, "config"), &ignored) == DP_OK) {
+        dp_text_add(out, "model    %s: layers %s, heads %s, width %s, context %s\n",
+                    dp_family_name((dp_family)c.model.family), dp_count_label(c.model.layers).text,
+                    dp_count_label(c.model.heads).text, dp_count_label(c.model.width).text,
+                    dp_count_label(c.model.context).text);
+        dp_text_add(out, "batch    %s, last in micro-batches of %s with a rank count of %s\n",
+                    dp_count_label(c.train.global_batch).text,
+                    dp_count_label(count_in(newest, "micro_batch")).text,
+                    dp_count_label(count_in(newest, "ranks")).text);
+    }
+    dp_text_add(out, "resumes  after step %s, at sample %s of epoch %s\n",
+                dp_count_label(count_in(newest, "step")).text,
+                dp_count_label(count_in(newest, "epoch_position")).text,
+                dp_count_label(count_in(newest, "epoch") + 1).text);
+    if (exported >= 0)
+        dp_text_add(out, "finished at step %s, with its model in model/\n",
+                    dp_count_label(exported).text);
+    dp_config_free(&c);
+}
+
+static void describe_checkpoint(dp_text *out, const json_t *report) {
+    int64_t bytes = 0;
+    for (int i = 0; i < DP_TENSOR_FILES; i++)
+        bytes += count_in(
+            json_object_get(json_object_get(report, "files"), dp_tensor_file_names[i]), "bytes");
+    if (text_in(report, "problem"))
+        dp_text_add(out, "%s  UNUSABLE: %s\n", text_in(report, "path"), text_in(report, "problem"));
+    else
+        dp_text_add(out, "%s  ok, format %d, %s\n", text_in(report, "path"),
+                    (int)count_in(report, "format"), dp_size_label(bytes).text);
+}
+
+typedef struct {
+    int64_t step;  /* -1 unless the run has a final model that verifies. */
+    char *problem; /* NULL unless it has one that does not. */
+} model_report;
+
+static model_report examine_model(const char *run_dir, const json_t *newest) {
+    model_report model = {-1};
+    if (!newest)
+        return model;
+    char *folder = dp_format("%s/model", run_dir);
+    dp_verifier verifier = {0};
+    dp_state state;
+    dp_error err;
+    if (dp_verify_state(&verifier, text_in(newest, "path"), &state, &err) != DP_OK ||
+        dp_export_verify(&verifier, folder, &state, 0, &model.step, &err) != DP_OK)
+        model.problem = dp_copy(err.message);
+    dp_state_free(&state);
+    free(folder);
+    return model;
+}
+
+static void print_reports(const char *path, json_t *reports, model_report model, bool as_json) {
+    const json_t *newest = newest_good(reports);
+    if (as_json) {
+        json_t *all = json_pack(
+            "{s:o, s:o, s:o, s:O}", "resume_step",
+            newest ? json_integer(count_in(newest, "step")) : json_null(), "model_step",
+            model.step >= 0 ? json_integer(model.step) : json_null(), "model_problem",
+            model.problem ? dp_json_text(model.problem) : json_null(), "checkpoints", reports);
+        json_dumpf(all, stdout, JSON_INDENT(2));
+        putchar('\n');
+        json_decref(all);
+        return;
+    }
+    dp_text out = {0};
+    if (newest)
+        describe_run(&out, newest, model.step);
+    if (model.problem)
+        dp_text_add(&out, "%s/model  UNUSABLE: %s\n", path, model.problem);
+    for (size_t i = 0; i < json_array_size(reports); i++)
+        describe_checkpoint(&out, json_array_get(reports, i));
+    fputs(out.data ? dp_make_printable(out.data) : "", stdout);
+    free(out.data);
+}
+
+static dp_status inspect(int count, char *const *arguments, dp_error *err) {
+    bool as_json =
+        count == 2 && (strcmp(arguments[0], "--json") == 0 || strcmp(arguments[1], "--json") == 0);
+    const char *path = count == 0 ? "-" : arguments[as_json && strcmp(arguments[0], "--json") == 0];
+    if (count != 1 + as_json || path[0] == '-')
+        return dp_fail(err, DP_BAD_INPUT, "usage: dptrain inspect PATH [--json]");
+    json_t *reports = json_array();
+    dp_status status = examine_all(path, reports, err);
+    model_report model = examine_model(path, newest_good(reports));
+    if (status == DP_OK)
+        print_reports(path, reports, model, as_json);
+    if (model.problem)
+        status = dp_fail(err, DP_FAULT, "the final model does not verify");
+    free(model.problem);
+    for (size_t i = 0; i < json_array_size(reports); i++) {
+        if (text_in(json_array_get(reports, i), "problem"))
+            status = dp_fail(err, DP_FAULT, "not every checkpoint verifies");
+    }
+    json_decref(reports);
+    return status;
+}
+
+const dp_command dp_inspect_command = {"inspect", usage, .alone = inspect};

@@ -1,0 +1,174 @@
+/* dptrain tokenize. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/files.h"
+#include "common/log.h"
+#include "launcher/cli/command.h"
+#include "launcher/cli/flags.h"
+#include "launcher/cli/output.h"
+#include "launcher/config/keys.h"
+#include "launcher/job/job.h"
+#include "trainer/data/files/staging.h"
+#include "trainer/data/text/shard_folder.h"
+#include "trainer/pretrained/source.h"
+
+static const char usage[] =
+    "Usage: dptrain tokenize --tokenizer TOKENIZER --out FOLDER [OPTION ...] FILE ...\n"
+    "       dptrain tokenize CONFIG [key=value ...]\n"
+    "\n"
+    "Turns text and JSON Lines, plain or gzipped, into FOLDER/shard-*.bin for data.train, and\n"
+    "prints their totals as JSON. A FILE may be a glob, or an address such as s3://bucket/*.gz.\n"
+    "With a CONFIG, it fills that run's data.cache_dir instead, as its first start would.\n"
+    "\n"
+    "  --tokenizer TOKENIZER  a tokenizer.json, its folder, a hub id, or bytes\n"
+    "  --out FOLDER           a new or empty folder; it also gets the tokenizer's files\n"
+    "  --shard-tokens N       tokens a shard (100,000,000)\n"
+    "  --chat-format FORMAT   auto, chatml or llama3, as data.chat_format (auto)\n"
+    "  --encoding NAME        of files without a byte order mark, as data.encoding (utf-8)\n"
+    "  --threads N            tokenizing threads (one a processor)\n"
+    "  --cache-dir FOLDER     where remote files are fetched to (~/.cache/dptrain/data)\n"
+    "  -h, --help             show this text\n"
+    "\n"
+    "Exit status: 0 done; 1 a fault; 2 bad usage or input; 4 or 75 interrupted.\n";
+
+typedef struct {
+    const char *tokenizer_name, *folder, *chat_format, *cache_dir;
+    int64_t shard_tokens, threads;
+    dp_strings words;
+
+    dp_ticker ticker;
+    dp_source source;
+    dp_tokenizer *tokenizer;
+    dp_file_list files;
+} request;
+
+static dp_status parse(request *r, int count, char *const *arguments, dp_error *err) {
+    const dp_flag flags[] = {
+        {"--tokenizer", .text = &r->tokenizer_name},
+        {"--out", .text = &r->folder},
+        {"--shard-tokens", .number = &r->shard_tokens, .least = 1, .most = INT32_MAX},
+        {"--chat-format", .text = &r->chat_format},
+        {"--encoding", .text = &r->files.encoding},
+        {"--threads", .number = &r->threads, .least = 1, .most = 1024},
+        {"--cache-dir", .text = &r->cache_dir},
+        {0},
+    };
+    DP_TRY(dp_flags_parse(flags, count, arguments, &r->words, err));
+    return dp_flags_refuse_rest(&r->words, "tokenize", err);
+}
+
+static dp_status find_chat_format(const char *word, dp_chat_format *format, dp_error *err) {
+    const char *const *choices = dp_key_find("data.chat_format")->choices;
+    for (*format = 0; choices[*format]; ++*format) {
+        if (strcmp(word, choices[*format]) == 0)
+            return DP_OK;
+    }
+    return dp_fail(err, DP_BAD_INPUT, "--chat-format takes auto, chatml or llama3, not '%.200s'",
+                   word);
+}
+
+static dp_status open_tokenizer(request *r, dp_error *err) {
+    if (strcmp(r->tokenizer_name, "bytes") == 0) {
+        r->tokenizer = dp_tokenizer_bytes();
+        return DP_OK;
+    }
+    if (!dp_source_is_on_hub(r->tokenizer_name))
+        return dp_tokenizer_open(r->tokenizer_name, &r->tokenizer, err);
+    DP_TRY(dp_source_open(&r->source, r->tokenizer_name, r->ticker, err));
+    return dp_tokenizer_open(r->source.folder, &r->tokenizer, err);
+}
+
+static dp_status list_files(request *r, dp_error *err) {
+    dp_staging staging = {.cache_dir = r->cache_dir, .ticker = r->ticker};
+    for (int i = 0; i < r->words.count; i++)
+        DP_TRY(dp_stage_matches(&staging, r->words.items[i], &r->files, err));
+    DP_TRY(dp_file_list_finish(&r->files, r->ticker, err));
+    if (r->files.files[0].kind == DP_HOLDS_TOKENS)
+        return dp_fail(err, DP_BAD_INPUT, "%s holds tokens already; data.train takes it as it is",
+                       r->files.files[0].name);
+    return DP_OK;
+}
+
+static dp_status print_totals(const request *r, const dp_shard_totals *totals, dp_error *err) {
+    char *folder = dp_path_absolute(r->folder);
+    json_t *result =
+        json_pack("{s:o, s:I, s:I, s:I, s:I, s:I}", "folder", dp_json_text(folder), "shards",
+                  (json_int_t)totals->shards, "tokens", (json_int_t)totals->tokens, "examples",
+                  (json_int_t)totals->examples, "without_answer", (json_int_t)totals->left_out,
+                  "vocab_size", (json_int_t)dp_tokenizer_size(r->tokenizer));
+    dp_print_json(result);
+    free(folder);
+    return dp_output_flush(err);
+}
+
+static dp_status write_shards(request *r, bool is_bound, dp_error *err) {
+    const char *missing = !r->tokenizer_name ? "--tokenizer"
+                          : !r->folder       ? "--out"
+                          : !r->words.count  ? "a file to tokenize"
+                                             : NULL;
+    if (missing)
+        return dp_fail(err, DP_BAD_INPUT, "%s is missing; see dptrain tokenize --help", missing);
+    if (dp_data_is_remote(r->folder))
+        return dp_fail(err, DP_BAD_INPUT, "--out takes a local folder; upload it afterwards");
+    dp_chat_format format = DP_CHAT_AUTO;
+    DP_TRY(find_chat_format(r->chat_format, &format, err));
+    DP_TRY(open_tokenizer(r, err));
+    DP_TRY(list_files(r, err));
+    dp_error no_chats;
+    dp_tokenize_options options = {.encoding = dp_encoding_of(r->tokenizer, format, &no_chats),
+                                   .shard_tokens = r->shard_tokens,
+                                   .threads = (int)r->threads,
+                                   .takes_all_cores = is_bound,
+                                   .ticker = r->ticker};
+    dp_shard_totals totals = {0};
+    DP_TRY(dp_shard_folder_make(r->folder, &r->files, &options, &totals, err));
+    return print_totals(r, &totals, err);
+}
+
+static dp_status tokenize_files(dp_group *group, int count, char *const *arguments, dp_error *err) {
+    request r = {
+        .chat_format = "auto", .shard_tokens = 100000000, .ticker = dp_group_ticker(group)};
+    dp_status status = parse(&r, count, arguments, err);
+    if (status == DP_OK)
+        status = write_shards(&r, group->uses_mpi, err);
+    if (status == DP_STOPPED || status == DP_PREEMPTED)
+        dp_error_set(err, "stopped; no shards were written");
+    dp_file_list_free(&r.files);
+    dp_tokenizer_free(r.tokenizer);
+    dp_source_close(&r.source);
+    dp_strings_free(&r.words);
+    return status;
+}
+
+static dp_status fill_cache(dp_group *group, int count, char *const *arguments, dp_error *err) {
+    dp_job job = {group};
+    dp_status status = dp_job_configure(&job, count, arguments, err);
+    if (status == DP_OK)
+        status = dp_job_open_inputs(&job, err);
+    if (status == DP_OK) {
+        char *samples = dp_dataset_describe(&job.inputs.dataset);
+        dp_log_info("the data is ready: %s", samples);
+        free(samples);
+    }
+    dp_job_close(&job);
+    return status;
+}
+
+static bool names_a_config(int count, char *const *arguments) {
+    for (int i = 0; i < count; i++) {
+        if (arguments[i][0] == '-')
+            return false;
+    }
+    const char *extension = count > 0 ? strrchr(arguments[0], '.') : NULL;
+    return extension && (strcmp(extension, ".yaml") == 0 || strcmp(extension, ".yml") == 0);
+}
+
+static dp_status run(dp_group *group, int count, char *const *arguments, dp_error *err) {
+    if (names_a_config(count, arguments))
+        return fill_cache(group, count, arguments, err);
+    dp_status status = group->rank == 0 ? tokenize_files(group, count, arguments, err) : DP_OK;
+    return dp_group_agree(group, status, err);
+}
+
+const dp_command dp_tokenize_command = {"tokenize", usage, .together = run};

@@ -1,0 +1,125 @@
+#include "launcher/commands/train.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+#include "common/alloc.h"
+#include "common/log.h"
+#include "common/stop.h"
+#include "launcher/job/job.h"
+#include "launcher/job/resume_rules.h"
+#include "launcher/job/stop_requests.h"
+#include "launcher/job/train_options.h"
+#include "launcher/preemption/exposure.h"
+#include "launcher/preemption/holder.h"
+#include "launcher/preemption/notice.h"
+#include "trainer/checkpoint/data_check.h"
+#include "trainer/trainer.h"
+
+typedef struct {
+    dp_job job;
+    dp_notice *notice;
+    dp_request_files request_files;
+    dp_start start;
+    dp_state identity;
+} training;
+
+static dp_status watch_cloud(training *t, bool is_on_real_gpu, dp_error *err) {
+    const dp_config *config = &t->job.config;
+    if (t->job.group->node_rank != 0)
+        return DP_OK;
+    return dp_notice_start((dp_cloud)config->preemption.notice, config->preemption.endpoint,
+                           is_on_real_gpu, &t->notice, err);
+}
+
+static bool device_decides_on_cloud(const dp_config *config) {
+    return config->preemption.notice == DP_CLOUD_AUTO && !config->preemption.endpoint;
+}
+
+/* The simulator stands in for the whole of CUDA, and never loads NVIDIA's driver. */
+static bool is_real_gpu(const dp_selection *selection) {
+    void *driver = selection->module ? dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (driver)
+        dlclose(driver);
+    return driver != NULL;
+}
+
+static dp_status listen_for_stops(training *t, dp_error *err) {
+    const dp_job *j = &t->job;
+    const dp_config *config = &j->config;
+    dp_status status = device_decides_on_cloud(config) ? DP_OK : watch_cloud(t, false, err);
+    if (status == DP_OK && j->group->rank == 0)
+        status = dp_request_files_watch(&t->request_files, config->run.dir, err);
+    return dp_group_agree(j->group, status, err);
+}
+
+static dp_status find_start(training *t, dp_error *err) {
+    dp_job *j = &t->job;
+    dp_config *config = &j->config;
+    dp_intent intent = {config, &j->inputs.dataset, j->group->size};
+    dp_recovery_options options = {.run_dir = config->run.dir,
+                                   .mirror = config->checkpoint.mirror,
+                                   .init_from = config->checkpoint.init_from,
+                                   .resume = (dp_resume)config->checkpoint.resume,
+                                   .judge = dp_judge_checkpoint,
+                                   .context = &intent};
+    DP_TRY(dp_start_find(j->group, &options, &t->start, err));
+    if (t->start.kind == DP_START_FINISHED)
+        return DP_OK;
+    dp_status status =
+        dp_config_continue(config, &intent, &t->start.state, t->start.kind, &t->identity, err);
+    return dp_group_agree(j->group, status == DP_OK ? dp_stop_check(err) : status, err);
+}
+
+/* A stored config that does not read back would make every checkpoint useless. */
+static dp_status render_config(training *t, dp_error *err) {
+    dp_job *j = &t->job;
+    dp_config copy = {0};
+    char *keys = dp_config_render(&j->config, true);
+    t->identity.config = dp_format("%s\n%s", DP_CONFIG_HEADING, keys);
+    free(keys);
+    dp_status status = dp_config_parse(&copy, "the resolved config", t->identity.config, err);
+    if (status != DP_OK)
+        dp_error_prefix(err, "this config could not be read back; are all paths UTF-8?");
+    dp_config_free(&copy);
+    return dp_group_agree(j->group, status, err);
+}
+
+static dp_status train(training *t, int count, char *const *arguments, dp_error *err) {
+    dp_job *j = &t->job;
+    DP_TRY(dp_job_configure(j, count, arguments, err));
+    DP_TRY(listen_for_stops(t, err));
+    DP_TRY(dp_job_open_inputs(j, err));
+    DP_TRY(find_start(t, err));
+    if (t->start.kind == DP_START_FINISHED) {
+        DP_TRY(
+            dp_data_check_finished(j->group, j->inputs.dataset.train.corpus, &t->start.state, err));
+        dp_log_info("this run has finished already; its model is in %s/model", j->config.run.dir);
+        return DP_OK;
+    }
+    DP_TRY(dp_job_open_device(j, err));
+    if (device_decides_on_cloud(&j->config))
+        DP_TRY(dp_group_agree(j->group, watch_cloud(t, is_real_gpu(&j->selection), err), err));
+    DP_TRY(render_config(t, err));
+    if (j->group->rank == 0)
+        dp_config_warn(&j->config);
+    dp_train_options options = dp_train_options_of(&j->config, &j->inputs, &t->identity);
+    dp_exposure_settle(j->group, j->config.checkpoint.every.steps == DP_UNSET, &options.checkpoint);
+    dp_holder_arm();
+    return dp_train(j->group, &j->selection, &j->inputs.dataset, &t->start, &options, err);
+}
+
+dp_status dp_train_command(dp_group *group, int count, char *const *arguments, dp_error *err) {
+    training *t = DP_NEW(training);
+    t->job.group = group;
+    dp_status status = train(t, count, arguments, err);
+    if (group->broken)
+        return status; /* Threads may still be using it. */
+    dp_notice_stop(t->notice);
+    dp_request_files_close(&t->request_files, status);
+    dp_start_free(&t->start);
+    dp_state_free(&t->identity);
+    dp_job_close(&t->job);
+    free(t);
+    return status;
+}

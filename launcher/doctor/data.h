@@ -1,7 +1,0 @@
-/* The check that a node has the data files, and rclone if the config needs it. */
-#pragma once
-
-#include "comm/group.h"
-#include "launcher/doctor/exam.h"
-
-void dp_examine_data(dp_exam *exam, dp_group *group);

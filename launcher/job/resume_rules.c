@@ -1,0 +1,295 @@
+#include "launcher/job/resume_rules.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "common/files.h"
+#include "common/log.h"
+#include "common/units.h"
+#include "launcher/config/keys.h"
+#include "launcher/job/earlier_start.h"
+
+#define COUNT(value) dp_count_label(value).text
+
+static const char elsewhere[] = "in the checkpoint";
+
+static dp_mark mark_of(const dp_split *split) {
+    return (dp_mark){split->size, split->corpus ? split->corpus->fingerprint ^ split->choice : 0};
+}
+
+int64_t dp_last_step(const dp_config *c, const dp_dataset *dataset, dp_place origin) {
+    dp_sampler sampler = {
+        .origin = origin, .samples = dataset->train.samples, .global_batch = c->train.global_batch};
+    return c->train.steps == DP_UNSET ? dp_sampler_steps_for(&sampler, c->train.epochs)
+                                      : c->train.steps;
+}
+
+static int64_t resolve_steps(dp_steps steps, int64_t whole) {
+    return llround(steps.is_percentage ? steps.amount * (double)whole / 100 : steps.amount);
+}
+
+dp_schedule dp_schedule_of(const dp_config *c) {
+    int64_t length = c->optimizer.schedule_steps - c->optimizer.schedule_start;
+    return (dp_schedule){
+        .kind = (dp_schedule_kind)c->optimizer.schedule,
+        .lr = c->optimizer.lr,
+        .min_lr = c->optimizer.min_lr,
+        .steps = c->optimizer.schedule_steps,
+        .warmup_steps = resolve_steps(c->optimizer.warmup_steps, length),
+        .decay_steps = resolve_steps(c->optimizer.decay_steps, length),
+        .start = c->optimizer.schedule_start,
+    };
+}
+
+static int64_t last_useful_step(const dp_config *c) {
+    dp_schedule schedule = dp_schedule_of(c);
+    return dp_schedule_last_useful_step(&schedule);
+}
+
+static bool has_same_samples(const dp_config *c, const dp_config *stored, const dp_intent *intent,
+                             const dp_state *state) {
+    return dp_marks_equal(mark_of(&intent->dataset->train), state->training_data) &&
+           c->data.sequence_length == stored->data.sequence_length;
+}
+
+static void take_over(dp_config *c, const dp_config *stored, const dp_state *state) {
+    if (c->train.precision == DP_PRECISION_AUTO)
+        c->train.precision = stored->train.precision;
+    if (!c->checkpoint.init_from && stored->checkpoint.init_from)
+        c->checkpoint.init_from = dp_copy(stored->checkpoint.init_from);
+    if (c->train.micro_batch == DP_UNSET && c->comm.reduce == DP_REDUCE_EXACT &&
+        stored->comm.reduce == DP_REDUCE_EXACT)
+        c->train.micro_batch = state->micro_batch;
+}
+
+/* A run keeps its schedule until its length changes, or unless that would leave steps at rate 0.
+ * One that has no step left needs no other. A schedule that follows the run's length is no change
+ * of settings, so `stored` gets it too. */
+static void resume_schedule(dp_config *c, dp_config *stored, const dp_dataset *dataset,
+                            dp_place place) {
+    int64_t last = dp_last_step(c, dataset, place);
+    bool is_auto = c->optimizer.schedule_steps == DP_UNSET;
+    if (is_auto)
+        c->optimizer.schedule_steps = stored->optimizer.schedule_steps;
+    bool is_unfit = last != dp_last_step(stored, dataset, place) || last > last_useful_step(stored);
+    if (is_unfit && last > place.step && (is_auto || c->optimizer.schedule_steps == last))
+        c->optimizer.schedule_steps = stored->optimizer.schedule_steps = last;
+}
+
+/* From what decides the result, so that a replacement machine that finds no checkpoint yet has the
+ * same id as the machine it replaces, and another experiment has not. */
+static void name_run(const dp_config *c, const dp_state *parent, dp_state *identity) {
+    uint64_t hash = dp_random(dp_config_hash(c), identity->training_data.hash);
+    hash = dp_random(dp_random_named(hash, parent->run_id), (uint64_t)parent->place.step);
+    snprintf(identity->run_id, sizeof identity->run_id, "%016" PRIx64, hash);
+}
+
+/* `stored` is not looked at for a fresh start. */
+static void continue_from(dp_config *c, dp_config *stored, const dp_intent *intent,
+                          const dp_state *state, dp_start_kind kind, dp_state *identity) {
+    bool resumes = kind == DP_START_RESUME;
+    *identity = (dp_state){.place = state->place,
+                           .first_ranks = resumes ? state->first_ranks : intent->ranks,
+                           .training_data = mark_of(&intent->dataset->train),
+                           .validation_data = mark_of(&intent->dataset->validation)};
+    identity->schedule_start = state->schedule_start;
+    if (kind == DP_START_BRANCH && !has_same_samples(c, stored, intent, state)) {
+        identity->place = (dp_place){.step = state->place.step};
+        identity->schedule_start = state->place.step;
+    }
+    c->optimizer.schedule_start = identity->schedule_start;
+    stored->optimizer.schedule_start = state->schedule_start;
+    if (c->train.accumulation_steps != DP_UNSET) {
+        c->train.global_batch =
+            c->train.accumulation_steps * c->train.micro_batch * identity->first_ranks;
+        c->train.accumulation_steps = DP_UNSET;
+    }
+    if (resumes) {
+        take_over(c, stored, state);
+        resume_schedule(c, stored, intent->dataset, identity->place);
+    }
+    if (c->optimizer.schedule_steps == DP_UNSET)
+        c->optimizer.schedule_steps = dp_last_step(c, intent->dataset, identity->place);
+    if (resumes)
+        memcpy(identity->run_id, state->run_id, sizeof identity->run_id);
+    else
+        name_run(c, state, identity);
+}
+
+static dp_status check_schedule(const dp_config *c, int64_t done, int64_t last, dp_error *err) {
+    if (last <= done) /* It has finished, or its epochs have no length until the data is here. */
+        return DP_OK;
+    bool falls = c->optimizer.schedule != DP_SCHEDULE_CONSTANT;
+    if (falls && c->optimizer.schedule_steps <= c->optimizer.schedule_start)
+        return dp_config_refuse(c, "optimizer.schedule_steps", err,
+                                "the schedule would end at step %s, and this branch counts on from "
+                                "step %s; raise it, or set it to auto",
+                                COUNT(c->optimizer.schedule_steps), COUNT(done));
+    if (last <= last_useful_step(c))
+        return DP_OK;
+    return dp_config_refuse(c, "optimizer.schedule_steps", err,
+                            "steps %s to %s would have a learning rate of 0; set it to auto, or "
+                            "shorten the run, or set optimizer.min_lr above 0",
+                            COUNT(last_useful_step(c) + 1), COUNT(last));
+}
+
+static void announce_schedule(const dp_config *c, int64_t old_end, dp_start_kind kind,
+                              int64_t next) {
+    dp_schedule schedule = dp_schedule_of(c);
+    if (kind == DP_START_RESUME && schedule.steps != old_end &&
+        schedule.kind != DP_SCHEDULE_CONSTANT)
+        dp_log_info("the schedule follows the run's new length: it ends at step %s instead of %s, "
+                    "and step %s has a learning rate of %.3g",
+                    COUNT(schedule.steps), COUNT(old_end), COUNT(next),
+                    dp_schedule_rate(&schedule, next));
+    if (kind == DP_START_BRANCH && schedule.start == next - 1)
+        dp_log_info(
+            "this branch has other data, so its schedule and warm-up run over steps %s to %s",
+            COUNT(next), COUNT(schedule.steps));
+}
+
+dp_status dp_config_continue(dp_config *config, const dp_intent *intent, const dp_state *state,
+                             dp_start_kind kind, dp_state *identity, dp_error *err) {
+    dp_config stored = {0};
+    dp_status status =
+        kind == DP_START_FRESH ? DP_OK : dp_config_parse(&stored, "its config", state->config, err);
+    int64_t old_end = stored.optimizer.schedule_steps, done = state->place.step;
+    if (status == DP_OK)
+        continue_from(config, &stored, intent, state, kind, identity);
+    dp_config_free(&stored);
+    DP_TRY(status);
+    DP_TRY(
+        check_schedule(config, done, dp_last_step(config, intent->dataset, identity->place), err));
+    announce_schedule(config, old_end, kind, done + 1);
+    return DP_OK;
+}
+
+static dp_status compare_data(const char *what, const dp_split *split, dp_mark then,
+                              dp_error *err) {
+    dp_mark now = mark_of(split);
+    if (dp_marks_equal(now, then))
+        return DP_OK;
+    if (now.bytes == then.bytes)
+        return dp_fail(err, DP_BAD_INPUT, "the %s has other contents than %s", what, elsewhere);
+    return dp_fail(err, DP_BAD_INPUT, "the %s has %s %s here and %s %s", what,
+                   dp_count_label(now.bytes).text, dp_corpus_unit(split->corpus),
+                   dp_count_label(then.bytes).text, elsewhere);
+}
+
+static dp_status advise(dp_status status, const char *advice, dp_error *err) {
+    return status == DP_OK ? DP_OK : dp_fail(err, status, "%s. %s", err->message, advice);
+}
+
+/* These keys may change as long as the samples stay the same. Otherwise they are the likely cause.
+ */
+static bool blame_reading(const dp_config *c, const dp_config *stored, dp_error *err) {
+    static const char *const names[] = {"data.holdout", "data.filter", "data.class_case"};
+    bool differs = false;
+    for (int i = 0; !differs && i < DP_COUNT(names); i++) {
+        const dp_key *key = dp_key_find(names[i]);
+        char *mine = dp_key_render(key, c, false), *theirs = dp_key_render(key, stored, false);
+        differs = strcmp(mine, theirs) != 0 && strcmp(theirs, "auto") != 0;
+        if (differs)
+            dp_error_set(err, "%s; %s is %s here and %s there", err->message, names[i], mine,
+                         theirs);
+        free(mine);
+        free(theirs);
+    }
+    return differs;
+}
+
+static dp_status compare_samples(const dp_config *c, const dp_config *stored,
+                                 const dp_intent *intent, const dp_state *state, dp_error *err) {
+    const dp_split *train = &intent->dataset->train;
+    static const char advice[] =
+        "For a new run, set run.dir; checkpoint.init_from can start it from this one";
+    DP_TRY(advise(dp_config_compare(c, stored, DP_EFFECT_SAMPLES, elsewhere, err), advice, err));
+    if (compare_data("training data", train, state->training_data, err) == DP_OK)
+        return DP_OK;
+    if (!blame_reading(c, stored, err) &&
+        dp_explain_older_reading(intent->config, state, train, err))
+        return DP_BAD_INPUT;
+    return advise(DP_BAD_INPUT, advice, err);
+}
+
+static dp_status compare_recipes(const dp_config *c, const dp_config *stored, const dp_state *state,
+                                 const dp_dataset *dataset, dp_error *err) {
+    DP_TRY(dp_config_compare(c, stored, DP_EFFECT_RESULT, elsewhere, err));
+    int64_t batch = dp_min(c->train.global_batch, dataset->train.samples);
+    if (c->comm.reduce == DP_REDUCE_EXACT &&
+        dp_min(c->train.micro_batch, batch) != state->micro_batch)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "train.micro_batch, which comm.reduce=exact fixes, is %" PRId64
+                       " here and %" PRId64 " %s",
+                       c->train.micro_batch, state->micro_batch, elsewhere);
+    return compare_data("validation data", &dataset->validation, state->validation_data, err);
+}
+
+/* The parent may be gone, and the job may have moved, so only two folders that exist can be told
+ * apart for certain. */
+static bool is_same_parent(const char *typed, const char *stored) {
+    struct stat mine, theirs;
+    if (stat(typed, &mine) == 0 && stat(stored, &theirs) == 0)
+        return mine.st_dev == theirs.st_dev && mine.st_ino == theirs.st_ino;
+    char *absolute = dp_path_absolute(typed);
+    while (dp_starts_with(typed, "../"))
+        typed += strlen("../");
+    bool is_same = dp_is_same_name(absolute, stored) || dp_is_same_name(typed, stored);
+    free(absolute);
+    return is_same;
+}
+
+static dp_status compare_parents(const dp_config *c, const dp_config *stored, dp_error *err) {
+    const char *mine = c->checkpoint.init_from, *theirs = stored->checkpoint.init_from;
+    if (!mine || (theirs && is_same_parent(mine, theirs)))
+        return DP_OK;
+    return dp_fail(err, DP_BAD_INPUT,
+                   "checkpoint.init_from is %.400s here and %.400s %s, so this is another run. For "
+                   "a new run, set run.dir; to go on with this one, set checkpoint.init_from=null",
+                   mine, theirs ? theirs : "null", elsewhere);
+}
+
+static dp_status judge(dp_config *c, dp_config *stored, const dp_intent *intent,
+                       const dp_state *state, dp_start_kind kind, int64_t *last_step,
+                       dp_error *err) {
+    dp_state identity;
+    bool branches = kind == DP_START_BRANCH;
+    DP_TRY(advise(dp_config_compare(c, stored, DP_EFFECT_SHAPE, elsewhere, err),
+                  branches ? "A branch keeps the model's shape and the optimizer"
+                           : "For a new run, set run.dir",
+                  err));
+    if (!branches) {
+        DP_TRY(compare_parents(c, stored, err));
+        DP_TRY(compare_samples(c, stored, intent, state, err));
+    }
+    continue_from(c, stored, intent, state, kind, &identity);
+    *last_step = dp_last_step(c, intent->dataset, identity.place);
+    if (branches && *last_step <= state->place.step)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "it is at step %" PRId64
+                       " already, and a branch counts on from there; raise train.steps",
+                       state->place.step);
+    if (branches || c->checkpoint.allow_changes)
+        return DP_OK;
+    return advise(
+        compare_recipes(c, stored, state, intent->dataset, err),
+        "For a new experiment, set run.dir; to change this one, set checkpoint.allow_changes=true",
+        err);
+}
+
+dp_status dp_judge_checkpoint(void *context, const dp_state *state, dp_start_kind kind,
+                              int64_t *last_step, dp_error *err) {
+    const dp_intent *intent = context;
+    dp_config trial = {0}, stored = {0};
+    char *text = dp_config_render(intent->config, false);
+    dp_status status = dp_config_parse(&trial, intent->config->name, text, err);
+    if (status == DP_OK)
+        status = dp_config_parse(&stored, "its config", state->config, err);
+    if (status == DP_OK)
+        status = judge(&trial, &stored, intent, state, kind, last_step, err);
+    dp_config_free(&trial);
+    dp_config_free(&stored);
+    free(text);
+    return status;
+}

@@ -1,0 +1,102 @@
+#include "launcher/job/stored_model.h"
+
+#include <stdlib.h>
+
+#include "common/files.h"
+#include "common/log.h"
+#include "launcher/job/model_keys.h"
+#include "trainer/checkpoint/folder.h"
+#include "trainer/models/plugin.h"
+
+/* A checkpoint without files of its own has a model that its keys describe, and reads bytes. */
+static dp_status describe_from_config(const char *text, dp_model_files *files, dp_error *err) {
+    dp_config config = {0};
+    dp_status status = dp_config_parse(&config, "its config", text, err);
+    if (status == DP_OK) {
+        dp_model_options options = dp_model_keys_read(&config, config.model.vocab_size);
+        dp_tokenizer *bytes = dp_tokenizer_bytes();
+        dp_model_files_describe(files, &options, bytes);
+        dp_tokenizer_free(bytes);
+    }
+    dp_config_free(&config);
+    return status;
+}
+
+static dp_status read_checkpoint(dp_pretrained *p, dp_verifier *v, dp_state *state, dp_error *err) {
+    const char *checkpoint = p->source.folder;
+    DP_TRY(dp_verify_state(v, checkpoint, state, err));
+    DP_TRY(dp_verify_file(v, checkpoint, dp_tensor_file_names[DP_MODEL_FILE],
+                          state->files[DP_MODEL_FILE], err));
+    return state->model_files.bytes ? dp_verify_model_files(v, checkpoint, state, &p->files, err)
+                                    : describe_from_config(state->config, &p->files, err);
+}
+
+/* Damage is DP_BAD_INPUT, and a disk that fails is DP_FAULT. */
+static dp_status open_checkpoint(dp_pretrained *p, const char *checkpoint, dp_verifier *v,
+                                 dp_error *err) {
+    dp_state state;
+    dp_pretrained_close(p);
+    p->source.folder = dp_copy(checkpoint);
+    dp_status status = read_checkpoint(p, v, &state, err);
+    dp_state_free(&state);
+    if (status == DP_FAULT || status == DP_BAD_INPUT)
+        dp_error_prefix(err, "%s", checkpoint);
+    return v->found_damage ? DP_BAD_INPUT : status;
+}
+
+static dp_status open_newest(dp_pretrained *p, const char *run_dir, dp_step_list list,
+                             dp_ticker ticker, dp_error *err) {
+    dp_verifier verifier = {ticker};
+    dp_status status = DP_OK;
+    for (int i = 0; i < list.count && (i == 0 || verifier.found_damage); i++) {
+        if (i > 0)
+            dp_log_warning("passing over %s", err->message);
+        char *checkpoint = dp_checkpoint_path(run_dir, list.steps[i]);
+        status = open_checkpoint(p, checkpoint, &verifier, err);
+        free(checkpoint);
+    }
+    if (status == DP_OK)
+        dp_log_info("using %s", p->source.folder);
+    return status;
+}
+
+static dp_status open_without_checkpoints(dp_pretrained *p, const char *name, dp_ticker ticker,
+                                          dp_error *err) {
+    if (dp_folder_has(name, "state.json"))
+        return open_checkpoint(p, name, &(dp_verifier){ticker}, err);
+    bool is_run = !dp_folder_has(name, "config.json") && dp_folder_has(name, "config.yaml");
+    if (is_run && !dp_folder_has(name, "model"))
+        return dp_fail(err, DP_BAD_INPUT, "the run in %s has no checkpoint yet", name);
+    char *folder = dp_format("%s%s", name, is_run ? "/model" : "");
+    dp_status status = dp_pretrained_open(p, folder, ticker, err);
+    free(folder);
+    return status;
+}
+
+static dp_status load_plugin(dp_stored_model *m, const char *name, const char *library,
+                             dp_error *err) {
+    bool is_needed = m->options.family == DP_FAMILY_PLUGIN;
+    if (is_needed != (library != NULL))
+        return dp_fail(err, DP_BAD_INPUT, "%s was %s", name,
+                       is_needed ? "made by a plugin; name that with --library"
+                                 : "not made by a plugin, so --library has no use");
+    return is_needed ? dp_plugin_load(library, &m->options, err) : DP_OK;
+}
+
+dp_status dp_stored_model_open(dp_stored_model *m, dp_group *group, const char *name,
+                               const char *library, dp_error *err) {
+    if (group->size > 1)
+        return dp_fail(err, DP_BAD_INPUT, "this command takes one process; run it without mpirun");
+    dp_step_list list;
+    dp_ticker ticker = dp_group_ticker(group);
+    dp_status status = dp_checkpoints_list(name, &list, err);
+    if (status == DP_OK)
+        status = list.count > 0 ? open_newest(&m->pretrained, name, list, ticker, err)
+                                : open_without_checkpoints(&m->pretrained, name, ticker, err);
+    free(list.steps);
+    DP_TRY(status);
+    status = dp_model_files_options(&m->pretrained.files, &m->options, err);
+    if (status != DP_OK)
+        dp_error_prefix(err, "%s", name);
+    return status == DP_OK ? load_plugin(m, name, library, err) : status;
+}

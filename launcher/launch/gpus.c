@@ -1,0 +1,61 @@
+#include "launcher/launch/gpus.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/process.h"
+#include "common/stop.h"
+#include "launcher/launch/signals.h"
+
+static const double driver_timeout = 120;
+
+/* Small enough to cross a pipe in one piece. */
+typedef struct {
+    dp_status status;
+    int gpus;
+    dp_error err;
+} census;
+
+static _Noreturn void count_and_exit(dp_device_choice choice, int output) {
+    census result = {0};
+    dp_device_request request = {.choice = choice, .system_root = ""};
+    result.status = dp_device_count_gpus(&request, &result.gpus, &result.err);
+    _exit(write(output, &result, sizeof result) != sizeof result);
+}
+
+static dp_status receive(int input, int *gpus, dp_error *err) {
+    for (double deadline = dp_now() + driver_timeout; !dp_signals_wait(input, 1);) {
+        DP_TRY(dp_stop_check(err));
+        if (dp_now() > deadline)
+            return dp_fail(err, DP_FAULT, "the GPU driver does not answer");
+    }
+    census result;
+    if (read(input, &result, sizeof result) != sizeof result)
+        return dp_fail(err, DP_FAULT, "the process that counts the GPUs crashed");
+    *gpus = result.gpus;
+    *err = result.err;
+    return result.status;
+}
+
+dp_status dp_gpus_count(dp_device_choice choice, int *gpus, dp_error *err) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return dp_fail(err, DP_FAULT, "cannot count the GPUs: %s", strerror(errno));
+    pid_t child = dp_fork_dependent();
+    if (child == 0)
+        count_and_exit(choice, ends[1]);
+    dp_status status = DP_OK;
+    if (child < 0)
+        status = dp_fail(err, DP_FAULT, "cannot count the GPUs: %s", strerror(errno));
+    close(ends[1]);
+    if (child > 0) {
+        status = receive(ends[0], gpus, err);
+        dp_kill_child(child);
+        dp_await_child(child, 5);
+    }
+    close(ends[0]);
+    return status;
+}

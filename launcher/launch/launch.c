@@ -1,0 +1,133 @@
+#include "launcher/launch/launch.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "comm/environment.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/stop.h"
+#include "launcher/config/load.h"
+#include "launcher/launch/attempt.h"
+#include "launcher/launch/keeper.h"
+#include "launcher/launch/mpirun.h"
+#include "launcher/launch/on_exit.h"
+#include "launcher/launch/script_guard.h"
+#include "launcher/launch/script_rank.h"
+#include "launcher/launch/signals.h"
+#include "launcher/launch/variables.h"
+
+static const double longest_pause = 60;
+
+typedef struct {
+    dp_launch_options options;
+    dp_config config;
+    char *program;
+    int starts;
+    int64_t progress;
+} supervisor;
+
+/* Prints the message, if there is one, and clears it. */
+static void explain(dp_status status, dp_error *err) {
+    if (err->message[0] && (status == DP_STOPPED || status == DP_PREEMPTED))
+        dp_log_info("dptrain: %s", err->message);
+    else if (err->message[0] && status != DP_OK)
+        dp_log_error("%s", err->message);
+    err->message[0] = '\0';
+}
+
+/* Returns a request to stop as soon as there is one, or else DP_OK once the time has passed. */
+static dp_status pause_unless_stopped(double seconds, dp_error *err) {
+    double end = dp_now() + seconds;
+    do
+        dp_signals_wait(-1, end - dp_now());
+    while (dp_stop_requested() == DP_OK && dp_now() < end);
+    return dp_stop_check(err);
+}
+
+static dp_status start_job(supervisor *s, dp_error *err) {
+    dp_strings command = {0};
+    /* On a new first host there may be no checkpoint, and the run must not quietly start over. */
+    const char *override = s->progress > 0 ? "checkpoint.resume=always" : NULL;
+    if (s->options.command)
+        dp_launch_variables_count_start(s->starts);
+    dp_status status =
+        dp_mpirun_command(&s->options, &s->config, s->program, override, &command, err);
+    /* These worked before: the hostfile may be half rewritten, or the driver reloading. */
+    if (status == DP_BAD_INPUT && s->starts > 0)
+        status = DP_FAULT;
+    if (status == DP_OK)
+        status = pause_unless_stopped(0, err);
+    if (status == DP_OK)
+        status = dp_attempt_run(command.items, s->config.comm.timeout, &s->progress, err);
+    s->starts++;
+    dp_strings_free(&command);
+    return status;
+}
+
+static dp_status supervise(supervisor *s, dp_error *err) {
+    int allowed = s->options.max_restarts;
+    DP_TRY(pause_unless_stopped(0, err));
+    for (int restarts = 0;; restarts++) {
+        int64_t progress_before = s->progress;
+        dp_status status = start_job(s, err);
+        if (status != DP_FAULT || dp_stop_requested() != DP_OK || allowed == 0)
+            return status;
+        explain(status, err);
+        if (s->progress > progress_before)
+            restarts = 0;
+        if (restarts == allowed)
+            return dp_fail(err, DP_FAULT, "giving up after %d restart%s%s", allowed,
+                           allowed == 1 ? "" : "s",
+                           s->options.command ? "" : " without a new checkpoint");
+        double pause = fmin(exp2(restarts), longest_pause);
+        dp_log_warning("restart %d of %d in %.0f s", restarts + 1, allowed, pause);
+        DP_TRY(pause_unless_stopped(pause, err));
+    }
+}
+
+static dp_status launch(supervisor *s, int count, char *const *arguments, dp_error *err) {
+    dp_status latched = dp_signals_latch(err);
+    dp_launch_options *options = &s->options;
+    DP_TRY(dp_launch_options_parse(count, arguments, options, err));
+    if (options->wants_help)
+        return fputs(dp_launch_usage, stdout) >= 0 && fflush(stdout) == 0 ? DP_OK : DP_FAULT;
+    DP_TRY(latched);
+    if (dp_srun_tasks() > 1)
+        return dp_fail(
+            err, DP_BAD_INPUT,
+            "srun started %d tasks, and each launch would start a whole job; run dptrain "
+            "launch once, without srun. If separate jobs are meant, unset "
+            "SLURM_STEP_NUM_TASKS",
+            dp_srun_tasks());
+    DP_TRY((options->command ? dp_config_load_partial : dp_config_load)(
+        &s->config, options->job_words[0], options->job_word_count - 1, options->job_words + 1,
+        err));
+    DP_TRY(dp_launch_variables_set(options, &s->config, err));
+    s->program = realpath("/proc/self/exe", NULL);
+    if (!s->program)
+        return dp_fail(err, DP_FAULT, "cannot find this program in /proc: %s", strerror(errno));
+    return supervise(s, err);
+}
+
+int dp_launch_command(int count, char *const *arguments) {
+    if (count > 1 && strcmp(arguments[0], DP_SHIELD_OPTION) == 0)
+        return (int)dp_exec_shielded(arguments + 1);
+    if (count > 0 && strcmp(arguments[0], DP_RANK_OPTION) == 0)
+        return dp_script_rank_main(count - 1, arguments + 1);
+    if (count > 0 && strcmp(arguments[0], DP_GUARD_OPTION) == 0)
+        return dp_guard_main(count - 1, arguments + 1);
+    supervisor s = {0};
+    dp_error err = {""};
+    dp_status status = launch(&s, count, arguments, &err);
+    explain(status, &err);
+    if (s.options.on_exit && !s.options.wants_help)
+        dp_on_exit_run(s.options.on_exit, status, s.config.run.dir);
+    free(s.program);
+    free(s.options.job_words);
+    dp_config_free(&s.config);
+    return (int)status;
+}

@@ -1,0 +1,186 @@
+#include "launcher/launch/mpirun.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "comm/environment.h"
+#include "comm/interfaces.h"
+#include "comm/mpi_parameters.h"
+#include "common/files.h"
+#include "common/host.h"
+#include "common/log.h"
+#include "launcher/launch/gpus.h"
+#include "launcher/launch/host_names.h"
+#include "launcher/launch/hostfile.h"
+#include "launcher/launch/keeper.h"
+#include "launcher/launch/script_rank.h"
+#include "launcher/launch/script_variables.h"
+#include "launcher/launch/variables.h"
+
+/* Left alone, Open MPI binds a rank to one core or to any socket. The ranks bind themselves. */
+static const char *const fixed_words[] = {
+    "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none",
+};
+
+typedef struct {
+    int slots;
+    char *hosts;      /* NULL where mpirun takes a scheduler's allocation, if there is one. */
+    char *hostfile;   /* Only where that list cannot say it all. */
+    int ranks_a_node; /* Over that allocation; 0 leaves it to mpirun. */
+    bool needs_network;
+} layout;
+
+/* Open MPI 4 does so anyway and 5 does not, and the run folder goes where rank 0 does. Returns
+ * whether this host is among them. */
+static bool put_this_host_first(dp_hosts *hosts) {
+    for (int i = 0; i < hosts->count; i++) {
+        dp_host own = hosts->at[i];
+        if (dp_names_this_host(own.name)) {
+            memmove(hosts->at + 1, hosts->at, (size_t)i * sizeof own);
+            hosts->at[0] = own;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The copy is in memory, so nothing is left behind. It lasts until the next one. */
+static dp_status write_hostfile(const dp_hosts *hosts, char **path, dp_error *err) {
+    static int descriptor = -1;
+    if (descriptor >= 0)
+        close(descriptor);
+    descriptor = memfd_create("hostfile", MFD_CLOEXEC);
+    if (descriptor < 0)
+        return dp_fail(err, DP_FAULT, "cannot copy the hostfile: %s", strerror(errno));
+    char *text = dp_hosts_as_file(hosts);
+    *path = dp_format("/proc/%d/fd/%d", (int)getpid(), descriptor);
+    dp_status status = dp_file_write(descriptor, *path, text, strlen(text), err);
+    free(text);
+    return status;
+}
+
+static dp_status lay_out_hosts(const dp_launch_options *options, dp_hosts *hosts, layout *out,
+                               dp_error *err) {
+    DP_TRY(dp_hostfile_read(options->hostfile, hosts, err));
+    if (options->ranks > dp_hosts_most_ranks(hosts))
+        return dp_fail(err, DP_BAD_INPUT, "-n is %d, but max_slots in %s allows only %d ranks",
+                       options->ranks, options->hostfile, (int)dp_hosts_most_ranks(hosts));
+    out->needs_network = !put_this_host_first(hosts) || hosts->count > 1;
+    out->slots = hosts->slots;
+    out->hosts = dp_hosts_as_list(hosts);
+    return dp_hosts_fit_in_list(hosts) ? DP_OK : write_hostfile(hosts, &out->hostfile, err);
+}
+
+static dp_status find_layout(const dp_launch_options *options, dp_device_choice device, layout *out,
+                             dp_error *err) {
+    if (options->hostfile) {
+        dp_hosts hosts = {0};
+        dp_status status = lay_out_hosts(options, &hosts, out, err);
+        dp_hosts_free(&hosts);
+        return status;
+    }
+    out->needs_network = dp_slurm_nodes() > 1;
+    if (options->ranks)
+        return DP_OK;
+    int gpus = 0;
+    DP_TRY(dp_gpus_count(device, &gpus, err));
+    out->slots = (int)dp_max(gpus, 1);
+    if (dp_slurm_nodes() == 1) {
+        out->hosts = dp_format("localhost:%d", out->slots);
+    } else {
+        out->ranks_a_node = out->slots;
+        out->slots = (int)dp_min((int64_t)out->slots * dp_slurm_nodes(), DP_MOST_RANKS);
+    }
+    return DP_OK;
+}
+
+static bool is_plain_word(const char *word) {
+    return !strpbrk(word, " \t\n\"'`$\\;&|<>()[]{}*?#!");
+}
+
+/* A host that shuts down, or a scheduler, sends SIGTERM to Open MPI's daemon too, which would kill
+ * its ranks in mid-save. Open MPI splits this command at blanks, and hands it to a shell. */
+static void shield_daemons(const char *program) {
+    bool is_prrte = dp_mpi_uses_prrte();
+    if (dp_mpi_parameter_is_set("orte_launch_agent") ||
+        dp_mpi_parameter_is_set("prte_launch_agent"))
+        return;
+    const char *libraries = dp_variable("LD_LIBRARY_PATH");
+    dp_text agent = {0};
+    if (!is_plain_word(program) || (libraries && !is_plain_word(libraries)))
+        dp_text_add(&agent, "env --block-signal=TERM"); /* It needs coreutils 8.31. */
+    else if (libraries)
+        dp_text_add(&agent, "env LD_LIBRARY_PATH=%s %s launch " DP_SHIELD_OPTION, libraries,
+                    program);
+    else
+        dp_text_add(&agent, "%s launch " DP_SHIELD_OPTION, program);
+    dp_text_add(&agent, " %s", is_prrte ? "prted" : "orted");
+    setenv(is_prrte ? "PRTE_MCA_prte_launch_agent" : "OMPI_MCA_orte_launch_agent", agent.data, 1);
+    free(agent.data);
+}
+
+static void add_option(dp_strings *words, const char *name, char *value) {
+    dp_strings_add(words, dp_copy(name));
+    dp_strings_add(words, value);
+}
+
+static void add_layout(dp_strings *words, int ranks, const layout *l) {
+    const char *hosts = l->hosts;
+    dp_log_info("dptrain: starting %d rank%s%s%.1000s", ranks, ranks == 1 ? "" : "s",
+                hosts ? " on " : "", hosts ? hosts : "");
+    add_option(words, "-np", dp_format("%d", ranks));
+    if (l->hostfile)
+        add_option(words, "--hostfile", dp_copy(l->hostfile));
+    else if (hosts)
+        add_option(words, "--host", dp_copy(hosts));
+    if (l->ranks_a_node)
+        add_option(words, "--map-by", dp_format("ppr:%d:node", l->ranks_a_node));
+}
+
+static void add_training(dp_strings *words, const dp_launch_options *options,
+                         const char *override) {
+    for (int i = 0; i < options->job_word_count; i++)
+        dp_strings_add(words, dp_copy(options->job_words[i]));
+    if (override)
+        dp_strings_add(words, dp_copy(override));
+}
+
+static void add_command(dp_strings *words, const dp_launch_options *options) {
+    add_option(words, "launch", dp_copy(DP_RANK_OPTION));
+    for (int i = 0; i < options->job_word_count; i++)
+        dp_script_add_word(words, options->job_words[i]);
+    dp_script_add_word(words, "--");
+    for (int i = 0; i < options->command_word_count; i++)
+        dp_script_add_word(words, options->command[i]);
+}
+
+dp_status dp_mpirun_command(const dp_launch_options *options, const dp_config *config,
+                            const char *program, const char *override, dp_strings *words,
+                            dp_error *err) {
+    layout l = {0};
+    dp_status status = find_layout(options, (dp_device_choice)config->run.device, &l, err);
+    if (status == DP_OK) {
+        if (options->command && options->hostfile)
+            setenv(DP_HOSTS_VARIABLE, l.hosts, 1);
+        if (l.needs_network) {
+            dp_keep_daemons_off_bridges();
+            shield_daemons(program);
+        }
+        for (int i = 0; i < DP_COUNT(fixed_words); i++)
+            dp_strings_add(words, dp_copy(fixed_words[i]));
+        dp_launch_variables_forward(options, config, words);
+        add_layout(words, options->ranks ? options->ranks : l.slots, &l);
+        dp_strings_add(words, dp_copy(program));
+        if (options->command)
+            add_command(words, options);
+        else
+            add_training(words, options, override);
+        dp_strings_add(words, NULL);
+    }
+    free(l.hosts);
+    free(l.hostfile);
+    return status;
+}

@@ -1,0 +1,160 @@
+#include "launcher/launch/script_watch.h"
+
+#include <math.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "common/log.h"
+#include "common/stop.h"
+#include "common/units.h"
+
+enum { LOOK_INTERVAL_MS = 100, SIGNALLED = 128 };
+
+static const double time_after_failure = 30; /* As under torchrun. */
+
+typedef struct {
+    int exit_code;
+    dp_status request;
+    bool was_killed;
+    char host[sizeof((dp_group *)NULL)->host];
+} report;
+
+/* All ranks see the same reports, and so reach the same outcome. */
+typedef struct {
+    dp_group *group;
+    dp_guard *guard;
+    report *reports;
+    dp_status outcome;
+    int culprit; /* The rank whose exit decided the outcome, or -1. */
+    double deadline;
+} watch;
+
+static bool is_stop(dp_status status) {
+    return status == DP_STOPPED || status == DP_PREEMPTED;
+}
+
+/* Python exits with 2 for bad arguments or a missing file, and a shell with 126 or 127. */
+static dp_status meaning_of(int exit_code) {
+    switch (exit_code) {
+    case DP_STILL_RUNNING:
+    case 0: return DP_OK;
+    case DP_BAD_INPUT:
+    case 126:
+    case 127: return DP_BAD_INPUT;
+    case DP_DIVERGED: return DP_DIVERGED;
+    case DP_STOPPED: return DP_STOPPED;
+    case DP_PREEMPTED: return DP_PREEMPTED;
+    default: return DP_FAULT;
+    }
+}
+
+/* The peers of a lost rank fail too, with plain errors, so another exit is likelier the cause. */
+static int weight_of(int exit_code) {
+    dp_status meaning = meaning_of(exit_code);
+    return meaning == DP_OK ? 0 : meaning != DP_FAULT ? 3 : exit_code > SIGNALLED ? 2 : 1;
+}
+
+static void decide(watch *w) {
+    int worst = 0;
+    for (int rank = 0; rank < w->group->size; rank++) {
+        if (w->reports[rank].request != DP_OK && w->outcome != DP_STOPPED)
+            w->outcome = w->reports[rank].request;
+        if (weight_of(w->reports[rank].exit_code) > weight_of(w->reports[worst].exit_code))
+            worst = rank;
+    }
+    if (w->outcome == DP_OK && meaning_of(w->reports[worst].exit_code) != DP_OK) {
+        w->outcome = meaning_of(w->reports[worst].exit_code);
+        w->culprit = worst;
+    }
+}
+
+static dp_status exchange_reports(watch *w, bool *any_runs, dp_error *err) {
+    bool is_overdue = dp_now() > w->deadline;
+    dp_guard_look(w->guard);
+    report mine = {w->guard->exit_code, dp_stop_requested(), w->reports[w->group->rank].was_killed};
+    memcpy(mine.host, w->group->host, sizeof mine.host);
+    if (is_overdue && mine.exit_code == DP_STILL_RUNNING) {
+        dp_guard_end(w->guard);
+        mine.was_killed = true;
+    }
+    dp_group_pulse(w->group);
+    DP_TRY(dp_group_gather(w->group, &mine, sizeof mine, w->reports, err));
+    *any_runs = false;
+    for (int rank = 0; rank < w->group->size; rank++)
+        *any_runs |= w->reports[rank].exit_code == DP_STILL_RUNNING;
+    return DP_OK;
+}
+
+static dp_status follow(watch *w, double time_to_save, dp_error *err) {
+    for (bool any_runs = true; any_runs; poll(NULL, 0, any_runs ? LOOK_INTERVAL_MS : 0)) {
+        DP_TRY(exchange_reports(w, &any_runs, err));
+        if (dp_save_take_request() && w->group->rank == 0)
+            dp_log_warning("a command cannot be asked to save and go on");
+        if (w->outcome != DP_OK)
+            continue;
+        decide(w);
+        if (w->outcome == DP_OK)
+            continue;
+        dp_guard_ask_to_stop(w->guard);
+        w->deadline = dp_now() + (is_stop(w->outcome) ? time_to_save : time_after_failure);
+    }
+    return DP_OK;
+}
+
+static void describe_exit(const watch *w, int rank, dp_error *err) {
+    const report *r = &w->reports[rank];
+    int number = r->exit_code - SIGNALLED;
+    if (number > 0 && number < SIGRTMIN)
+        dp_error_set(err, "ended with signal %d (%s)", number, strsignal(number));
+    else
+        dp_error_set(err, "exited with status %d", r->exit_code);
+    dp_error_set(err, "the command of rank %d on %s %s", rank, r->host, err->message);
+}
+
+static dp_status check_none_was_killed(const watch *w, double time_to_save, dp_error *err) {
+    for (int rank = 0; rank < w->group->size; rank++) {
+        if (w->reports[rank].was_killed)
+            return dp_fail(err, DP_FAULT,
+                           "the command of rank %d on %s still ran %s after SIGTERM, and was "
+                           "killed; preemption.grace sets that time",
+                           rank, w->reports[rank].host, dp_duration_label(time_to_save).text);
+    }
+    return DP_OK;
+}
+
+/* Not an error: a command that fails while stopping has often lost a peer that stopped sooner. */
+static void warn_of_unclean_stop(const watch *w) {
+    for (int rank = 0; rank < w->group->size; rank++) {
+        dp_status meaning = meaning_of(w->reports[rank].exit_code);
+        if (meaning == DP_OK || is_stop(meaning))
+            continue;
+        dp_error ending;
+        describe_exit(w, rank, &ending);
+        dp_log_warning("%s while stopping, and may not have saved", ending.message);
+        return;
+    }
+}
+
+static dp_status conclude(const watch *w, double time_to_save, dp_error *err) {
+    if (is_stop(w->outcome))
+        DP_TRY(check_none_was_killed(w, time_to_save, err));
+    if (is_stop(w->outcome) && w->group->rank == 0)
+        warn_of_unclean_stop(w);
+    if (w->culprit >= 0)
+        describe_exit(w, w->culprit, err);
+    else if (w->outcome != DP_OK)
+        dp_error_set(err, "the command has stopped after SIGTERM");
+    return w->outcome;
+}
+
+dp_status dp_script_watch(dp_group *group, dp_guard *guard, double time_to_save, dp_error *err) {
+    watch w = {group, guard, DP_NEW_ARRAY(report, group->size), DP_OK, -1, INFINITY};
+    dp_status status = follow(&w, time_to_save, err);
+    if (status == DP_OK)
+        status = conclude(&w, time_to_save, err);
+    free(w.reports);
+    return status;
+}

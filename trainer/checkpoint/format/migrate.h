@@ -1,0 +1,17 @@
+/* All that the program knows of older checkpoint formats. Format 1 had no settings for how data is
+ * split, decoded and filtered, so the migration writes down what its writer did. */
+#pragma once
+
+#include "trainer/checkpoint/format/state.h"
+#include "trainer/data/dataset.h"
+
+/* Makes a state.json current, and may be applied twice. Returns the format that it had if that is
+ * an older one, and else 0. */
+int dp_migrate_state(json_t *state);
+/* Sets *encoding, a constant, if the state does not say how its tables were decoded, since only
+ * the files can tell. Files that cannot be read are left for their reader to report. */
+void dp_migrate_encoding(const dp_state *state, const dp_data_options *data, dp_ticker ticker,
+                         const char **encoding);
+/* Why the files that this run began on may now be refused, or give other samples; NULL if they
+ * cannot. `split` is what they give, or NULL if they were refused. */
+const char *dp_migration_doubt(const dp_state *state, const dp_split *split);

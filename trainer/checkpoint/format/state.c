@@ -1,0 +1,191 @@
+#include "trainer/checkpoint/format/state.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "common/text.h"
+#include "trainer/checkpoint/format/migrate.h"
+
+const char *const dp_tensor_file_names[] = {"model.safetensors", "optimizer.safetensors"};
+
+/* As text, because many JSON readers keep only 53 bits of a number. */
+static json_t *hexadecimal(uint64_t value) {
+    return json_sprintf("%016" PRIx64, value);
+}
+
+static json_t *mark_to_json(dp_mark mark) {
+    return json_pack("{s:I, s:o}", "bytes", (json_int_t)mark.bytes, "xxh3", hexadecimal(mark.hash));
+}
+
+static json_t *data_hash_to_json(const dp_data_hash *hash) {
+    return json_pack("{s:o, s:o, s:o, s:I}", "known", mark_to_json(hash->known), "read",
+                     mark_to_json(hash->read), "stamp", hexadecimal(hash->stamp), "unchecked_steps",
+                     (json_int_t)hash->unchecked_steps);
+}
+
+static json_t *checksum_of(const json_t *state) {
+    char *canonical = json_dumps(state, JSON_COMPACT | JSON_SORT_KEYS);
+    uint64_t hash = XXH3_64bits(canonical, strlen(canonical));
+    free(canonical);
+    return hexadecimal(hash);
+}
+
+/* The whole numbers, which are read and written alike. */
+#define FIELD(name, member)                                                                        \
+    { name, offsetof(dp_state, member) }
+static const struct {
+    const char *name;
+    size_t offset;
+    bool optional; /* It is 0 if absent. */
+} counts[] = {
+    FIELD("step", place.step),
+    FIELD("epoch", place.epoch),
+    FIELD("epoch_position", place.position),
+    FIELD("metrics_bytes", metrics_bytes),
+    FIELD("first_ranks", first_ranks),
+    FIELD("ranks", ranks),
+    FIELD("micro_batch", micro_batch),
+    {"schedule_start", offsetof(dp_state, schedule_start), true},
+    {"head_rows", offsetof(dp_state, head_rows), true},
+    {"clean_steps", offsetof(dp_state, scaler.clean_steps), true},
+    {"skipped_steps", offsetof(dp_state, scaler.skipped_steps), true},
+    {"skipped_in_a_row", offsetof(dp_state, scaler.skipped_in_a_row), true},
+};
+
+static int64_t *count_in(const dp_state *state, int index) {
+    return (void *)((char *)state + counts[index].offset);
+}
+
+json_t *dp_state_to_json(const dp_state *s) {
+    json_t *json =
+        json_pack("{s:i, s:s}", "format", s->older_format ? s->older_format : DP_CHECKPOINT_FORMAT,
+                  "run_id", s->run_id);
+    for (int i = 0; i < DP_COUNT(counts); i++)
+        json_object_set_new(json, counts[i].name, json_integer(*count_in(s, i)));
+    if (s->micro_batch_chosen_for[0])
+        json_object_set_new(json, "micro_batch_chosen_for", json_string(s->micro_batch_chosen_for));
+    if (s->device[0])
+        json_object_set_new(json, "device", json_string(s->device));
+    if (s->scaler.scale > 0)
+        json_object_set_new(json, "loss_scale", json_real(s->scaler.scale));
+    json_object_set_new(json, "evaluation_pending", json_boolean(s->evaluation_pending));
+    json_object_set_new(json, "training_data", mark_to_json(s->training_data));
+    json_object_set_new(json, "validation_data", mark_to_json(s->validation_data));
+    if (s->training_hash.known.bytes)
+        json_object_set_new(json, "training_hash", data_hash_to_json(&s->training_hash));
+    json_t *files = json_object();
+    for (int i = 0; i < DP_TENSOR_FILES; i++)
+        json_object_set_new(files, dp_tensor_file_names[i], mark_to_json(s->files[i]));
+    json_object_set_new(json, "files", files);
+    if (s->model_files.bytes)
+        json_object_set_new(json, "model_files", mark_to_json(s->model_files));
+    json_object_set_new(json, "config", json_string(s->config));
+    return json;
+}
+
+char *dp_state_render(const dp_state *state) {
+    json_t *json = dp_state_to_json(state);
+    json_object_set_new(json, "checksum", checksum_of(json));
+    char *body = json_dumps(json, JSON_INDENT(2)), *text = dp_format("%s\n", body);
+    free(body);
+    json_decref(json);
+    return text;
+}
+
+static bool read_mark(json_t *json, dp_mark *mark) {
+    json_int_t bytes = 0;
+    const char *hash = NULL;
+    if (json_unpack(json, "{s:I, s:s}", "bytes", &bytes, "xxh3", &hash) != 0)
+        return false;
+    *mark = (dp_mark){bytes, strtoull(hash, NULL, 16)};
+    return true;
+}
+
+static bool read_data_hash(json_t *json, dp_data_hash *hash) {
+    const char *stamp = NULL;
+    json_int_t steps = 0;
+    if (json_unpack(json, "{s:s, s:I}", "stamp", &stamp, "unchecked_steps", &steps) != 0)
+        return false;
+    hash->stamp = strtoull(stamp, NULL, 16);
+    hash->unchecked_steps = steps;
+    return read_mark(json_object_get(json, "known"), &hash->known) &&
+           read_mark(json_object_get(json, "read"), &hash->read) && steps >= 0 &&
+           hash->known.bytes >= 0 && hash->read.bytes >= 0;
+}
+
+static void read_word(json_t *json, const char *name, char *word, size_t size) {
+    const char *value = json_string_value(json_object_get(json, name));
+    snprintf(word, size, "%s", value ? value : "");
+}
+
+static bool read_fields(json_t *json, dp_state *s) {
+    const char *run_id = NULL, *config = NULL;
+    int pending = 0;
+    bool whole = json_unpack(json, "{s:s, s:b, s:s}", "run_id", &run_id, "evaluation_pending",
+                             &pending, "config", &config) == 0 &&
+                 read_mark(json_object_get(json, "training_data"), &s->training_data) &&
+                 read_mark(json_object_get(json, "validation_data"), &s->validation_data);
+    for (int i = 0; whole && i < DP_TENSOR_FILES; i++)
+        whole = read_mark(json_object_get(json_object_get(json, "files"), dp_tensor_file_names[i]),
+                          &s->files[i]);
+    for (int i = 0; whole && i < DP_COUNT(counts); i++) {
+        json_t *count = json_object_get(json, counts[i].name);
+        *count_in(s, i) = json_integer_value(count);
+        whole = count ? json_is_integer(count) && *count_in(s, i) >= 0 : counts[i].optional;
+    }
+    json_t *training_hash = json_object_get(json, "training_hash");
+    whole = whole && (!training_hash || read_data_hash(training_hash, &s->training_hash));
+    if (!whole || strlen(run_id) != DP_RUN_ID_SIZE - 1)
+        return false;
+    memcpy(s->run_id, run_id, DP_RUN_ID_SIZE);
+    read_word(json, "micro_batch_chosen_for", s->micro_batch_chosen_for,
+              sizeof s->micro_batch_chosen_for);
+    read_word(json, "device", s->device, sizeof s->device);
+    s->scaler.scale = (float)json_number_value(json_object_get(json, "loss_scale"));
+    read_mark(json_object_get(json, "model_files"), &s->model_files);
+    s->evaluation_pending = pending;
+    s->config = dp_copy(config);
+    return true;
+}
+
+static bool checksum_holds(json_t *json) {
+    json_t *stored = json_incref(json_object_get(json, "checksum"));
+    json_object_del(json, "checksum");
+    json_t *actual = checksum_of(json);
+    bool holds = json_equal(stored, actual);
+    json_decref(stored);
+    json_decref(actual);
+    return holds;
+}
+
+/* The format comes first: a later one may compute its checksum differently. */
+static dp_status interpret(json_t *json, dp_state *state, dp_error *err) {
+    json_int_t format = json_integer_value(json_object_get(json, "format"));
+    if (format > DP_CHECKPOINT_FORMAT)
+        return dp_fail(
+            err, DP_BAD_INPUT,
+            "it has format %lld, and this dptrain reads up to format %d; use a newer dptrain",
+            format, DP_CHECKPOINT_FORMAT);
+    if (!checksum_holds(json))
+        return dp_fail(err, DP_FAULT, "state.json does not match its checksum");
+    state->older_format = dp_migrate_state(json);
+    return read_fields(json, state) ? DP_OK : dp_fail(err, DP_FAULT, "state.json lacks a field");
+}
+
+dp_status dp_state_parse(const char *text, dp_state *state, dp_error *err) {
+    *state = (dp_state){0};
+    json_error_t problem;
+    json_t *json = json_loads(text, JSON_REJECT_DUPLICATES, &problem);
+    if (!json)
+        return dp_fail(err, DP_FAULT, "state.json is not valid JSON: %s", problem.text);
+    dp_status status = interpret(json, state, err);
+    json_decref(json);
+    return status;
+}
+
+void dp_state_free(dp_state *state) {
+    free(state->config);
+    *state = (dp_state){0};
+}

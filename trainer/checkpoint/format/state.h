@@ -1,0 +1,52 @@
+/* state.json: all that a checkpoint holds besides tensors. docs/checkpoints.md has the format. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/error.h"
+#include "common/mark.h"
+#include "kernels/ops/verdict.h"
+#include "trainer/data/sampler.h"
+
+/* A reader passes over fields that it does not know, so an optional field needs no new format. */
+enum { DP_CHECKPOINT_FORMAT = 2 };
+enum { DP_RUN_ID_SIZE = 17 }; /* 16 hexadecimal digits. */
+enum { DP_MODEL_FILE, DP_OPTIMIZER_FILE, DP_TENSOR_FILES };
+
+extern const char *const dp_tensor_file_names[DP_TENSOR_FILES];
+
+/* The hash of all the training data. It is taken behind the training, so each mark says how much
+ * of the data's start it covers. All 0 in a checkpoint that has none. */
+typedef struct {
+    dp_mark known;           /* Of the data that the run began on. */
+    dp_mark read;            /* Of the files that the last start read. */
+    uint64_t stamp;          /* Of those files; 0 if they are small enough to be read again. */
+    int64_t unchecked_steps; /* The last steps, taken before `read` had caught up with `known`. */
+} dp_data_hash;
+
+typedef struct {
+    int older_format; /* That it was stored in, for migrate.c; 0 for the current one. */
+    char run_id[DP_RUN_ID_SIZE];
+    dp_place place;
+    bool evaluation_pending; /* The step's validation was cut short or not begun. */
+    int64_t schedule_start;  /* See dp_schedule. */
+    int64_t metrics_bytes;
+    int64_t first_ranks, ranks, micro_batch;
+    char micro_batch_chosen_for[8]; /* "cpu" or "cuda" if `auto` chose it, and else empty. */
+    char device[8];                 /* "cpu" or "cuda"; empty if it is not known. */
+    int64_t head_rows;              /* See dp_graph_head_rows; 0 if it is not known. */
+    dp_scaler scaler;               /* Its scale is 0 if the loss is not scaled. */
+    dp_mark training_data, validation_data;
+    dp_data_hash training_hash;
+    dp_mark files[DP_TENSOR_FILES];
+    dp_mark model_files; /* Of config.json and the like; 0 if the checkpoint has none. */
+    char *config;        /* The resolved config; owned only by a parsed state. */
+} dp_state;
+
+/* The caller releases it. */
+json_t *dp_state_to_json(const dp_state *state);
+/* With its own checksum. The caller frees it. */
+char *dp_state_render(const dp_state *state);
+/* A newer format is DP_BAD_INPUT; damage is DP_FAULT. */
+dp_status dp_state_parse(const char *text, dp_state *state, dp_error *err);
+void dp_state_free(dp_state *state);

@@ -1,0 +1,211 @@
+#include "trainer/checkpoint/mirror/mirror.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "common/alloc.h"
+#include "common/files.h"
+#include "common/stop.h"
+#include "trainer/checkpoint/mirror/queue.h"
+
+struct dp_mirror {
+    dp_destination destination;
+    dp_group *group;
+    dp_rclone rclone; /* The main thread's. */
+    dp_mirror_entry *entries;
+    int entry_count;
+    int64_t model_step; /* -1 without a final model. */
+    bool is_model_damaged;
+    dp_upload_queue *queue; /* NULL until it is started. */
+};
+
+static dp_status explain(const dp_mirror *mirror, const char *action, dp_status status,
+                         dp_error *err) {
+    if (status == DP_FAULT)
+        dp_error_prefix(err, "cannot %s the mirror %s", action, mirror->destination.label);
+    return status;
+}
+
+/* Every start announces itself before it uploads, so without one the files are someone else's. */
+static dp_status list_own_mirror(const dp_rclone *rclone, dp_listing *listing, dp_error *err) {
+    DP_TRY(dp_listing_read(rclone, listing, err));
+    if (!listing->has_top_files || listing->start_count > 0)
+        return DP_OK;
+    return dp_fail(err, DP_BAD_INPUT,
+                   "%s is not a mirror, but has a config.yaml, metrics.jsonl or model/ that would "
+                   "be replaced; give checkpoint.mirror a place of its own",
+                   rclone->destination->label);
+}
+
+static bool lacks_bucket(const dp_destination *destination) {
+    if (destination->kind != DP_TO_S3 && destination->kind != DP_TO_GCS)
+        return false;
+    const char *bucket = destination->label + strlen("s3://");
+    return *bucket == '\0' || *bucket == '/';
+}
+
+dp_status dp_mirror_open(const char *destination, dp_group *group, dp_mirror **out, dp_error *err) {
+    dp_mirror *mirror = *out = DP_NEW(dp_mirror);
+    mirror->destination = dp_destination_parse(destination);
+    mirror->group = group;
+    mirror->rclone = (dp_rclone){&mirror->destination, dp_group_ticker(group), group->timeout};
+    mirror->model_step = -1;
+    if (lacks_bucket(&mirror->destination))
+        return dp_fail(err, DP_BAD_INPUT, "checkpoint.mirror names no bucket");
+    dp_listing listing = {0};
+    dp_status status = list_own_mirror(&mirror->rclone, &listing, err);
+    for (int i = 0; i < listing.folder_count; i++)
+        if (listing.folders[i].committed)
+            DP_APPEND(mirror->entries, mirror->entry_count, listing.folders[i].entry);
+    if (status == DP_OK && mirror->entry_count > 0)
+        status = dp_listing_model_step(&mirror->rclone, &listing, mirror->entries[0].run_id,
+                                       &mirror->model_step, err);
+    dp_listing_free(&listing);
+    return explain(mirror, "reach", status, err);
+}
+
+void dp_mirror_close(dp_mirror *mirror) {
+    if (!mirror)
+        return;
+    dp_upload_queue_close(mirror->queue);
+    dp_destination_free(&mirror->destination);
+    free(mirror->entries);
+    free(mirror);
+}
+
+int dp_mirror_entries(const dp_mirror *mirror, const dp_mirror_entry **entries) {
+    *entries = mirror->entries;
+    return mirror->entry_count;
+}
+
+dp_status dp_mirror_fetch_file(dp_mirror *mirror, const dp_mirror_entry *entry, const char *file,
+                               dp_text *text, dp_error *err) {
+    char *name = dp_format("checkpoints/%s/%s", entry->name, file);
+    dp_status status = dp_rclone_read(&mirror->rclone, name, text, err);
+    free(name);
+    return explain(mirror, "read from", status, err);
+}
+
+static dp_status fetch_folder(dp_mirror *mirror, const char *name, const char *folder,
+                              dp_error *err) {
+    DP_TRY(dp_folder_create(folder, err));
+    return explain(mirror, "download from", dp_rclone_download(&mirror->rclone, name, folder, err),
+                   err);
+}
+
+dp_status dp_mirror_fetch(dp_mirror *mirror, const dp_mirror_entry *entry, const char *folder,
+                          dp_error *err) {
+    char *name = dp_format("checkpoints/%s", entry->name);
+    dp_status status = fetch_folder(mirror, name, folder, err);
+    free(name);
+    return status;
+}
+
+dp_status dp_mirror_confirm(dp_mirror *mirror, const dp_mirror_entry *entry, dp_error *err) {
+    dp_listing listing = {0};
+    dp_status status = dp_listing_read(&mirror->rclone, &listing, err);
+    const dp_mirror_folder *folder = dp_listing_find(&listing, entry->name);
+    if (status == DP_OK && !(folder && folder->committed))
+        status = dp_fail(err, DP_FAULT, "another start has just pruned %s; try again", entry->name);
+    dp_listing_free(&listing);
+    return explain(mirror, "read from", status, err);
+}
+
+int64_t dp_mirror_model_step(const dp_mirror *mirror) {
+    return mirror->is_model_damaged ? -1 : mirror->model_step;
+}
+
+dp_status dp_mirror_fetch_model(dp_mirror *mirror, const char *folder, dp_error *err) {
+    return fetch_folder(mirror, "model", folder, err);
+}
+
+void dp_mirror_distrust_model(dp_mirror *mirror) {
+    mirror->is_model_damaged = true;
+}
+
+/* Lists again, since loading and downloading may have taken minutes. */
+static dp_status choose_generation(const dp_rclone *rclone, dp_start_id *start, dp_error *err) {
+    dp_listing listing = {0};
+    dp_status status = list_own_mirror(rclone, &listing, err);
+    start->generation = dp_listing_last_generation(&listing) + 1;
+    const char *owner = dp_listing_other_owner(&listing, start);
+    if (status == DP_OK && owner)
+        status =
+            dp_fail(err, DP_BAD_INPUT,
+                    "the mirror %s holds another run (%s); give each run its own checkpoint.mirror",
+                    rclone->destination->label, owner);
+    dp_listing_free(&listing);
+    return status;
+}
+
+/* For work that a stop must not cut short. */
+static dp_rclone steady_rclone(const dp_mirror *mirror) {
+    return (dp_rclone){&mirror->destination, dp_group_steady_ticker(mirror->group),
+                       mirror->group->timeout};
+}
+
+static dp_status announce(const dp_rclone *rclone, dp_start_id *start, dp_error *err) {
+    if (getrandom(&start->random, sizeof start->random, 0) != sizeof start->random)
+        return dp_fail(err, DP_FAULT, "no random number: %s", strerror(errno));
+    DP_TRY(choose_generation(rclone, start, err));
+    char *name = dp_start_id_marker_name(start);
+    dp_status status = dp_rclone_touch(rclone, name, err);
+    free(name);
+    return status;
+}
+
+dp_status dp_mirror_start(dp_mirror *mirror, const dp_mirror_options *options, dp_error *err) {
+    dp_courier courier = {.rclone = steady_rclone(mirror),
+                          .keep = options->keep,
+                          .keep_every = options->keep_every,
+                          .damaged_model_step = mirror->is_model_damaged ? mirror->model_step : 0};
+    snprintf(courier.start.run_id, sizeof courier.start.run_id, "%s", options->run_id);
+    DP_TRY(explain(mirror, "write to", announce(&courier.rclone, &courier.start, err), err));
+    return dp_upload_queue_start(&courier, options->run_dir, &mirror->queue, err);
+}
+
+void dp_mirror_submit(dp_mirror *mirror, const dp_upload *upload) {
+    dp_upload_queue_submit(mirror->queue, upload);
+}
+
+dp_status dp_mirror_finish(dp_mirror *mirror, dp_error *err) {
+    return mirror->queue ? dp_upload_queue_finish(mirror->queue, mirror->group, err) : DP_OK;
+}
+
+static dp_status withdraw_if_unchecked(const dp_rclone *rclone, const dp_mirror_entry *entry,
+                                       dp_error *err) {
+    char *marker = dp_format("checkpoints/%s/" DP_CHECKPOINT_MARKER, entry->name);
+    dp_text text = {0};
+    dp_state state = {0};
+    dp_error ignored;
+    dp_status status = dp_rclone_read(rclone, marker, &text, err);
+    if (status == DP_OK && dp_state_parse(text.data, &state, &ignored) == DP_OK &&
+        state.training_hash.unchecked_steps > 0)
+        status = dp_rclone_remove_file(rclone, marker, err);
+    dp_state_free(&state);
+    free(text.data);
+    free(marker);
+    return status;
+}
+
+dp_status dp_mirror_withdraw(dp_mirror *mirror, int64_t after_step, int64_t last_step,
+                             dp_error *err) {
+    dp_upload_queue_close(mirror->queue);
+    mirror->queue = NULL;
+    const dp_rclone rclone = steady_rclone(mirror);
+    dp_listing listing = {0};
+    dp_status status = dp_listing_read(&rclone, &listing, err);
+    for (int i = 0; status == DP_OK && i < listing.folder_count; i++) {
+        const dp_mirror_folder *folder = &listing.folders[i];
+        if (folder->committed && folder->entry.step > after_step && folder->entry.step <= last_step)
+            status = withdraw_if_unchecked(&rclone, &folder->entry, err);
+    }
+    dp_listing_free(&listing);
+    return explain(mirror, "write to", status, err);
+}
+
+dp_timing dp_mirror_timing(dp_mirror *mirror) {
+    return mirror->queue ? dp_upload_queue_timing(mirror->queue) : (dp_timing){0, -1};
+}

@@ -1,0 +1,179 @@
+#include "trainer/data/files/file_kind.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+#include "trainer/data/files/token_file.h"
+
+#define MAGIC(bytes) bytes, sizeof(bytes) - 1
+
+static const char lfs_pointer[] = "version https://git-lfs.github.com/spec/";
+
+static const char image[] =
+    "is an image, not text; for images, save them as a NumPy array, and set "
+    "model.family=mlp and data.train_labels";
+
+static const struct {
+    const char *magic;
+    size_t length;
+    const char *complaint;
+    size_t offset;
+} unread_formats[] = {
+    {MAGIC("PAR1\x15"), "is a Parquet file; convert it to JSON Lines"},
+    {MAGIC("ARROW1\0"), "is an Arrow file; convert it to JSON Lines"},
+    {MAGIC("\x28\xb5\x2f\xfd"), "is packed with Zstandard; unpack it, or use gzip"},
+    {MAGIC("\xfd\x37zXZ"), "is packed with xz; unpack it, or use gzip"},
+    {MAGIC("\x04\x22\x4d\x18"), "is packed with LZ4; unpack it, or use gzip"},
+    {MAGIC("7z\xbc\xaf\x27\x1c"), "is a 7-Zip archive; unpack it"},
+    {MAGIC("ustar\0"), "is a tar archive; unpack it", 257},
+    {MAGIC("ustar  \0"), "is a tar archive; unpack it", 257},
+    {MAGIC("PK\3\4"), "is a ZIP archive; unpack it"},
+    {MAGIC("\x89PNG\r\n\x1a\n"), image},
+    {MAGIC("\xff\xd8\xff"), image},
+    {MAGIC("GIF87a"), image},
+    {MAGIC("GIF89a"), image},
+    {MAGIC("WEBPVP8"), image, 8},
+    {MAGIC("ftypavif"), image, 4},
+    {MAGIC("ftypheic"), image, 4},
+    {MAGIC("II*\0"), image},
+    {MAGIC("MM\0*"), image},
+    {MAGIC("\0\0\x08\x03"),
+     "is an IDX array of images; set model.family=mlp and data.train_labels"},
+    {MAGIC("\0\0\x08\x01"), "is an IDX array of labels; it belongs in data.train_labels"},
+    {MAGIC("%PDF-1."), "is a PDF file; extract its text"},
+    {MAGIC("SQLite format 3\0"), "is an SQLite database; export it as JSON Lines"},
+    {MAGIC("\x89HDF\r\n\x1a\n"), "is an HDF5 file; convert it to JSON Lines or .npy"},
+    {MAGIC("Obj\1"), "is an Avro file; convert it to JSON Lines"},
+    {MAGIC("\xd0\xcf\x11\xe0\xa1\xb1"), "is an Office file; export its text"},
+};
+
+static bool begins_with(const uint8_t *head, size_t length, const char *magic, size_t count) {
+    return length >= count && memcmp(head, magic, count) == 0;
+}
+
+static bool ends_in(const char *name, size_t length, const char *ending) {
+    size_t count = strlen(ending);
+    return length >= count && strncasecmp(name + length - count, ending, count) == 0;
+}
+
+static bool has_extension(const char *name, const char *extension) {
+    size_t length = strlen(name);
+    return ends_in(name, length - (ends_in(name, length, ".gz") ? 3 : 0), extension);
+}
+
+dp_file_kind dp_file_kind_by_name(const char *name) {
+    if (has_extension(name, ".bin") || has_extension(name, ".npy"))
+        return DP_HOLDS_TOKENS;
+    bool is_json = has_extension(name, ".jsonl") || has_extension(name, ".json") ||
+                   has_extension(name, ".ndjson");
+    return is_json ? DP_HOLDS_JSON_LINES : DP_HOLDS_TEXT;
+}
+
+bool dp_is_gzip(const uint8_t *head, size_t length) {
+    return begins_with(head, length, MAGIC("\x1f\x8b\x08"));
+}
+
+/* The fourth byte is the level of compression. */
+static bool is_bzip2(const uint8_t *head, size_t length) {
+    return length > 4 && begins_with(head, length, MAGIC("BZh")) &&
+           begins_with(head + 4, length - 4, MAGIC("1AY&SY"));
+}
+
+/* A bitmap's first two bytes are letters, so its reserved zeros must tell too. */
+static bool is_bitmap(const uint8_t *head, size_t length) {
+    return length > 10 && begins_with(head, length, MAGIC("BM")) &&
+           begins_with(head + 6, length - 6, MAGIC("\0\0\0\0"));
+}
+
+/* Bare ids can look like any short magic, but hardly like lines of words. */
+static bool is_printable(const uint8_t *head, size_t length) {
+    for (size_t i = 0; i < length; i++) {
+        if (head[i] >= 0x80 || (head[i] < ' ' && !isspace(head[i])))
+            return false;
+    }
+    return length >= 64 && (memchr(head, ' ', length) || memchr(head, '\n', length));
+}
+
+dp_status dp_file_kind_of(const char *name, const uint8_t *head, size_t length, dp_file_kind *kind,
+                          dp_error *err) {
+    const size_t telling_length = 6;
+    *kind = dp_token_file_has_header(head, length) ? DP_HOLDS_TOKENS : dp_file_kind_by_name(name);
+    if (begins_with(head, length, MAGIC(lfs_pointer)))
+        return dp_fail(err, DP_BAD_INPUT, "is a Git LFS pointer, not the data; run `git lfs pull`");
+    if (dp_token_file_has_header(head, length))
+        return DP_OK;
+    for (int i = 0; i < DP_COUNT(unread_formats); i++) {
+        size_t at = unread_formats[i].offset;
+        if (length > at &&
+            (*kind != DP_HOLDS_TOKENS || unread_formats[i].length >= telling_length) &&
+            begins_with(head + at, length - at, unread_formats[i].magic, unread_formats[i].length))
+            return dp_fail(err, DP_BAD_INPUT, "%s", unread_formats[i].complaint);
+    }
+    if (has_extension(name, ".bin") && is_printable(head, length))
+        return dp_fail(err, DP_BAD_INPUT,
+                       "holds text, and its name says token ids; end it in .txt or .jsonl");
+    if (*kind == DP_HOLDS_TOKENS)
+        return DP_OK;
+    if (is_bitmap(head, length))
+        return dp_fail(err, DP_BAD_INPUT, "%s", image);
+    if (is_bzip2(head, length))
+        return dp_fail(err, DP_BAD_INPUT, "is packed with bzip2; unpack it, or use gzip");
+    if (has_extension(name, ".parquet") || has_extension(name, ".arrow"))
+        return dp_fail(err, DP_BAD_INPUT, "is a Parquet or Arrow file; convert it to JSON Lines");
+    return DP_OK;
+}
+
+static const char *skip_space(const char *text) {
+    return text + strspn(text, " \t\r\n");
+}
+
+/* It starts with an object's first key, perhaps within arrays. */
+static bool starts_as_json(const char *text) {
+    text += strspn(text, "[ \t\r\n");
+    if (*text != '{' || *(text = skip_space(text + 1)) != '"')
+        return false;
+    text += 1 + strcspn(text + 1, "\"\n");
+    return *text == '"' && *skip_space(text + 1) == ':';
+}
+
+static bool is_field_name(const char *cell, size_t length) {
+    static const char *const names[] = {
+        "text",     "prompt", "completion", "messages", "instruction", "input",  "output",
+        "question", "answer", "response",   "sentence", "label",       "chosen", "rejected"};
+    for (int i = 0; i < DP_COUNT(names); i++) {
+        if (strlen(names[i]) == length && strncasecmp(cell, names[i], length) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The first line is names between delimiters, with no space, and one is a usual field's. */
+static bool starts_as_table(const char *text) {
+    int cells = 0, known = 0;
+    for (bool has_more = true; has_more; text++, cells++) {
+        text += *text == '"';
+        size_t length = strcspn(text, "\",;|\t\r\n ");
+        known += is_field_name(text, length);
+        text += length + (text[length] == '"');
+        has_more = *text && strchr(",;|\t", *text);
+        if (!has_more && *text != '\r' && *text != '\n')
+            return false;
+    }
+    return cells > 1 && known > 0;
+}
+
+dp_status dp_refuse_records_as_text(const char *name, const char *start, dp_error *err) {
+    if (starts_as_json(start))
+        return dp_fail(err, DP_BAD_INPUT,
+                       "%s holds JSON records, which would be trained on as raw text; its name "
+                       "must end in .jsonl, with one record a line",
+                       name);
+    if (has_extension(name, ".csv") || has_extension(name, ".tsv") || starts_as_table(start))
+        return dp_fail(err, DP_BAD_INPUT,
+                       "%s is a table of records (CSV or TSV), which would be trained on as raw "
+                       "text; convert it to JSON Lines, or to predict a column set "
+                       "model.family=mlp and data.label_column",
+                       name);
+    return DP_OK;
+}

@@ -1,0 +1,115 @@
+#include "trainer/data/tables/cell.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+#include "common/text.h"
+
+static char *key_of(const char *name, bool folds_case) {
+    utf8proc_uint8_t *mapped = NULL;
+    utf8proc_map((const utf8proc_uint8_t *)name, 0, &mapped,
+                 UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT |
+                     UTF8PROC_IGNORE | (folds_case ? UTF8PROC_CASEFOLD : 0));
+    char *key = mapped ? (char *)mapped : dp_copy(name);
+    size_t length = 0;
+    for (const char *c = key; *c; c++) {
+        if (!isspace((unsigned char)*c) && *c != '_')
+            key[length++] = *c;
+        else if (length > 0 && key[length - 1] != ' ')
+            key[length++] = ' ';
+    }
+    key[length - (length > 0 && key[length - 1] == ' ')] = '\0';
+    return key;
+}
+
+char *dp_name_key(const char *name) {
+    return key_of(name, true);
+}
+
+char *dp_cased_name_key(const char *name) {
+    return key_of(name, false);
+}
+
+/* Copies a number into the form that strtod reads. */
+typedef struct {
+    const char *next;
+    char plain[400];
+    size_t length;
+} scan;
+
+static bool skip(scan *s, const char *text) {
+    bool found = dp_starts_with(s->next, text);
+    s->next += found ? strlen(text) : 0;
+    return found;
+}
+
+static void emit(scan *s, char c) {
+    s->plain[s->length++] = c;
+}
+
+static int take_digits(scan *s) {
+    int count = 0;
+    for (; isdigit((unsigned char)*s->next); count++)
+        emit(s, *s->next++);
+    return count;
+}
+
+static void take_sign(scan *s) {
+    if (skip(s, "-") || skip(s, "\u2212"))
+        emit(s, '-');
+    else
+        skip(s, "+");
+}
+
+static bool skip_separator(scan *s, dp_decimal_mark mark) {
+    return *s->next &&
+           (skip(s, mark == DP_MARK_COMMA ? "." : ",") || skip(s, " ") || skip(s, "'") ||
+            skip(s, "\u00a0") || skip(s, "\u202f") || skip(s, "\u2019"));
+}
+
+/* Returns how many digits, or -1 if they are not grouped in threes. */
+static int take_whole_part(scan *s, dp_decimal_mark mark) {
+    bool starts_with_zero = *s->next == '0';
+    int count = take_digits(s);
+    bool may_be_grouped = count >= 1 && count <= 3 && !starts_with_zero;
+    while (may_be_grouped && skip_separator(s, mark)) {
+        if (take_digits(s) != 3)
+            return -1;
+    }
+    return count;
+}
+
+bool dp_cell_number(const char *cell, dp_decimal_mark mark, double *out) {
+    const double largest = 1e100; /* So that sums of squares stay finite. */
+    scan s;
+    s.next = cell;
+    s.length = 0;
+    if (strlen(cell) >= sizeof s.plain)
+        return false;
+    take_sign(&s);
+    int digits = take_whole_part(&s, mark);
+    if (digits >= 0 && skip(&s, mark == DP_MARK_COMMA ? "," : ".")) {
+        emit(&s, '.');
+        digits += take_digits(&s);
+    }
+    if (digits > 0 && (skip(&s, "e") || skip(&s, "E"))) {
+        emit(&s, 'e');
+        take_sign(&s);
+        digits = take_digits(&s);
+    }
+    if (digits <= 0 || *s.next)
+        return false;
+    emit(&s, '\0');
+    *out = strtod(s.plain, NULL) + 0.0; /* Without a sign on zero. */
+    return fabs(*out) <= largest;
+}
+
+bool dp_cell_is_formula(const char *cell) {
+    double number = 0;
+    const char *start = cell + strspn(cell, " \t\r\n");
+    return *start && strchr("=+-@", *start) && !dp_cell_number(start, DP_MARK_POINT, &number) &&
+           !dp_cell_number(start, DP_MARK_COMMA, &number);
+}

@@ -1,0 +1,240 @@
+#include "trainer/data/tables/load.h"
+
+#include <stdlib.h>
+
+#include "common/alloc.h"
+#include "common/log.h"
+#include "common/units.h"
+#include "trainer/data/tables/table.h"
+
+#define COUNT(value) dp_count_label(value).text
+
+typedef struct {
+    dp_row_source source;
+    const dp_row_options *options;
+    dp_schema *schema;
+    dp_rows *rows;
+    bool learns;
+    int64_t all; /* Rows in the files. */
+    dp_table table;
+    dp_labels labels;
+} loading;
+
+static const char *kind_of(bool has_bytes) {
+    return has_bytes ? "bytes, which are scaled to 0..1" : "numbers that are taken as they are";
+}
+
+/* By rows that are spread over the array. */
+static dp_status lies_within_one(const dp_array *array, bool *is_within, dp_error *err) {
+    int64_t looks = dp_min(array->rows, 64);
+    double *values = DP_NEW_ARRAY(double, array->width);
+    dp_status status = DP_OK;
+    *is_within = true;
+    for (int64_t i = 0; status == DP_OK && i < looks; i++) {
+        status = dp_array_read(array, dp_part_start(array->rows, looks, i), DP_F64, values, err);
+        for (int64_t at = 0; at < array->width; at++)
+            *is_within &= !(values[at] < 0 || values[at] > 1);
+    }
+    free(values);
+    return status;
+}
+
+/* Only numbers from 0 to 1 are sure to be on the scale of bytes. */
+static dp_status check_scale(const loading *l, const dp_array *array, dp_error *err) {
+    bool has_bytes = dp_array_has_bytes(array), fits = has_bytes == l->schema->has_bytes;
+    if (!fits && !has_bytes)
+        DP_TRY(lies_within_one(array, &fits, err));
+    if (fits)
+        return DP_OK;
+    dp_error_set(err, "%s holds %s, but the model is trained on %s; save it %s", array->name,
+                 kind_of(has_bytes), kind_of(!has_bytes),
+                 has_bytes ? "as floats on the training data's scale" : "as uint8");
+    if (l->options->is_known && l->options->warns)
+        dp_log_warning("%s", err->message);
+    return l->options->is_known ? DP_OK : DP_BAD_INPUT;
+}
+
+static dp_status add_array(loading *l, const dp_data_file *file, dp_error *err) {
+    dp_array *array = &l->rows->arrays[l->rows->array_count++], *first = l->rows->arrays;
+    DP_TRY(dp_array_open(array, file, l->options->ticker, err));
+    bool has_bytes = dp_array_has_bytes(array);
+    if (l->learns && array == first)
+        *l->schema = (dp_schema){.inputs = array->width, .has_bytes = has_bytes};
+    if (array->width != l->schema->inputs)
+        return dp_fail(err, DP_BAD_INPUT, "%s has rows of length %s, and the model takes %s",
+                       file->name, COUNT(array->width), COUNT(l->schema->inputs));
+    if (has_bytes != dp_array_has_bytes(first))
+        return dp_fail(err, DP_BAD_INPUT, "only one of %s and %s holds bytes; list only one kind",
+                       first->name, file->name);
+    l->all += array->rows;
+    return check_scale(l, array, err);
+}
+
+static dp_status append_labels(loading *l, const dp_array *from, const dp_array *inputs,
+                               dp_error *err) {
+    dp_labels *labels = &l->labels;
+    if (from->rows != inputs->rows)
+        return dp_fail(err, DP_BAD_INPUT, "%s has %s rows, and %s has %s labels", inputs->name,
+                       COUNT(inputs->rows), from->name, COUNT(from->rows));
+    if (labels->count > 0 && from->width != labels->width)
+        return dp_fail(err, DP_BAD_INPUT, "%s has %s numbers a row, and %s has %s", from->name,
+                       COUNT(from->width), labels->files[0].name, COUNT(labels->width));
+    labels->width = from->width;
+    labels->numbers = dp_realloc(
+        labels->numbers, (size_t)((labels->count + from->rows) * from->width), sizeof(double));
+    dp_array_read_ahead(from, 0, from->rows);
+    for (int64_t row = 0; row < from->rows; row++)
+        DP_TRY(
+            dp_array_read(from, row, DP_F64, labels->numbers + labels->count++ * from->width, err));
+    return DP_OK;
+}
+
+static dp_status read_label_arrays(loading *l, dp_error *err) {
+    const dp_file_list *files = l->source.labels;
+    if (files->count != l->rows->array_count)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "each array needs a file of labels, but there are %d and %d",
+                       l->rows->array_count, files->count);
+    dp_status status = DP_OK;
+    for (int i = 0; status == DP_OK && i < files->count; i++) {
+        dp_array array;
+        DP_APPEND(l->labels.files, l->labels.file_count,
+                  (dp_label_file){files->files[i].name, l->labels.count});
+        status = dp_array_open(&array, &files->files[i], l->options->ticker, err);
+        if (status == DP_OK)
+            status = append_labels(l, &array, &l->rows->arrays[i], err);
+        dp_array_close(&array);
+    }
+    return status;
+}
+
+static dp_status read_inputs(loading *l, bool is_table, dp_error *err) {
+    const dp_file_list *files = l->source.files;
+    l->rows->arrays = DP_NEW_ARRAY(dp_array, files->count);
+    if (is_table) {
+        DP_TRY(dp_table_read(files, l->options, l->schema, &l->table, &l->labels, err));
+        l->all = l->table.rows;
+    }
+    for (int i = 0; !is_table && i < files->count; i++)
+        DP_TRY(add_array(l, &files->files[i], err));
+    bool has_bytes = !is_table && dp_array_has_bytes(l->rows->arrays);
+    l->rows->form = (dp_row_form){.inputs = l->schema->inputs, .type = has_bytes ? DP_U8 : DP_F32};
+    l->rows->order = DP_NEW_ARRAY(int64_t, l->all + 1);
+    return DP_OK;
+}
+
+/* Both parts keep the files' order. */
+static dp_status hold_out(loading *l, int64_t *kept, dp_error *err) {
+    dp_rows *rows = l->rows;
+    int64_t held = llround((double)rows->count * l->source.held_out);
+    *kept = rows->count - held;
+    if (l->source.held_out == 0)
+        return DP_OK;
+    if (held == 0 || *kept == 0)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "data.validation_fraction leaves none of the %s rows for %s",
+                       COUNT(rows->count), held ? "training" : "validation");
+    int64_t *order = DP_NEW_ARRAY(int64_t, rows->count), next[2] = {0, *kept};
+    for (int64_t i = 0; i < rows->count; i++)
+        order[next[dp_is_held_out(l->source.holdout, i, rows->count, held)]++] = rows->order[i];
+    free(rows->order);
+    rows->order = order;
+    return DP_OK;
+}
+
+static dp_status learn_figures(loading *l, int64_t kept, dp_error *err) {
+    dp_schema *s = l->schema;
+    if (s->task == DP_TASK_REGRESS)
+        s->targets = dp_spreads_measure(l->labels.numbers, s->outputs, l->rows->order, kept);
+    if (s->columns.count > 0)
+        s->spreads = dp_spreads_measure(l->table.values, s->inputs, l->rows->order, kept);
+    for (int i = 0; i < s->columns.count; i++) {
+        if (isnan(s->spreads[i].mean))
+            return dp_fail(err, DP_BAD_INPUT,
+                           "%s: column '%.80s' has no number in any training row; list it in "
+                           "data.ignore_columns",
+                           l->source.files->files[0].name, s->columns.items[i]);
+    }
+    return DP_OK;
+}
+
+/* What is missing becomes the mean. */
+static float *standardised(const double *values, int64_t rows, int64_t width,
+                           const dp_spread *spreads) {
+    float *out = DP_NEW_ARRAY(float, rows *width + 1);
+    for (int64_t i = 0; i < rows * width; i++)
+        out[i] = isnan(values[i]) ? 0 : dp_standardise(values[i], spreads[i % width]);
+    return out;
+}
+
+static void encode_table(loading *l) {
+    const dp_schema *s = l->schema;
+    if (s->columns.count > 0)
+        l->rows->arrays[l->rows->array_count++] = dp_array_of_floats(
+            l->source.files->files[0].name,
+            standardised(l->table.values, l->all, s->inputs, s->spreads), l->all, s->inputs);
+}
+
+/* Errors are summed in a common unit, so that they are near 1 whatever the targets measure. */
+static void encode_targets(loading *l) {
+    const dp_schema *s = l->schema;
+    dp_rows *rows = l->rows;
+    double squares = 0;
+    for (int64_t i = 0; i < s->outputs; i++)
+        squares += s->targets[i].deviation * s->targets[i].deviation;
+    rows->form.targets = s->outputs;
+    rows->form.unit = sqrt(squares / (double)s->outputs);
+    rows->values = standardised(l->labels.numbers, l->all, s->outputs, s->targets);
+    rows->units = DP_NEW_ARRAY(float, s->outputs);
+    for (int64_t i = 0; i < s->outputs; i++)
+        rows->units[i] = (float)(s->targets[i].deviation / rows->form.unit);
+}
+
+static dp_status load(loading *l, int64_t *kept, dp_error *err) {
+    dp_rows *rows = l->rows;
+    bool is_table = l->options->label_column != NULL;
+    if (!l->learns && is_table != (l->schema->columns.count > 0))
+        return dp_fail(err, DP_BAD_INPUT, "the model takes %s",
+                       is_table ? "arrays, not tables" : "tables, not arrays");
+    DP_TRY(read_inputs(l, is_table, err));
+    if (!is_table)
+        DP_TRY(read_label_arrays(l, err));
+    if (l->learns)
+        DP_TRY(dp_labels_learn(&l->labels, l->options, l->schema, err));
+    rows->form.task = l->schema->task;
+    if (rows->form.task == DP_TASK_CLASSIFY)
+        rows->classes = DP_NEW_ARRAY(int32_t, l->all);
+    DP_TRY(dp_labels_match(&l->labels, l->options, l->schema, rows->classes, rows->order,
+                           &rows->count, err));
+    DP_TRY(hold_out(l, kept, err));
+    if (l->learns)
+        DP_TRY(learn_figures(l, *kept, err));
+    encode_table(l);
+    if (rows->form.task == DP_TASK_REGRESS)
+        encode_targets(l);
+    return DP_OK;
+}
+
+dp_status dp_rows_load(dp_row_source source, const dp_row_options *options, dp_schema *schema,
+                       dp_rows *rows, int64_t *kept, dp_error *err) {
+    loading l = {source, options, schema, rows, .learns = schema->inputs == 0};
+    dp_status status = load(&l, kept, err);
+    dp_table_free(&l.table);
+    dp_labels_free(&l.labels);
+    return status;
+}
+
+dp_status dp_rows_load_inputs(const dp_file_list *files, const dp_row_options *options,
+                              dp_schema *schema, dp_rows *rows, dp_strings *copied, dp_error *err) {
+    loading l = {{files}, options, schema, rows};
+    dp_status status = read_inputs(&l, schema->columns.count > 0, err);
+    if (status == DP_OK) {
+        for (; rows->count < l.all; rows->count++)
+            rows->order[rows->count] = rows->count;
+        encode_table(&l);
+    }
+    *copied = l.table.copied;
+    free(l.table.values);
+    dp_labels_free(&l.labels);
+    return status;
+}

@@ -1,0 +1,26 @@
+/* The samples of tables or arrays, as a model takes them. */
+#pragma once
+
+#include "trainer/batch.h"
+#include "trainer/data/tables/array.h"
+
+/* Starts zeroed. */
+typedef struct {
+    dp_row_form form;
+    dp_array *arrays; /* End to end. Tables are one array of standardised numbers. */
+    int array_count;
+    int64_t *order; /* Each sample's row. Samples that are held out come last. */
+    int64_t count;
+    int32_t
+        *classes; /* By row, like the standardised `values`. Neither is there when predicting. */
+    float *values;
+    float *units; /* Each target's deviation, over the form's unit. */
+} dp_rows;
+
+void dp_rows_free(dp_rows *rows);
+/* Puts the sample at `place` in a micro-batch on the host. These two are for any thread. */
+dp_status dp_rows_fill(const dp_rows *rows, int64_t sample, const dp_batch *batch, int64_t place,
+                       dp_error *err);
+void dp_rows_read_ahead(const dp_rows *rows, int64_t sample);
+/* Of what the model gets, and so the same for every way to save it. It samples large sets. */
+dp_status dp_rows_fingerprint(const dp_rows *rows, dp_ticker ticker, uint64_t *out, dp_error *err);

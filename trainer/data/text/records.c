@@ -1,0 +1,187 @@
+#include "trainer/data/text/records.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/alloc.h"
+#include "trainer/data/text/json_line.h"
+#include "trainer/data/text/unread_fields.h"
+
+typedef struct {
+    const dp_encoding *encoding;
+    dp_encoder *encoder;
+    dp_encoded *out;
+    dp_example example;
+    int64_t line;
+} work;
+
+dp_encoding dp_encoding_of(dp_tokenizer *tokenizer, dp_chat_format format, dp_error *no_chats) {
+    bool refuses = tokenizer && dp_chat_choose(tokenizer, format, no_chats) != DP_OK;
+    return (dp_encoding){tokenizer, refuses ? no_chats->message : NULL};
+}
+
+void dp_encoded_free(dp_encoded *encoded) {
+    free(encoded->ids.items);
+    free(encoded->entries);
+    *encoded = (dp_encoded){0};
+}
+
+/* Tables that became JSON have every column in every record, with null for what it lacks. */
+static json_t *field(const json_t *record, const char *name) {
+    json_t *value = json_object_get(record, name);
+    return json_is_null(value) ? NULL : value;
+}
+
+static dp_status add_document(work *w, const json_t *text, dp_error *err) {
+    const dp_tokenizer *tokenizer = w->encoding->tokenizer;
+    int32_t begin = dp_tokenizer_begin_of_text(tokenizer),
+            end = dp_tokenizer_end_of_text(tokenizer);
+    dp_ids *ids = &w->out->ids;
+    if (!json_is_string(text))
+        return dp_fail(err, DP_BAD_INPUT, "`text` must be a string");
+    w->out->stream_line = w->out->stream_line ? w->out->stream_line : w->line;
+    /* The text may bring its own first and last token. */
+    if (begin != DP_NO_TOKEN)
+        dp_ids_add(ids, begin);
+    int64_t first = ids->count;
+    DP_TRY(dp_encode(w->encoder, json_string_value(text), json_string_length(text), ids, err));
+    bool has_end = ids->count > first && ids->items[ids->count - 1] == end;
+    if (ids->count > first && ids->items[first] == begin) {
+        ids->count--;
+        memmove(ids->items + first, ids->items + first + 1,
+                (size_t)(ids->count - first) * sizeof begin);
+    }
+    if (end == DP_NO_TOKEN)
+        return dp_encode(w->encoder, "\n", 1, ids, err);
+    if (!has_end)
+        dp_ids_add(ids, end);
+    return DP_OK;
+}
+
+/* Keeps w->example. Nothing predicts its first token. */
+static void add_example(work *w) {
+    dp_encoded *out = w->out;
+    const dp_ids *ids = &w->example.ids;
+    dp_example_entry entry = {out->ids.count, (int32_t)ids->count};
+    out->example_line = out->example_line ? out->example_line : w->line;
+    for (int64_t i = 0; i < ids->count; i++) {
+        bool is_target = i > 0 && w->example.is_answer[i];
+        dp_ids_add(&out->ids, ids->items[i] | (is_target ? DP_ANSWER_BIT : 0));
+        entry.targets += is_target;
+    }
+    if (entry.targets > 0) {
+        DP_APPEND(out->entries, out->examples, entry);
+    } else {
+        out->ids.count = entry.first_token;
+        out->left_out++;
+    }
+}
+
+/* The answers before message `first_learnt` do not count. */
+static dp_status add_chat(work *w, const json_t *messages, size_t first_learnt, dp_error *err) {
+    const dp_tokenizer *tokenizer = w->encoding->tokenizer;
+    if (w->encoding->no_chats)
+        return dp_fail(err, DP_BAD_INPUT, "%s", w->encoding->no_chats);
+    DP_TRY(dp_chat_encode_from(w->encoder, messages, first_learnt, &w->example, err));
+    DP_TRY(dp_refuse_unread_turn_fields(messages, first_learnt, dp_chat_has_thoughts(tokenizer),
+                                        dp_chat_last_question(messages) + 1, err));
+    if (dp_chat_end_of_turn(tokenizer) == DP_NO_TOKEN)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "the tokenizer has no token for the marker that ends a turn in this "
+                       "data.chat_format (<|im_end|> or <|eot_id|>), so the model would never "
+                       "learn to stop; use a tokenizer that has it, or give `prompt` and "
+                       "`completion` as strings");
+    add_example(w);
+    return DP_OK;
+}
+
+/* A prompt and a completion that are lists of messages: only the latter's answers count. */
+static dp_status add_continued_chat(work *w, json_t *prompt, json_t *completion, dp_error *err) {
+    size_t first_learnt = json_array_size(prompt);
+    json_array_extend(prompt, completion);
+    return add_chat(w, prompt, first_learnt, err);
+}
+
+static dp_status add_completion(work *w, json_t *prompt, json_t *completion, dp_error *err) {
+    if (json_is_array(prompt) && json_is_array(completion))
+        return add_continued_chat(w, prompt, completion, err);
+    if (!json_is_string(prompt) || !json_is_string(completion))
+        return dp_fail(err, DP_BAD_INPUT,
+                       "`prompt` and `completion` must both be strings, or both lists of messages");
+    DP_TRY(dp_completion_encode(w->encoder, json_string_value(prompt), json_string_length(prompt),
+                                json_string_value(completion), json_string_length(completion),
+                                &w->example, err));
+    add_example(w);
+    return DP_OK;
+}
+
+static dp_status refuse_fields(json_t *record, dp_error *err) {
+    dp_text found = {0};
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (record, name, value) {
+        if (found.length < 200)
+            dp_text_add(&found, "%s`%.40s`%s", found.length ? ", " : "", name,
+                        json_is_null(value) ? " (null)" : "");
+    }
+    dp_error_set(err,
+                 "a record needs `text`, `messages`, or `prompt` and `completion`; this has %s",
+                 found.length ? found.data : "no field");
+    free(found.data);
+    return DP_BAD_INPUT;
+}
+
+static dp_status add_record(work *w, json_t *record, dp_error *err) {
+    json_t *messages = field(record, "messages"), *text = field(record, "text");
+    json_t *prompt = field(record, "prompt"), *completion = field(record, "completion");
+    bool is_pair = prompt && completion;
+    if (!messages && !is_pair && !text)
+        return refuse_fields(record, err);
+    const json_t *content = messages ? messages : is_pair ? prompt : text;
+    DP_TRY(dp_refuse_unread_fields(record, content, messages || is_pair, err));
+    if (messages)
+        return add_chat(w, messages, 0, err);
+    return is_pair ? add_completion(w, prompt, completion, err) : add_document(w, text, err);
+}
+
+/* The text ends in a zero, but may hold others. */
+static size_t line_length(const char *line, const char *end) {
+    const char *at = line;
+    while ((at += strcspn(at, "\r\n")) < end && *at == '\0')
+        at++;
+    return (size_t)(at - line);
+}
+
+static dp_status add_lines(work *w, dp_text *text, dp_error *err) {
+    char *end = text->data + text->length;
+    for (char *line = text->data; line < end; w->line++) {
+        size_t length = line_length(line, end);
+        json_t *record = NULL;
+        DP_TRY(dp_json_line_parse(line, length, &record, err));
+        dp_status status = record ? add_record(w, record, err) : DP_OK;
+        json_decref(record);
+        DP_TRY(status);
+        line += length;
+        line += line[0] == '\r' && line[1] == '\n' ? 2 : line < end;
+    }
+    return DP_OK;
+}
+
+static dp_status add_text(work *w, const dp_text *text, dp_error *err) {
+    w->out->stream_line = w->line;
+    return dp_encode(w->encoder, text->data, text->length, &w->out->ids, err);
+}
+
+dp_status dp_chunk_encode(const dp_encoding *encoding, dp_encoder *encoder, dp_chunk *chunk,
+                          dp_encoded *out, dp_error *err) {
+    free(out->entries);
+    *out = (dp_encoded){.ids = {out->ids.items, 0, out->ids.capacity}};
+    work w = {encoding, encoder, out, .line = chunk->first_line};
+    dp_status status = chunk->file->kind == DP_HOLDS_JSON_LINES ? add_lines(&w, &chunk->text, err)
+                                                                : add_text(&w, &chunk->text, err);
+    dp_example_free(&w.example);
+    if (status != DP_OK)
+        dp_error_prefix(err, "%s:%" PRId64, chunk->file->name, w.line);
+    return status;
+}

@@ -1,0 +1,31 @@
+/* From a chunk of text or of JSON Lines to ids. */
+#pragma once
+
+#include "trainer/data/files/token_file.h"
+#include "trainer/data/text/chunker.h"
+#include "trainer/tokenizer/chat.h"
+
+/* All that decides a file's ids. Borrowed. */
+typedef struct {
+    const dp_tokenizer *tokenizer;
+    const char *no_chats; /* Why conversations are refused; NULL if they are not. */
+} dp_encoding;
+
+/* Chooses the layout of conversations. If there is none, the reason goes into `no_chats`, and is an
+ * error only once a conversation turns up. `tokenizer` may be NULL. */
+dp_encoding dp_encoding_of(dp_tokenizer *tokenizer, dp_chat_format format, dp_error *no_chats);
+
+/* Starts zeroed, and may be filled again and again. */
+typedef struct {
+    dp_ids ids;                /* The answers of examples carry DP_ANSWER_BIT. */
+    dp_example_entry *entries; /* Their first tokens count within `ids`. */
+    int64_t examples;
+    int64_t left_out; /* Examples without an answer. */
+    /* The first line of each of these, or 0. */
+    int64_t stream_line, example_line;
+} dp_encoded;
+
+void dp_encoded_free(dp_encoded *encoded);
+/* It may change the chunk's text. A failure names the file and the line. */
+dp_status dp_chunk_encode(const dp_encoding *encoding, dp_encoder *encoder, dp_chunk *chunk,
+                          dp_encoded *out, dp_error *err);

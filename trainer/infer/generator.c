@@ -1,0 +1,114 @@
+#include "trainer/infer/generator.h"
+
+#include <stdlib.h>
+
+#include "common/alloc.h"
+#include "common/units.h"
+#include "trainer/graph/op.h"
+#include "trainer/infer/inference.h"
+
+enum { CHUNK = 64 }; /* Tokens of a prompt at a time. */
+
+struct dp_generator {
+    dp_device *device;
+    dp_inference model;
+    int64_t positions, logit_bytes;
+    dp_cache cache;
+    void *batch, *staged_batch; /* On the device, and pinned. */
+    float *logits;              /* Pinned. */
+};
+
+static dp_status allocate_cache(dp_generator *g, dp_dtype dtype, dp_error *err) {
+    int64_t heads = 1;
+    g->cache.kept = DP_NEW_ARRAY(void *, g->model.graph.node_count);
+    for (int i = 0; i < g->model.graph.node_count; i++) {
+        const dp_node *node = &g->model.graph.nodes[i];
+        if (!node->op->cached_width)
+            continue;
+        int64_t bytes =
+            g->positions * node->op->cached_width(&g->model.graph, node) * dp_dtype_size(dtype);
+        DP_TRY(dp_device_alloc(g->device, DP_MEMORY_DEVICE, bytes, "keys and values",
+                               &g->cache.kept[i], err));
+        heads = dp_max(heads, node->heads.queries);
+    }
+    return dp_device_alloc(g->device, DP_MEMORY_DEVICE,
+                           CHUNK * heads * g->positions * (int64_t)sizeof(float), "attention",
+                           &g->cache.scores, err);
+}
+
+static dp_status allocate_mail(dp_generator *g, dp_error *err) {
+    const dp_param_info *head =
+        dp_weight_info(&g->model.graph, &g->model.graph.nodes[g->model.graph.node_count - 1]);
+    g->logit_bytes = (head->rows + head->spare_rows) * (int64_t)sizeof(float);
+    DP_TRY(dp_device_alloc(g->device, DP_MEMORY_DEVICE, g->logit_bytes, "logits", &g->cache.logits,
+                           err));
+    DP_TRY(dp_device_alloc(g->device, DP_MEMORY_PINNED, g->logit_bytes, "logits", &g->logits, err));
+    DP_TRY(dp_device_alloc(g->device, DP_MEMORY_DEVICE, dp_batch_bytes(CHUNK), "tokens", &g->batch,
+                           err));
+    DP_TRY(dp_device_alloc(g->device, DP_MEMORY_PINNED, dp_batch_bytes(CHUNK), "tokens",
+                           &g->staged_batch, err));
+    memset(g->staged_batch, 0, (size_t)dp_batch_bytes(CHUNK));
+    return DP_OK;
+}
+
+dp_status dp_generator_create(dp_device *device, const dp_model_options *model, dp_dtype dtype,
+                              int64_t positions, dp_generator **out, dp_error *err) {
+    dp_generator *g = *out = DP_NEW(dp_generator);
+    g->device = device;
+    g->positions = positions;
+    DP_TRY(dp_inference_create(&g->model, device, model, dtype,
+                               (dp_batch_size){1, dp_min(CHUNK, positions)}, positions, err));
+    DP_TRY(allocate_cache(g, dtype, err));
+    return allocate_mail(g, err);
+}
+
+void dp_generator_destroy(dp_generator *g) {
+    if (!g)
+        return;
+    dp_error ignored;
+    dp_device_drain(g->device, &ignored);
+    for (int i = 0; g->cache.kept && i < g->model.graph.node_count; i++)
+        dp_device_free(g->device, DP_MEMORY_DEVICE, g->cache.kept[i]);
+    free(g->cache.kept);
+    dp_device_free(g->device, DP_MEMORY_DEVICE, g->cache.scores);
+    dp_device_free(g->device, DP_MEMORY_DEVICE, g->cache.logits);
+    dp_device_free(g->device, DP_MEMORY_DEVICE, g->batch);
+    dp_device_free(g->device, DP_MEMORY_PINNED, g->staged_batch);
+    dp_device_free(g->device, DP_MEMORY_PINNED, g->logits);
+    dp_inference_destroy(&g->model);
+    free(g);
+}
+
+dp_replica *dp_generator_replica(dp_generator *g) {
+    return &g->model.replica;
+}
+
+static dp_status feed_chunk(dp_generator *g, const int32_t *tokens, int64_t count, dp_error *err) {
+    memcpy(dp_batch_view(g->staged_batch, CHUNK).inputs, tokens, (size_t)count * sizeof *tokens);
+    dp_device_copy(g->device, DP_STREAM_COMPUTE, DP_TO_DEVICE, g->batch, g->staged_batch,
+                   dp_batch_bytes(CHUNK));
+    dp_pass pass = dp_replica_pass(&g->model.replica, dp_batch_view(g->batch, CHUNK),
+                                   (dp_batch_size){1, count});
+    pass.cache = &g->cache;
+    dp_pass_forward(&pass);
+    g->cache.past += count;
+    dp_device_copy(g->device, DP_STREAM_COMPUTE, DP_TO_HOST, g->logits, g->cache.logits,
+                   g->logit_bytes);
+    return dp_device_drain(g->device, err);
+}
+
+dp_status dp_generator_feed(dp_generator *g, const int32_t *tokens, int64_t count,
+                            const float **logits, dp_error *err) {
+    if (g->cache.past + count > g->positions)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "the text is longer than the %s tokens that there is room for",
+                       dp_count_label(g->positions).text);
+    for (int64_t done = 0; done < count; done += CHUNK)
+        DP_TRY(feed_chunk(g, tokens + done, dp_min(CHUNK, count - done), err));
+    *logits = g->logits;
+    return DP_OK;
+}
+
+void dp_generator_restart(dp_generator *g) {
+    g->cache.past = 0;
+}

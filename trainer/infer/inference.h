@@ -1,0 +1,18 @@
+/* A model on one device, for forward passes alone. */
+#pragma once
+
+#include "trainer/models/model.h"
+#include "trainer/replica/replica.h"
+
+/* Starts zeroed, and must not move. */
+typedef struct {
+    dp_graph graph;
+    dp_layout layout;
+    dp_replica replica; /* For the caller to fill with weights. */
+} dp_inference;
+
+/* For passes of up to that size, in texts of up to `positions`. The caller destroys it, also on
+ * failure, once the device is idle. */
+dp_status dp_inference_create(dp_inference *m, dp_device *device, const dp_model_options *model,
+                              dp_dtype dtype, dp_batch_size size, int64_t positions, dp_error *err);
+void dp_inference_destroy(dp_inference *m);

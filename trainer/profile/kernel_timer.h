@@ -1,0 +1,19 @@
+/* Times every kernel call on a device, by standing in for its table of kernels. One at a time. */
+#pragma once
+
+#include "kernels/device.h"
+#include "kernels/ops/cost.h"
+
+/* The calls of one kernel at one size, within a round. */
+typedef struct {
+    const char *name;
+    int64_t calls;
+    dp_cost cost;     /* Of all of them. */
+    double seconds;   /* Likewise, each at its median over the rounds. */
+    double occupancy; /* Of its first launch; 0 on a CPU and for a library's. */
+} dp_timing_row;
+
+/* `round` must make the same calls each time. It runs once more first, untimed. The caller frees
+ * *rows, which are in the order of their first calls. */
+dp_status dp_time_kernels(dp_device *device, void (*round)(void *), void *context, int rounds,
+                          dp_timing_row **rows, int *count, dp_error *err);

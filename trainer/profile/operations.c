@@ -1,0 +1,97 @@
+#include "trainer/profile/operations.h"
+
+#include "common/units.h"
+#include "trainer/optim/optimizer.h"
+
+typedef struct {
+    dp_device *device;
+    const dp_operations_request *request;
+    dp_graph graph;
+    dp_layout layout;
+    dp_replica replica;
+    void *batch, *staged_batch;
+} bench;
+
+static const dp_optimizer_options adamw = {.betas = {0.9, 0.95},
+                                           .epsilon = 1e-8,
+                                           .weight_decay = 0.1,
+                                           .clip_norm = 1,
+                                           .scaling = {1, 1, 0, INT64_MAX, INT64_MAX}};
+
+static int64_t rows_of(const bench *b) {
+    return b->request->samples * b->request->length;
+}
+
+static void run_round(void *context) {
+    bench *b = context;
+    dp_replica *r = &b->replica;
+    dp_device *device = b->device;
+    dp_error cannot_fail_unsharded;
+    dp_pass pass = dp_replica_pass(r, dp_batch_view(b->batch, rows_of(b)),
+                                   (dp_batch_size){r->shape.samples, r->shape.length});
+    pass.training = true;
+    dp_device_zero(device, r->totals, offsetof(dp_totals, scaler));
+    for (int move = 0; move < dp_pass_moves(&pass); move++)
+        dp_pass_move(&pass, move);
+    device->kernels.to_fixed(device, &(dp_fixed_args){b->layout.used, r->gradients, r->fixed_sums,
+                                                      &r->totals->summed.overflow, false, 1024,
+                                                      &r->totals->scaler.scale});
+    dp_optimizer_step(&adamw, r, NULL, NULL, 1, 1e-5, &cannot_fail_unsharded);
+    device->kernels.checksum(device, &(dp_checksum_args){b->layout.used, r->weights,
+                                                         &r->totals->checksum, r->workspace});
+    dp_replica_refresh(r);
+}
+
+static dp_status send_random_batch(bench *b, dp_error *err) {
+    int64_t rows = rows_of(b), bytes = dp_batch_bytes(rows);
+    uint64_t vocabulary = (uint64_t)b->request->model.vocab_size;
+    DP_TRY(dp_device_alloc(b->device, DP_MEMORY_DEVICE, bytes, "tokens", &b->batch, err));
+    DP_TRY(dp_device_alloc(b->device, DP_MEMORY_PINNED, bytes, "tokens", &b->staged_batch, err));
+    dp_batch batch = dp_batch_view(b->staged_batch, rows);
+    *batch.header =
+        (dp_batch_header){.loss_weight = 1.0F / (float)rows, .sequence_length = b->request->length};
+    for (int64_t row = 0; row < rows; row++) {
+        batch.inputs[row] = (int32_t)(dp_random(1, (uint64_t)row) % vocabulary);
+        batch.targets[row] = (int32_t)(dp_random(2, (uint64_t)row) % vocabulary);
+    }
+    dp_batch_index(&batch, rows);
+    dp_device_copy(b->device, DP_STREAM_COMPUTE, DP_TO_DEVICE, b->batch, b->staged_batch, bytes);
+    return DP_OK;
+}
+
+static dp_status prepare(bench *b, dp_error *err) {
+    const dp_operations_request *request = b->request;
+    const dp_device_info *device = &b->device->info;
+    DP_TRY(dp_model_build(&b->graph, &request->model, err));
+    b->layout = dp_layout_make(&b->graph, DP_GIB, 1);
+    dp_replica_spec spec = {&b->graph,
+                            &b->layout,
+                            {device->target, request->dtype, request->samples, request->length},
+                            2,
+                            .exact = true,
+                            .feeders = 1};
+    int64_t needed = dp_replica_needs(&spec).total + device->reserved_bytes;
+    if (needed > device->free_bytes)
+        return dp_fail(
+            err, DP_BAD_INPUT, "that takes %s, and %s has %s free; lower --samples or --layers",
+            dp_size_label(needed).text, device->name, dp_size_label(device->free_bytes).text);
+    DP_TRY(dp_replica_create(&b->replica, b->device, &spec, err));
+    dp_replica_initialise(&b->replica, 1);
+    return send_random_batch(b, err);
+}
+
+dp_status dp_time_operations(dp_device *device, const dp_operations_request *request,
+                             dp_timing_row **rows, int *count, dp_error *err) {
+    bench b = {device, request};
+    dp_status status = prepare(&b, err);
+    if (status == DP_OK)
+        status = dp_time_kernels(device, run_round, &b, request->rounds, rows, count, err);
+    dp_error reported_already;
+    dp_device_drain(device, &reported_already);
+    dp_device_free(device, DP_MEMORY_DEVICE, b.batch);
+    dp_device_free(device, DP_MEMORY_PINNED, b.staged_batch);
+    dp_replica_destroy(&b.replica);
+    dp_layout_free(&b.layout);
+    dp_graph_free(&b.graph);
+    return status;
+}

@@ -1,0 +1,30 @@
+/* One commit of a repository on the hub, seen through the cache. */
+#pragma once
+
+#include "trainer/remote/hub/cache.h"
+#include "trainer/remote/hub/client.h"
+
+/* Starts zeroed, and must not move. */
+typedef struct {
+    const char *id; /* owner/name */
+    char commit[DP_COMMIT_SIZE];
+    bool cache_only; /* The hub is not asked, so what the cache lacks counts as missing. */
+    dp_hub_settings settings;
+    dp_hub_cache cache;
+    dp_hub_client *client;
+    dp_ticker ticker;
+} dp_repository;
+
+/* Borrows `id`. The caller closes it, also on failure. */
+dp_status dp_repository_open(dp_repository *repository, const char *id, dp_ticker ticker,
+                             dp_error *err);
+void dp_repository_close(dp_repository *repository);
+/* Sets the commit to the one that a branch, tag or commit names: by the hub's word or, failing
+ * that, the cache's. */
+dp_status dp_repository_resolve(dp_repository *repository, const char *revision, dp_error *err);
+/* Asks without downloading. */
+dp_status dp_repository_has(dp_repository *repository, const char *name, bool *exists,
+                            dp_error *err);
+/* Brings the file into the commit's snapshot, if it exists. */
+dp_status dp_repository_fetch(dp_repository *repository, const char *name, bool *exists,
+                              dp_error *err);

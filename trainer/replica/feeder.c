@@ -1,0 +1,114 @@
+#include "trainer/replica/feeder.h"
+
+#include <stdlib.h>
+
+#include "common/alloc.h"
+#include "common/stop.h"
+#include "kernels/tracer.h"
+
+struct dp_feeder {
+    dp_device *device;
+    dp_reducer *reducer;
+    dp_sampler sampler;
+    const dp_split *split;
+    dp_reader reader; /* For counting tokens. */
+    dp_loader *loader;
+    int64_t rows;
+    void *ring;
+    char *blocks;
+    dp_event *copied;
+    dp_event *consumed[DP_FEEDER_SLOTS];
+    int64_t fed;
+};
+
+dp_status dp_feeder_create(dp_device *device, dp_reducer *reducer, const dp_loader_options *options,
+                           dp_feeder **out, dp_error *err) {
+    dp_feeder *feeder = *out = DP_NEW(dp_feeder);
+    feeder->device = device;
+    feeder->reducer = reducer;
+    feeder->sampler = options->sampler;
+    feeder->split = options->split;
+    feeder->reader.corpus = options->split->corpus;
+    feeder->rows = options->sampler.micro_batch * options->split->length;
+    feeder->copied = dp_event_create(device, false);
+    for (int slot = 0; slot < DP_FEEDER_SLOTS; slot++)
+        feeder->consumed[slot] = dp_event_create(device, false);
+    int64_t bytes = dp_row_batch_bytes(feeder->rows, &feeder->split->form);
+    DP_TRY(dp_device_alloc(device, DP_MEMORY_PINNED, DP_LOADER_SLOTS * bytes, "micro-batches",
+                           &feeder->ring, err));
+    DP_TRY(dp_device_alloc(device, DP_MEMORY_DEVICE, DP_FEEDER_SLOTS * bytes, "micro-batches",
+                           &feeder->blocks, err));
+    DP_TRY(dp_device_check(device, err));
+    return dp_loader_start(options, feeder->ring, &feeder->loader, err);
+}
+
+void dp_feeder_destroy(dp_feeder *feeder) {
+    if (!feeder)
+        return;
+    if (dp_loader_stop(feeder->loader))
+        dp_device_free(feeder->device, DP_MEMORY_PINNED, feeder->ring);
+    dp_device_free(feeder->device, DP_MEMORY_DEVICE, feeder->blocks);
+    dp_event_destroy(feeder->device, feeder->copied);
+    for (int slot = 0; slot < DP_FEEDER_SLOTS; slot++)
+        dp_event_destroy(feeder->device, feeder->consumed[slot]);
+    dp_reader_close(&feeder->reader);
+    free(feeder);
+}
+
+const dp_sampler *dp_feeder_sampler(const dp_feeder *feeder) {
+    return &feeder->sampler;
+}
+
+const dp_row_form *dp_feeder_form(const dp_feeder *feeder) {
+    return &feeder->split->form;
+}
+
+static dp_status take_loaded(dp_feeder *feeder, const void **block, dp_batch_size *size,
+                             dp_error *err) {
+    dp_group *group = dp_reducer_group(feeder->reducer);
+    dp_poll poll = dp_poll_start();
+    for (;;) {
+        DP_TRY(dp_loader_take(feeder->loader, block, size, err));
+        if (size->samples > 0 || dp_stop_requested() != DP_OK)
+            return DP_OK;
+        DP_TRY(group->keep_waiting(group, &poll, "the data files", err));
+    }
+}
+
+dp_status dp_feeder_tokens(dp_feeder *feeder, const dp_share *share, dp_token_count *count,
+                           dp_error *err) {
+    return dp_split_count_tokens(feeder->split, &feeder->reader, &feeder->sampler, share, count,
+                                 err);
+}
+
+dp_status dp_feeder_next(dp_feeder *feeder, dp_step_clock *clock, dp_batch *batch,
+                         dp_batch_size *size, dp_error *err) {
+    dp_device *device = feeder->device;
+    dp_step_clock_enter(clock, DP_PHASE_DATA);
+    if (feeder->fed > 0) {
+        /* The last copy followed the compute of the micro-batch two before its own. */
+        DP_TRY(dp_reducer_await(feeder->reducer, feeder->copied, err));
+        dp_loader_release(feeder->loader);
+    }
+    const void *on_host = NULL;
+    DP_TRY(take_loaded(feeder, &on_host, size, err));
+    if (size->samples == 0)
+        return DP_OK;
+    int64_t slot = feeder->fed % DP_FEEDER_SLOTS,
+            bytes = dp_row_batch_bytes(feeder->rows, &feeder->split->form);
+    void *on_device = feeder->blocks + slot * bytes;
+    dp_step_clock_enter(clock, DP_PHASE_COPY);
+    dp_stream_wait(device, DP_STREAM_COPY, feeder->consumed[slot]);
+    int span = dp_span_begin(device, DP_STREAM_COPY);
+    dp_device_copy(device, DP_STREAM_COPY, DP_TO_DEVICE, on_device, on_host, bytes);
+    dp_span_end(device, span, "micro-batch");
+    dp_event_record(device, feeder->copied, DP_STREAM_COPY);
+    dp_stream_wait(device, DP_STREAM_COMPUTE, feeder->copied);
+    *batch = dp_row_batch_view(on_device, feeder->rows, &feeder->split->form);
+    return dp_device_check(device, err);
+}
+
+void dp_feeder_done(dp_feeder *feeder) {
+    dp_event_record(feeder->device, feeder->consumed[feeder->fed++ % DP_FEEDER_SLOTS],
+                    DP_STREAM_COMPUTE);
+}

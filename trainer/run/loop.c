@@ -1,0 +1,124 @@
+/* The step loop. On a GPU the host enqueues step s before it reads the result of step s - 1. Every
+ * decision here comes from results that all ranks have read alike. */
+#include "trainer/report/trace.h"
+#include "trainer/run/divergence.h"
+
+typedef struct {
+    dp_run *run;
+    dp_standing standing;
+    dp_status stop;
+    bool save_wanted;
+    dp_step_result last; /* That counted. */
+    bool diverged;
+} loop;
+
+static bool evaluates_after(const dp_run *run, int64_t step) {
+    int64_t every = run->options->eval_every;
+    return run->validation && (step == run->options->steps || (every && step % every == 0));
+}
+
+static void count_votes(loop *l, const dp_step_result *result) {
+    l->stop = result->stop == DP_OK ? l->stop : result->stop;
+    l->save_wanted |= result->save;
+}
+
+static bool is_traced(const dp_run *run, int64_t step) {
+    return step >= run->options->report.first_traced && step <= run->options->report.last_traced;
+}
+
+static dp_status write_trace(dp_run *run, dp_error *err) {
+    return dp_trace_write(run->group, run->selection->device, &run->tracer, run->options->run_dir,
+                          err);
+}
+
+static dp_status write_trace_if_complete(dp_run *run, int64_t step, dp_error *err) {
+    return is_traced(run, step) && !is_traced(run, step + 1) ? write_trace(run, err) : DP_OK;
+}
+
+static dp_status collect_step(loop *l, dp_error *err) {
+    dp_step_result result;
+    DP_TRY(dp_stepper_collect(&l->run->stepper, &result, err));
+    count_votes(l, &result);
+    if (result.cancelled || l->diverged)
+        return DP_OK;
+    l->last = result;
+    l->diverged = result.scaler.diverged ||
+                  (result.step == l->run->options->steps && dp_is_diverging(l->run, &result));
+    l->standing = (dp_standing){result.step, evaluates_after(l->run, result.step), result.scaler};
+    if (result.skipped && l->run->group->rank == 0)
+        dp_report_skipped_step(l->run, &result);
+    DP_TRY(dp_monitor_step(&l->run->monitor, result, err));
+    return write_trace_if_complete(l->run, result.step, err);
+}
+
+static bool must_end(const loop *l) {
+    return l->stop != DP_OK || l->diverged;
+}
+
+/* Leaves `keep` steps in flight, unless what it reads calls for a pause. */
+static dp_status collect_steps(loop *l, int keep, dp_error *err) {
+    while (dp_stepper_in_flight(&l->run->stepper) > (must_end(l) || l->save_wanted ? 0 : keep))
+        DP_TRY(collect_step(l, err));
+    return DP_OK;
+}
+
+static dp_status evaluate_if_pending(loop *l, dp_error *err) {
+    if (!l->standing.evaluation_pending || must_end(l))
+        return DP_OK;
+    dp_step_result result;
+    DP_TRY(dp_stepper_evaluate(&l->run->stepper, l->run->validation, &result, err));
+    count_votes(l, &result);
+    if (result.cancelled)
+        return DP_OK;
+    result.step = l->standing.step;
+    l->standing.evaluation_pending = false;
+    dp_monitor_evaluation(&l->run->monitor, &result);
+    return DP_OK;
+}
+
+static dp_status run_step(loop *l, int64_t step, dp_error *err) {
+    dp_run *run = l->run;
+    DP_TRY(dp_saver_watch(&run->saver, err));
+    double lr = dp_schedule_rate(&run->options->schedule, step);
+    run->selection->device->tracer = is_traced(run, step) ? &run->tracer : NULL;
+    dp_status status = dp_stepper_train(&run->stepper, run->training, step, lr, err);
+    run->selection->device->tracer = NULL;
+    DP_TRY(status);
+    l->save_wanted |= dp_saver_is_due_after(&run->saver, step);
+    bool is_done_already = run->selection->device->info.host_memory;
+    bool pauses = evaluates_after(run, step) || step == run->options->steps;
+    DP_TRY(collect_steps(l, is_done_already || pauses ? 0 : 1, err));
+    return evaluate_if_pending(l, err);
+}
+
+static dp_status run_steps(loop *l, dp_error *err) {
+    dp_run *run = l->run;
+    DP_TRY(dp_group_fail_alone(run->group, evaluate_if_pending(l, err)));
+    for (int64_t step = l->standing.step + 1; step <= run->options->steps && !must_end(l); step++) {
+        DP_TRY(dp_group_fail_alone(run->group, run_step(l, step, err)));
+        /* Saves of a diverging run would push out the checkpoints that it can be rescued from. */
+        if (l->save_wanted && !must_end(l) && step < run->options->steps &&
+            !dp_is_diverging(run, &l->last))
+            DP_TRY(dp_saver_save(&run->saver, l->standing, err));
+        l->save_wanted = false;
+    }
+    return DP_OK;
+}
+
+dp_status dp_run_steps(dp_run *run, dp_error *err) {
+    const dp_start *start = run->start;
+    bool pending =
+        start->kind == DP_START_RESUME && start->state.evaluation_pending && run->validation;
+    dp_scaler scaler = dp_optimizer_scaler(&run->options->optimizer, start->state.scaler);
+    loop l = {.run = run, .standing = {start->state.place.step, pending, scaler}};
+    DP_TRY(dp_saver_check_data(&run->saver, run->dataset->train.corpus, err));
+    DP_TRY(run_steps(&l, err));
+    bool is_trace_cut_short = run->tracer.count > 0 && l.stop != DP_PREEMPTED;
+    if (is_trace_cut_short)
+        DP_TRY(dp_group_fail_alone(run->group, write_trace(run, err)));
+    if (l.diverged)
+        return dp_explain_divergence(run, &l.last, err);
+    if (l.standing.step < run->options->steps || l.standing.evaluation_pending)
+        return dp_saver_stop(&run->saver, l.standing, l.stop, err);
+    return dp_saver_finish(&run->saver, l.standing, err);
+}

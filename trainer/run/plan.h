@@ -1,0 +1,45 @@
+/* What one rank will hold and compute. It takes neither a device nor peers, so `dptrain check`
+ * makes the very plan that training does. */
+#pragma once
+
+#include "trainer/options.h"
+#include "trainer/run/fit.h"
+
+typedef enum {
+    DP_FOR_TRAINING,
+    DP_FOR_TRIAL, /* Steps that are timed, and neither validated nor saved. */
+    DP_FOR_EVALUATION,
+} dp_purpose;
+
+typedef struct {
+    dp_purpose purpose;
+    const dp_train_options *options;
+    const dp_device_info *device;
+    int rank, ranks;
+    int sharers;             /* Ranks that share the device's memory. */
+    bool is_on_first_node;   /* Where the checkpoints' snapshot takes host memory. */
+    int64_t samples, length; /* Of the data that it steps through. */
+    dp_row_form form;
+    bool validates;
+    int64_t earlier_micro_batch; /* What auto chose at an earlier start, or 0. */
+    int64_t earlier_head_rows;   /* Likewise, whether or not auto chose the micro-batch. */
+} dp_plan_request;
+
+/* Starts zeroed, and must not move. */
+typedef struct {
+    dp_graph graph;
+    dp_layout layout;
+    dp_replica_spec spec;
+    dp_fit_request fit;
+} dp_plan;
+
+/* If the model does not fit, the plan still holds what it would take, and spec.graph is set. The
+ * caller frees it, also on failure. */
+dp_status dp_plan_make(dp_plan *plan, const dp_plan_request *request, dp_error *err);
+/* Chooses the sizes again, after the device's free memory or its target has changed. */
+dp_status dp_plan_refit(dp_plan *plan, dp_error *err);
+/* Completes it with the least micro-batch and chunk that the ranks' plans have. */
+void dp_plan_settle(dp_plan *plan, int64_t micro_batch, int64_t head_rows);
+/* Warns of chunks that had to shrink at a resume, and of sizes that tensor cores are slow at. */
+void dp_plan_hint(const dp_plan *plan, const dp_train_options *options);
+void dp_plan_free(dp_plan *plan);

@@ -1,0 +1,286 @@
+#include "trainer/step/stepper.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/stop.h"
+#include "kernels/tracer.h"
+#include "trainer/graph/op.h"
+
+/* What goes to the device and what comes back, for one step. */
+struct dp_step_mail {
+    dp_votes votes;
+    dp_totals totals;
+};
+
+/* A step or an evaluation while it is being enqueued. */
+typedef struct {
+    dp_stepper *stepper;
+    dp_feeder *feeder;
+    dp_share share;
+    bool training;
+    int64_t micro; /* The micro-batch at hand, or how many were done. */
+    int next_bucket;
+    int submitted; /* Buckets. */
+} work;
+
+dp_transport_load dp_stepper_load(const dp_replica_spec *spec) {
+    int64_t gradients = spec->shape.forward_only
+                            ? 0
+                            : spec->layout->count * dp_dtype_size(spec->exact ? DP_I64 : DP_F32);
+    return (dp_transport_load){spec->layout->bucket_count + 1,
+                               gradients + (int64_t)sizeof(dp_totals)};
+}
+
+dp_status dp_stepper_create(dp_stepper *s, dp_replica *replica, dp_reducer *reducer,
+                            const dp_optimizer_options *optimizer, dp_replaying replaying,
+                            bool times_phases, dp_error *err) {
+    *s = (dp_stepper){
+        .replica = replica, .reducer = reducer, .optimizer = optimizer, .graphs = {replaying}};
+    dp_step_clock_create(&s->clock, replica->device, times_phases);
+    for (int i = 0; i < DP_STEPS_IN_FLIGHT; i++)
+        s->slots[i].ended = dp_event_create(replica->device, false);
+    DP_TRY(dp_device_check(replica->device, err));
+    return dp_device_alloc(replica->device, DP_MEMORY_PINNED,
+                           DP_STEPS_IN_FLIGHT * (int64_t)sizeof *s->mail, "results", &s->mail, err);
+}
+
+void dp_stepper_destroy(dp_stepper *s) {
+    if (!s->replica)
+        return;
+    for (int i = 0; i < DP_STEPS_IN_FLIGHT; i++)
+        dp_event_destroy(s->replica->device, s->slots[i].ended);
+    dp_step_clock_destroy(&s->clock);
+    dp_cuda_graphs_destroy(&s->graphs, s->replica->device);
+    dp_device_free(s->replica->device, DP_MEMORY_PINNED, s->mail);
+    *s = (dp_stepper){0};
+}
+
+static void add_to_fixed_sums(const work *w, const dp_bucket *bucket) {
+    const dp_replica *replica = w->stepper->replica;
+    /* No sum can wrap if each of the step's micro-batches stays within its part of the range. */
+    int64_t terms = dp_ceil_div(w->share.global_count, dp_feeder_sampler(w->feeder)->micro_batch);
+    dp_fixed_args args = {
+        .count = bucket->count,
+        .gradients = replica->gradients + bucket->start,
+        .sums = replica->fixed_sums + bucket->start,
+        .overflow = &replica->totals->summed.overflow,
+        .accumulate = w->micro > 0,
+        .limit = (float)(ldexp(1, 62 - DP_FIXED_FRACTION_BITS) / (double)terms),
+        .loss_scale = &replica->totals->scaler.scale,
+    };
+    replica->device->kernels.to_fixed(replica->device, &args);
+}
+
+static dp_dtype summed_type(const dp_replica *r) {
+    return r->fixed_sums ? DP_I64 : DP_F32;
+}
+
+static void *summed_data(const dp_replica *r, const dp_bucket *bucket) {
+    return r->fixed_sums ? (void *)(r->fixed_sums + bucket->start) : r->gradients + bucket->start;
+}
+
+static dp_status submit_next_bucket(work *w, dp_error *err) {
+    const dp_replica *r = w->stepper->replica;
+    const dp_bucket *bucket = &r->layout->buckets[w->submitted++];
+    return dp_reducer_start(w->stepper->reducer,
+                            dp_is_sharded(r) ? DP_REDUCE_SCATTER : DP_ALL_REDUCE,
+                            summed_data(r, bucket), bucket->count, summed_type(r), err);
+}
+
+/* Deals with the buckets that `node`'s backward has completed. */
+static dp_status finish_buckets(work *w, int node, dp_error *err) {
+    const dp_layout *layout = w->stepper->replica->layout;
+    bool is_last = w->micro == w->share.micro_batches - 1;
+    bool is_summing = is_last && layout->buckets[0].ready_after >= node;
+    /* On a CPU no other stream does that work. */
+    if (is_summing && w->stepper->replica->device->info.host_memory)
+        dp_step_clock_enter(&w->stepper->clock, DP_PHASE_REDUCE);
+    for (; w->next_bucket < layout->bucket_count; w->next_bucket++) {
+        const dp_bucket *bucket = &layout->buckets[w->next_bucket];
+        if (bucket->ready_after < node)
+            break;
+        if (w->stepper->replica->fixed_sums)
+            add_to_fixed_sums(w, bucket);
+        if (is_last)
+            DP_TRY(submit_next_bucket(w, err));
+    }
+    return is_last ? dp_reducer_progress(w->stepper->reducer, err) : DP_OK;
+}
+
+/* Asked before every operation, because on a CPU one micro-batch can take many seconds. */
+static bool may_go_on(const work *w) {
+    dp_group_pulse(dp_reducer_group(w->stepper->reducer));
+    return dp_stop_requested() == DP_OK;
+}
+
+/* What is replayed at once ends where a bucket is complete, so that its sum can start, and
+ * where forward does, so that it can be timed. */
+static int stretch_end(const work *w, const dp_pass *pass, int move) {
+    if (move < pass->graph->node_count)
+        return pass->graph->node_count;
+    if (w->next_bucket == pass->layout->bucket_count)
+        return dp_pass_moves(pass);
+    return dp_mirror_move(pass->graph, pass->layout->buckets[w->next_bucket].ready_after) + 1;
+}
+
+static void end_span(const dp_pass *pass, int span, int move, int end) {
+    const dp_graph *graph = pass->graph;
+    const dp_node *node =
+        &graph->nodes[move < graph->node_count ? move : dp_mirror_move(graph, move)];
+    if (end > move + 1)
+        dp_span_end(pass->device, span, "a graph of %d operations", end - move);
+    else
+        dp_span_end(pass->device, span, "%s %s", node->op->name,
+                    node->params[0] == DP_NONE ? "" : dp_weight_info(graph, node)->name);
+}
+
+/* Counts the micro-batch as done unless a stop cuts it short. */
+static dp_status run_pass(work *w, dp_batch batch, dp_batch_size size, dp_error *err) {
+    dp_pass pass = dp_replica_pass(w->stepper->replica, batch, size);
+    pass.training = w->training;
+    pass.accumulate = w->micro > 0 && !pass.exact;
+    w->next_bucket = 0;
+    dp_cuda_graphs_begin_pass(&w->stepper->graphs, &pass);
+    for (int move = 0, end = 0; move < dp_pass_moves(&pass); move = end) {
+        if (!may_go_on(w))
+            return DP_OK;
+        end = stretch_end(w, &pass, move);
+        dp_step_clock_enter(&w->stepper->clock,
+                            move < pass.graph->node_count ? DP_PHASE_FORWARD : DP_PHASE_BACKWARD);
+        int span = dp_span_begin(pass.device, DP_STREAM_COMPUTE);
+        DP_TRY(dp_cuda_graphs_run(&w->stepper->graphs, &pass, move, &end, err));
+        end_span(&pass, span, move, end);
+        if (end > pass.graph->node_count)
+            DP_TRY(finish_buckets(w, dp_mirror_move(pass.graph, end - 1), err));
+    }
+    w->micro++;
+    return DP_OK;
+}
+
+/* Ends early when a stop is requested. */
+static dp_status run_micro_batches(work *w, dp_error *err) {
+    while (w->micro < w->share.micro_batches && may_go_on(w)) {
+        dp_batch batch = {0};
+        dp_batch_size size = {0};
+        DP_TRY(dp_feeder_next(w->feeder, &w->stepper->clock, &batch, &size, err));
+        if (size.samples == 0)
+            break;
+        DP_TRY(run_pass(w, batch, size, err));
+        dp_feeder_done(w->feeder);
+    }
+    return DP_OK;
+}
+
+/* A rank that has no samples, or is stopping, still joins every sum, or its peers would wait. */
+static dp_status submit_zeros_for_the_rest(work *w, dp_error *err) {
+    dp_replica *r = w->stepper->replica;
+    while (w->submitted < r->layout->bucket_count) {
+        const dp_bucket *bucket = &r->layout->buckets[w->submitted];
+        dp_device_zero(r->device, summed_data(r, bucket),
+                       bucket->count * dp_dtype_size(summed_type(r)));
+        DP_TRY(submit_next_bucket(w, err));
+    }
+    return DP_OK;
+}
+
+/* Votes travel with the loss, so that all ranks act on them after the same step. */
+static dp_status sum_totals(const work *w, dp_votes *votes, dp_error *err) {
+    dp_stepper *s = w->stepper;
+    dp_totals *totals = s->replica->totals;
+    dp_status stop = dp_stop_requested();
+    /* The next step may be in flight before this one is read, and must not happen without it. */
+    s->has_cancelled |= w->micro < w->share.micro_batches;
+    *votes = (dp_votes){.cancel = s->has_cancelled,
+                        .preempted = stop == DP_PREEMPTED,
+                        .stopped = stop == DP_STOPPED,
+                        .save = w->training && dp_save_take_request()};
+    dp_device_copy(s->replica->device, DP_STREAM_COMPUTE, DP_TO_DEVICE, &totals->summed.votes,
+                   votes, sizeof *votes);
+    DP_TRY(dp_reducer_submit(s->reducer, &totals->summed, sizeof totals->summed / sizeof(double),
+                             DP_F64, err));
+    return dp_reducer_finish(s->reducer, err);
+}
+
+static dp_status enqueue_work(work *w, int64_t slot, dp_error *err) {
+    dp_stepper *s = w->stepper;
+    dp_replica *replica = s->replica;
+    dp_step_result *result = &s->slots[slot].result;
+    dp_token_count count;
+    DP_TRY(dp_feeder_tokens(w->feeder, &w->share, &count, err));
+    result->tokens = count.targets;
+    result->inputs = count.inputs;
+    dp_device_zero(replica->device, replica->totals, offsetof(dp_totals, scaler));
+    DP_TRY(run_micro_batches(w, err));
+    dp_step_clock_enter(&s->clock, DP_PHASE_REDUCE);
+    if (w->training)
+        DP_TRY(submit_zeros_for_the_rest(w, err));
+    DP_TRY(sum_totals(w, &s->mail[slot].votes, err));
+    if (w->training)
+        DP_TRY(dp_optimizer_step(s->optimizer, replica, s->reducer, &s->clock, result->step,
+                                 result->lr, err));
+    dp_device_copy(replica->device, DP_STREAM_COMPUTE, DP_TO_HOST, &s->mail[slot].totals,
+                   replica->totals, sizeof(dp_totals));
+    return DP_OK;
+}
+
+static dp_status enqueue(dp_stepper *s, dp_feeder *feeder, int64_t step, double lr, bool training,
+                         dp_error *err) {
+    int64_t slot = s->enqueued++ % DP_STEPS_IN_FLIGHT;
+    work w = {s, feeder, dp_sampler_share(dp_feeder_sampler(feeder), step), training};
+    char name[32] = "validation";
+    if (training)
+        snprintf(name, sizeof name, "step %" PRId64, step);
+    s->slots[slot].result =
+        (dp_step_result){.step = step, .lr = lr, .samples = w.share.global_count};
+    s->slots[slot].form = *dp_feeder_form(feeder);
+    dp_step_clock_begin(&s->clock, name, &s->slots[slot].result.times);
+    DP_TRY(enqueue_work(&w, slot, err));
+    dp_step_clock_end(&s->clock, name);
+    dp_event_record(s->replica->device, s->slots[slot].ended, DP_STREAM_COMPUTE);
+    return dp_device_check(s->replica->device, err);
+}
+
+dp_status dp_stepper_train(dp_stepper *s, dp_feeder *feeder, int64_t step, double lr,
+                           dp_error *err) {
+    return enqueue(s, feeder, step, lr, true, err);
+}
+
+int dp_stepper_in_flight(const dp_stepper *s) {
+    return (int)(s->enqueued - s->collected);
+}
+
+static void set_score(dp_step_result *result, const dp_row_form *form, double marks) {
+    double mean = marks / (double)dp_max(result->samples, 1);
+    if (form->task != DP_TASK_TEXT)
+        result->score_name = form->task == DP_TASK_CLASSIFY ? "accuracy" : "rmse";
+    result->score = form->task == DP_TASK_REGRESS ? form->unit * sqrt(mean) : mean;
+}
+
+dp_status dp_stepper_collect(dp_stepper *s, dp_step_result *result, dp_error *err) {
+    int64_t slot = s->collected++ % DP_STEPS_IN_FLIGHT;
+    DP_TRY(dp_reducer_await(s->reducer, s->slots[slot].ended, err));
+    dp_group_pulse(dp_reducer_group(s->reducer));
+    const dp_totals *totals = &s->mail[slot].totals;
+    const dp_votes *votes = &totals->summed.votes;
+    dp_step_clock_read(&s->clock);
+    *result = s->slots[slot].result;
+    result->loss = result->tokens > 0 ? totals->summed.loss / (double)result->tokens : NAN;
+    set_score(result, &s->slots[slot].form, totals->summed.mark);
+    result->gradient_norm = totals->verdict.norm;
+    result->loss_scale = totals->verdict.loss_scale;
+    result->skipped = !totals->verdict.applies;
+    result->scaler = totals->scaler;
+    result->seconds = dp_step_seconds(&result->times);
+    result->cancelled = votes->cancel > 0;
+    result->stop = votes->stopped > 0 ? DP_STOPPED : votes->preempted > 0 ? DP_PREEMPTED : DP_OK;
+    result->save = votes->save > 0;
+    return dp_device_check(s->replica->device, err);
+}
+
+dp_status dp_stepper_evaluate(dp_stepper *s, dp_feeder *feeder, dp_step_result *result,
+                              dp_error *err) {
+    /* Every step of a validation sampler is the whole set, so any number will do. */
+    DP_TRY(enqueue(s, feeder, 1, 0, false, err));
+    return dp_stepper_collect(s, result, err);
+}

@@ -1,0 +1,64 @@
+/* Enqueues training steps and evaluations, and reads their results later, so that the device is
+ * never idle while the host looks at a loss. After any failure the caller must break the group. */
+#pragma once
+
+#include "trainer/optim/optimizer.h"
+#include "trainer/replica/feeder.h"
+#include "trainer/step/cuda_graphs.h"
+
+typedef struct {
+    int64_t step;
+    double lr;
+    int64_t samples, tokens; /* Over all ranks. */
+    int64_t inputs;          /* The tokens computed. `tokens` has only those in the loss. */
+    double loss;             /* Before the update; NaN if the step has no target. */
+    const char *score_name;  /* "accuracy", "rmse", or NULL for text. */
+    double score;
+    double gradient_norm; /* Before clipping. */
+    double loss_scale;
+    bool skipped;     /* The loss or the norm was not finite, so nothing was updated. */
+    dp_scaler scaler; /* After the step. */
+    double seconds;
+    dp_step_times times;
+    bool cancelled; /* It changed nothing, and its figures mean nothing. */
+    dp_status stop; /* DP_OK unless a rank has been asked to stop. */
+    bool save;      /* A rank has been asked to save. */
+} dp_step_result;
+
+enum { DP_STEPS_IN_FLIGHT = 2 };
+
+/* Starts zeroed. Borrows the replica, the reducer and the options. */
+typedef struct {
+    dp_replica *replica;
+    dp_reducer *reducer;
+    const dp_optimizer_options *optimizer;
+    dp_cuda_graphs graphs;
+    dp_step_clock clock;
+    struct dp_step_mail *mail; /* Pinned; one for each slot. */
+    struct {
+        dp_step_result result;
+        dp_row_form form;
+        dp_event *ended;
+    } slots[DP_STEPS_IN_FLIGHT];
+    int64_t enqueued, collected;
+    bool has_cancelled;
+} dp_stepper;
+
+/* What the reducer must be able to hold. */
+dp_transport_load dp_stepper_load(const dp_replica_spec *spec);
+/* The caller destroys the stepper, also on failure. */
+dp_status dp_stepper_create(dp_stepper *stepper, dp_replica *replica, dp_reducer *reducer,
+                            const dp_optimizer_options *optimizer, dp_replaying replaying,
+                            bool times_phases, dp_error *err);
+void dp_stepper_destroy(dp_stepper *stepper);
+
+/* Collective. Fewer than DP_STEPS_IN_FLIGHT may be uncollected. Once a stop is requested, a rank
+ * starts no more operations, which cancels this step and all later ones on every rank. */
+dp_status dp_stepper_train(dp_stepper *stepper, dp_feeder *feeder, int64_t step, double lr,
+                           dp_error *err);
+int dp_stepper_in_flight(const dp_stepper *stepper);
+/* Waits for the oldest uncollected step. */
+dp_status dp_stepper_collect(dp_stepper *stepper, dp_step_result *result, dp_error *err);
+/* Collective, with no step in flight. Runs the feeder's next step forward only, and waits. */
+dp_status dp_stepper_evaluate(dp_stepper *stepper, dp_feeder *feeder, dp_step_result *result,
+                              dp_error *err);
