@@ -129,6 +129,14 @@ static double decode(dp_dtype dtype, const void *in) {
     }
 }
 
+/* A signed value is never 0, which would hide a fault in whatever it multiplies. */
+static double on_grid(double value, dp_seeding seeding) {
+    if (!seeding.step)
+        return value;
+    double steps = rint(value / seeding.step);
+    return (steps == 0 && seeding.low < 0 ? copysign(1, value) : steps) * seeding.step;
+}
+
 float *dp_seeded_values(const char *name, dp_dtype dtype, dp_seeding seeding) {
     uint64_t key = dp_random_named(seeding.key, name);
     float *values = DP_NEW_ARRAY(float, seeding.period);
@@ -141,8 +149,7 @@ float *dp_seeded_values(const char *name, dp_dtype dtype, dp_seeding seeding) {
             int64_t fixed;
             uint16_t half;
         } stored;
-        encode(dtype, (float)(seeding.step ? rint(value / seeding.step) * seeding.step : value),
-               &stored);
+        encode(dtype, (float)on_grid(value, seeding), &stored);
         values[i] = (float)decode(dtype, &stored);
     }
     return values;
