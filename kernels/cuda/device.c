@@ -4,39 +4,8 @@
 #include <stdlib.h>
 
 #include "common/alloc.h"
-#include "kernels/cuda/backend.h"
+#include "kernels/cuda/errors.h"
 #include "kernels/ops/workspace.h"
-
-static const char *advice_for(cudaError_t result) {
-    switch (result) {
-    case cudaErrorNoKernelImageForDevice:
-    case cudaErrorUnsupportedPtxVersion:
-        return "; the module was built for other GPUs, so rebuild it on this machine or with "
-               "-DDPTRAIN_GPUS=all";
-    case cudaErrorSystemNotReady: return "; on NVSwitch machines, start nvidia-fabricmanager";
-    case cudaErrorSystemDriverMismatch:
-        return "; the driver was updated under the running system, so reboot";
-    case cudaErrorNoDevice: return "; check CUDA_VISIBLE_DEVICES and nvidia-smi";
-    case cudaErrorDevicesUnavailable: return "; another process holds the GPU in exclusive mode";
-    default: return "";
-    }
-}
-
-static dp_status translate(cudaError_t result, const char *doing, dp_error *err) {
-    if (result == cudaSuccess)
-        return DP_OK;
-    cudaGetLastError(); /* Or the next launch would be blamed for it. */
-    bool wrong_build =
-        result == cudaErrorNoKernelImageForDevice || result == cudaErrorUnsupportedPtxVersion;
-    return dp_fail(err, wrong_build ? DP_BAD_INPUT : DP_FAULT, "%s failed with CUDA error %d, %s%s",
-                   doing, (int)result, cudaGetErrorString(result), advice_for(result));
-}
-
-bool dp_cuda_note(dp_device *device, cudaError_t result, const char *doing) {
-    if (device->status == DP_OK)
-        device->status = translate(result, doing, &device->error);
-    return result == cudaSuccess;
-}
 
 static cudaStream_t stream_of(dp_device *device, dp_stream stream) {
     return dp_cuda(device)->streams[stream];
@@ -55,8 +24,9 @@ static void cuda_close(dp_device *device) {
 static dp_status cuda_alloc(dp_device *device, dp_memory memory, int64_t bytes, void **out,
                             dp_error *err) {
     if (memory == DP_MEMORY_DEVICE)
-        return translate(cudaMalloc(out, (size_t)bytes), "cudaMalloc", err);
-    return translate(cudaHostAlloc(out, (size_t)bytes, cudaHostAllocDefault), "cudaHostAlloc", err);
+        return dp_cuda_status(cudaMalloc(out, (size_t)bytes), "cudaMalloc", err);
+    return dp_cuda_status(cudaHostAlloc(out, (size_t)bytes, cudaHostAllocDefault), "cudaHostAlloc",
+                          err);
 }
 
 static void cuda_free(dp_device *device, dp_memory memory, void *block) {
@@ -164,37 +134,6 @@ static void cuda_end_range(void) {
     nvtxRangePop();
 }
 
-void dp_cuda_prepare_kernel(dp_device *device, const void *kernel, size_t shared_bytes,
-                            int least_capability) {
-    dp_cuda_device *cuda = dp_cuda(device);
-    for (int i = 0; i < cuda->prepared_count; i++) {
-        if (cuda->prepared[i] == kernel)
-            return;
-    }
-    DP_APPEND(cuda->prepared, cuda->prepared_count, kernel);
-    struct cudaFuncAttributes built = {0};
-    cudaError_t result = cudaFuncGetAttributes(&built, kernel);
-    /* The driver may have translated an older GPU's. */
-    if (result == cudaSuccess && built.ptxVersion < least_capability)
-        result = cudaErrorNoKernelImageForDevice;
-    if (result == cudaSuccess)
-        result = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      (int)shared_bytes);
-    dp_cuda_note(device, result, "preparing a kernel");
-}
-
-void dp_cuda_note_occupancy(dp_device *device, const void *kernel, int threads,
-                            size_t shared_bytes) {
-    const dp_cuda_device *cuda = dp_cuda(device);
-    int blocks = 0;
-    if (*device->occupancy == 0 && dp_cuda_note(device,
-                                                cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-                                                    &blocks, kernel, threads, shared_bytes),
-                                                "asking for a kernel's occupancy"))
-        *device->occupancy =
-            (double)blocks * threads * cuda->multiprocessors / cuda->resident_threads;
-}
-
 static const dp_device_api cuda_api = {
     .close = cuda_close,
     .alloc = cuda_alloc,
@@ -239,8 +178,8 @@ dp_status dp_cuda_count(int *gpus, dp_error *err) {
         return explain_old_driver(err);
     if (result == cudaErrorNoDevice || (result == cudaSuccess && *gpus == 0))
         return dp_fail(err, DP_BAD_INPUT, "the driver shows no GPU%s",
-                       advice_for(cudaErrorNoDevice));
-    return translate(result, "counting the GPUs", err);
+                       dp_cuda_advice(cudaErrorNoDevice));
+    return dp_cuda_status(result, "counting the GPUs", err);
 }
 
 /* Any call that needs a context would otherwise create one on GPU 0, in every rank. */
@@ -248,14 +187,14 @@ static dp_status choose_gpu(int place, int *ordinal, dp_error *err) {
     int count = 0;
     DP_TRY(dp_cuda_count(&count, err));
     *ordinal = place % count;
-    return translate(cudaSetDevice(*ordinal), "choosing the GPU", err);
+    return dp_cuda_status(cudaSetDevice(*ordinal), "choosing the GPU", err);
 }
 
 static dp_status describe(dp_cuda_device *cuda, int ordinal, dp_error *err) {
     struct cudaDeviceProp gpu;
     size_t free_bytes = 0, total_bytes = 0;
-    DP_TRY(translate(cudaGetDeviceProperties(&gpu, ordinal), "describing the GPU", err));
-    DP_TRY(translate(cudaMemGetInfo(&free_bytes, &total_bytes), "measuring GPU memory", err));
+    DP_TRY(dp_cuda_status(cudaGetDeviceProperties(&gpu, ordinal), "describing the GPU", err));
+    DP_TRY(dp_cuda_status(cudaMemGetInfo(&free_bytes, &total_bytes), "measuring GPU memory", err));
     int capability = 10 * gpu.major + gpu.minor;
     dp_device_info *info = &cuda->base.info;
     *info = dp_gpu_info(capability, (int64_t)total_bytes, (int64_t)free_bytes);
@@ -267,7 +206,8 @@ static dp_status describe(dp_cuda_device *cuda, int ordinal, dp_error *err) {
 }
 
 static dp_status ask(enum cudaDeviceAttr attribute, int ordinal, int *out, dp_error *err) {
-    return translate(cudaDeviceGetAttribute(out, attribute, ordinal), "describing the GPU", err);
+    return dp_cuda_status(cudaDeviceGetAttribute(out, attribute, ordinal), "describing the GPU",
+                          err);
 }
 
 static dp_status find_limits(dp_cuda_device *cuda, int ordinal, dp_error *err) {
@@ -281,10 +221,11 @@ static dp_status find_limits(dp_cuda_device *cuda, int ordinal, dp_error *err) {
 /* Reductions go first, or they would queue behind backward's blocks and overlap nothing. */
 static dp_status create_streams(dp_cuda_device *cuda, dp_error *err) {
     int lowest = 0, highest = 0;
-    DP_TRY(translate(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "making streams", err));
+    DP_TRY(
+        dp_cuda_status(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "making streams", err));
     for (int stream = 0; stream < DP_STREAM_COUNT; stream++) {
         int priority = stream == DP_STREAM_COMM ? highest : lowest;
-        DP_TRY(translate(
+        DP_TRY(dp_cuda_status(
             cudaStreamCreateWithPriority(&cuda->streams[stream], cudaStreamNonBlocking, priority),
             "making streams", err));
     }

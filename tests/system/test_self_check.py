@@ -122,7 +122,9 @@ def test_a_fast_path_that_fails_everywhere_gives_way(work, unchecked, fault, phr
 def test_no_seeded_zero_hides_a_fault(work):
     """At this shape the last value's gradient is one product, whose seed would round to 0."""
     sizes = ("model.context=16", "train.global_batch=2", "train.steps=1")
-    assert "general attention" in with_fault(work, "wrong-flash_key_gradient", *sizes, ranks=1).stderr
+    assert (
+        "general attention" in with_fault(work, "wrong-flash_key_gradient", *sizes, ranks=1).stderr
+    )
 
 
 def test_without_the_check_such_a_fault_trains_another_model(work, unchecked):
