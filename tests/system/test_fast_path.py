@@ -76,7 +76,7 @@ def test_flash_attention_gives_the_cpus_losses_and_the_same_bits_twice(work, dev
 def test_flash_attention_needs_its_waits_and_barriers(work):
     for fault in ("no-copy-wait", "no-barrier"):
         run = work.attempt(*BRIEF, env={"GPUSIM_FAULT": fault}, **SIMULATED)
-        assert run.status != 0 or run.column("skipped") == [True]
+        assert run.status == 3 and "No step has succeeded" in run.errors[0], run.stderr
 
 
 def test_older_gpus_take_the_general_path_and_an_older_build_is_named(work):

@@ -75,8 +75,9 @@ static void describe_findings(dp_text *text, const dp_run *run, const dp_nan_fin
 static void advise(dp_text *text, const dp_run *run, const dp_step_result *last) {
     dp_text_add(text, ". No skipped step changed the weights. ");
     if (is_overflow(run, last) && last->loss_scale > run->options->optimizer.scaling.floor)
-        dp_text_add(text, "Lower train.loss_scale or raise train.max_skipped, so that the scale "
-                          "can fall far enough");
+        dp_text_add(text,
+                    "Lower train.loss_scale or raise %s, so that the scale can fall far enough",
+                    last->scaler.diverged ? "train.max_skipped" : "train.steps");
     else if (last->step > last->scaler.skipped_steps)
         dp_text_add(text,
                     "Lower optimizer.lr, or set optimizer.warmup_steps and optimizer.clip_norm; "

@@ -42,8 +42,10 @@ static dp_status collect_step(loop *l, dp_error *err) {
     if (result.cancelled || l->diverged)
         return DP_OK;
     l->last = result;
-    l->diverged = result.scaler.diverged ||
-                  (result.step == l->run->options->steps && dp_is_diverging(l->run, &result));
+    bool has_learnt_nothing = result.scaler.skipped_steps == result.step;
+    l->diverged =
+        result.scaler.diverged || (result.step == l->run->options->steps &&
+                                   (has_learnt_nothing || dp_is_diverging(l->run, &result)));
     l->standing = (dp_standing){result.step, evaluates_after(l->run, result.step), result.scaler};
     if (result.skipped && l->run->group->rank == 0)
         dp_report_skipped_step(l->run, &result);
