@@ -32,7 +32,7 @@ endef
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
 .PHONY: build install deb demo test test-faults test-cluster test-toolchains test-image sanitize parity fuzz
-.PHONY: bench bench-checkpoints bench-memory bench-model bench-scaling bench-tokenizer check-kernels
+.PHONY: bench quick check-kernels
 .PHONY: gpu-check gpu-bundle gpu-rehearsal main-job lint format clean help parity-venv lint-venv
 
 build: ## Build the program, at build/dptrain
@@ -117,34 +117,22 @@ gpu-rehearsal: ## Run gpu-check on the simulator, offline, in a fresh root; need
 	@scripts/install-packages root
 	@tests/gpu_check/rehearse gpu-bundle "$(BUILD)-gpu-check/rehearsal" $(REHEARSAL_ROOT)
 
-bench-model: ## Model a step of GPT-2 124M and of Qwen2.5-0.5B on H100s, from the simulator's record
-	@scripts/install-packages test
+BENCH_PARTS = compare scaling checkpoints memory tokenizer model
+PART ?= compare
+bench: $(if $(filter compare tokenizer,$(PART)),parity-venv) ## Run the benchmark PART; ARGS=--help lists its options
+	$(if $(filter $(PART),$(BENCH_PARTS)),,$(error PART must be one of: $(BENCH_PARTS)))
+	@scripts/install-packages $(if $(filter compare,$(PART)),bench,test)
 	$(call compile,$(BUILD),-DDPTRAIN_TESTS=ON)
-	DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" "$(SYSTEM_PYTHON)" tests/bench/step_model.py
+	DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" \
+	    "$(if $(filter compare tokenizer,$(PART)),$(VENVS)/venv-parity/bin/python,$(SYSTEM_PYTHON))" \
+	    tests/bench/$(PART:model=step_model).py \
+	    $(if $(filter tokenizer model,$(PART)),,--program "$(ABSOLUTE_BUILD)/dptrain") $(ARGS)
 
-bench: parity-venv ## Time dptrain against PyTorch DDP; ARGS=--help lists the options
-	@scripts/install-packages bench
-	$(call compile,$(BUILD))
-	"$(VENVS)/venv-parity/bin/python" tests/bench/compare.py --program "$(ABSOLUTE_BUILD)/dptrain" $(ARGS)
-
-bench-scaling: ## Time more ranks, threads, data, steps and tokens a sample, and exact sums
-	@scripts/install-packages test
-	$(call compile,$(BUILD))
-	"$(SYSTEM_PYTHON)" tests/bench/scaling.py --program "$(ABSOLUTE_BUILD)/dptrain" $(ARGS)
-
-bench-checkpoints: ## Time saving, stopping and resuming GPT-2 124M; needs 10 GiB of memory and of disk
-	@scripts/install-packages test
-	$(call compile,$(BUILD))
-	"$(SYSTEM_PYTHON)" tests/bench/checkpoints.py --program "$(ABSOLUTE_BUILD)/dptrain" $(ARGS)
-
-bench-memory: ## Compare GPT-2 124M's planned memory with a CPU run's peak; needs 8 GiB
-	@scripts/install-packages test
-	$(call compile,$(BUILD))
-	"$(SYSTEM_PYTHON)" tests/bench/memory.py --program "$(ABSOLUTE_BUILD)/dptrain"
-
-bench-tokenizer: parity-venv ## Time the tokenizer against Hugging Face's
-	$(call compile,$(BUILD),-DDPTRAIN_TESTS=ON)
-	DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" "$(VENVS)/venv-parity/bin/python" tests/bench/tokenizer.py $(ARGS)
+# The tests run whole, since a change in C can break any of them.
+SINCE ?= HEAD
+quick: ## Lint the files that differ from the commit SINCE, and run make test
+	@CHANGED_SINCE="$(SINCE)" $(MAKE) lint LINT_BUILD="$(BUILD)"
+	@$(MAKE) test
 
 lint: lint-venv ## Check formatting, layering, compiler warnings and static analysis, in build-lint
 	@scripts/lint "$(VENVS)/venv-lint" check
@@ -172,6 +160,8 @@ help: ## List the targets
 	@echo "  PREFIX=FOLDER           where make install puts it (/usr/local)"
 	@echo "  JOBS=N                  parallel compilers (one a CPU)"
 	@echo "  CMAKE_ARGS='-D...'      more options for CMake, such as -DDPTRAIN_GPUS=all"
+	@echo "  PART=NAME               for bench: $(BENCH_PARTS)"
+	@echo "  SINCE=COMMIT            for quick (HEAD)"
 	@echo "  DPTRAIN_REQUIRE_CUDA=1  a missing CUDA toolkit is a failure, not a skip"
 
 parity-venv:

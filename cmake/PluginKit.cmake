@@ -21,7 +21,7 @@ install(DIRECTORY examples DESTINATION share/dptrain)
 
 # So that the example is compiled with our warnings, and analysed.
 if(DPTRAIN_TESTS)
-  add_library(dp_example_plugin MODULE examples/resnet/resnet.c)
+  add_library(dp_example_plugin MODULE examples/residual-mlp/residual-mlp.c)
   target_compile_options(dp_example_plugin PRIVATE ${warnings} ${c_warnings})
   target_link_libraries(dp_example_plugin PRIVATE dp_plugin_kit)
 endif()

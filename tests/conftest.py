@@ -1,3 +1,5 @@
+import os
+import re
 from contextlib import closing
 
 import pytest
@@ -5,6 +7,29 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 import harness  # noqa: E402
+
+# What .ci/run cannot install: hardware, the kernel's permission, and Docker without its daemon.
+EXCUSED_SKIPS = re.compile(
+    "tf32|without a GPU|two cores|namespaces are not permitted|a mount namespace|cannot be mounted"
+    "|no docker client"
+)
+
+
+def fail_unexpected_skip(report):
+    if os.environ.get("DPTRAIN_NO_SKIPS") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2]
+        if not EXCUSED_SKIPS.search(reason):
+            report.outcome, report.longrepr = "failed", f"unexpected skip: {reason}"
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    fail_unexpected_skip((yield).get_result())
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report():
+    fail_unexpected_skip((yield).get_result())
 
 
 def pytest_addoption(parser):

@@ -39,7 +39,7 @@ def mlp(activation, kind="none"):
     return {"family": "mlp", "hidden": [16, 7], "activation": activation, "norm": kind}, forward
 
 
-def resnet(w, x):
+def residual_mlp(w, x):
     x = linear(w, "stem", x)
     for scope in ("blocks.0", "blocks.1"):
         x = x + linear(
@@ -60,7 +60,7 @@ MODELS = {
     "gelu": (*mlp("gelu"), "regress"),
     "tanh, layer norm": (*mlp("tanh", "layer"), "regress"),
     "silu, rms norm": (*mlp("silu", "rms"), "classify"),
-    "resnet": (plugin(BUILD / "libdp_example_plugin.so", width=12), resnet, "classify"),
+    "residual_mlp": (plugin(BUILD / "libdp_example_plugin.so", width=12), residual_mlp, "classify"),
     "tangle": (plugin(kind="tangle"), tangle, "classify"),
 }
 

@@ -37,8 +37,10 @@ def compile_with_pkg_config(installed, source, library):
 
 
 def test_the_example_builds_outside_the_tree_and_trains_under_mpirun(work, installed):
-    example = shutil.copytree(installed / "share/dptrain/examples/resnet", work.path / "resnet")
-    assert len((example / "resnet.c").read_text().splitlines()) < 60
+    example = shutil.copytree(
+        installed / "share/dptrain/examples/residual-mlp", work.path / "residual-mlp"
+    )
+    assert len((example / "residual-mlp.c").read_text().splitlines()) < 60
     for arguments in (
         ["-S", example, "-B", "build", f"-DCMAKE_PREFIX_PATH={installed}"],
         ["--build", "build"],
@@ -46,20 +48,22 @@ def test_the_example_builds_outside_the_tree_and_trains_under_mpirun(work, insta
         subprocess.run(["cmake", *arguments], cwd=work.path, check=True, capture_output=True)
     data = ["data.train=flowers.csv", "data.validation=flowers.csv", "data.label_column=species"]
     data += ["data.train_labels=null", "data.validation_labels=null", "train.epochs=30"]
-    command = [*MPIRUN, "-np", 2, installed / "bin/dptrain", example / "resnet.yaml", *data]
+    command = [*MPIRUN, "-np", 2, installed / "bin/dptrain", example / "residual-mlp.yaml", *data]
     run = work.execute(
-        [*command, "model.options.width=8", "optimizer.lr=0.02"], folder="runs/resnet"
+        [*command, "model.options.width=8", "optimizer.lr=0.02"], folder="runs/residual-mlp"
     )
     assert run.status == 0 and run.column("accuracy", "eval")[-1] > 0.9, run.stderr
     # Stored models have this fingerprint, so it must never change.
     assert model_config(run)["graph"] == "c9e38ce79a4eacd1"
-    compile_with_pkg_config(installed, example / "resnet.c", work.path / "again.so")
+    compile_with_pkg_config(installed, example / "residual-mlp.c", work.path / "again.so")
     assert len(predictions(work, run.folder, "flowers.csv", "--library", "again.so")) == 60
     assert "--library" in predict(work, run.folder, "flowers.csv").errors[0]
 
 
 def test_the_manual_shows_the_example_as_it_is():
-    assert (ROOT / "examples/resnet/resnet.c").read_text() in (ROOT / "docs/plugins.md").read_text()
+    assert (ROOT / "examples/residual-mlp/residual-mlp.c").read_text() in (
+        ROOT / "docs/plugins.md"
+    ).read_text()
 
 
 @pytest.mark.parametrize(

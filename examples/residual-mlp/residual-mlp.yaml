@@ -1,7 +1,7 @@
 # The plugin beside this file, on Fashion-MNIST: apt install dataset-fashion-mnist
 model:
   family: plugin
-  library: build/libresnet.so
+  library: build/libresidual-mlp.so
   options:
     width: 128
     blocks: 2

@@ -1,4 +1,4 @@
-/* A residual network for tables and images, as a dptrain plugin. */
+/* A residual MLP for tables and images, as a dptrain plugin. */
 #include <dptrain.h>
 #include <stdio.h>
 
