@@ -1,4 +1,4 @@
-# Two nodes of 8 GPUs under Kubeflow's MPI Operator. docs/container.md explains it.
+# Two nodes of 8 GPUs under Kubeflow's MPI Operator. docs/kubernetes.md explains it.
 #   kubectl apply -f mpijob.yaml && kubectl logs -f job/dptrain-launcher
 # Replace the image, and the claim, which must be one that every node can write to.
 apiVersion: v1
