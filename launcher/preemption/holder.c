@@ -61,12 +61,18 @@ static bool await_sigterm(pid_t mpirun, int rank) {
     }
 }
 
-/* mpirun also sends SIGTERM when a rank has failed, and the others would wait for that one. */
+static bool all_ranks_live(pid_t mpirun) {
+    return dp_count_ranks_of(mpirun) >= dp_mpirun_local_ranks();
+}
+
+/* mpirun also sends SIGTERM when a rank has failed. The others would wait for that one, and Open
+ * MPI 5 does not name it once it has been stopped. */
 static void hold(pid_t mpirun, int rank) {
+    if (!all_ranks_live(mpirun))
+        return;
     wake_at_exit(mpirun);
     kill(mpirun, SIGSTOP);
-    for (int silent_looks = 0;
-         silent_looks < MOST_SILENT_LOOKS && dp_count_ranks_of(mpirun) >= dp_mpirun_local_ranks();
+    for (int silent_looks = 0; silent_looks < MOST_SILENT_LOOKS && all_ranks_live(mpirun);
          silent_looks++) {
         if (poll(&(struct pollfd){rank, POLLIN}, 1, LOOK_MS) <= 0)
             continue;
