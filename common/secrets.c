@@ -12,16 +12,34 @@
 #define ANY_NAME LOWER_NAME "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define SPACES " \t\n"
 
+/* A part of a name lies between underscores. */
+static bool is_whole_part(const char *text, const char *at, const char *word) {
+    size_t length = strlen(word);
+    return strncasecmp(at, word, length) == 0 && (at == text || !isalnum((unsigned char)at[-1])) &&
+           !isalnum((unsigned char)at[length]);
+}
+
+/* The keys among these number InfiniBand's partitions and memory regions. */
+static size_t length_of_lookalike(const char *text, const char *at) {
+    static const char *const lookalikes[] = {"TOKENIZERS",  "TOKENIZER", "IB_PKEY",
+                                             "OPENIB_PKEY", "RKEY",      "MKEY"};
+    for (int i = 0; i < DP_COUNT(lookalikes); i++) {
+        if (is_whole_part(text, at, lookalikes[i]))
+            return strlen(lookalikes[i]);
+    }
+    return 0;
+}
+
 bool dp_names_a_secret(const char *text) {
-    static const char *const parts[] = {"KEY",      "APIKEY", "TOKEN",       "SECRET", "PASS",
-                                        "PASSWORD", "PASSWD", "CREDENTIALS", "AUTH",   "SAS"};
-    for (const char *part = text; *part; part += *part != '\0') {
-        size_t length = strcspn(part, "_{}=");
-        for (int i = 0; i < DP_COUNT(parts); i++) {
-            if (strlen(parts[i]) == length && strncasecmp(part, parts[i], length) == 0)
+    static const char *const words[] = {"KEY",    "TOKEN",      "SECRET",     "PASSWORD",
+                                        "PASSWD", "PASSPHRASE", "CREDENTIAL", "AUTH"};
+    for (const char *at = text; *at; at += dp_max(1, (int64_t)length_of_lookalike(text, at))) {
+        for (int i = 0; i < DP_COUNT(words) && !length_of_lookalike(text, at); i++) {
+            if (strncasecmp(at, words[i], strlen(words[i])) == 0)
                 return true;
         }
-        part += length;
+        if (is_whole_part(text, at, "PASS") || is_whole_part(text, at, "SAS"))
+            return true;
     }
     return false;
 }

@@ -137,6 +137,11 @@ static void only_values_under_a_harmless_prefix_are_no_secrets(void) {
     CHECK(is_secret("TORCH_HUB_TOKEN", "x") && !is_secret("OMP_NUM_THREADS", "1"));
     CHECK(!is_secret("TOKENIZERS_PARALLELISM", "false") && !is_secret("UCX_IB_PKEY", "1"));
     CHECK(!is_secret("TORCH_HOME", "http://host/a@b"));
+    CHECK(is_secret("TORCH_HFTOKEN", "x") && is_secret("CUDA_MYSECRETS", "x"));
+    CHECK(is_secret("OMPI_dbpassword2", "x") && is_secret("FI_ACCESSKEYID", "x"));
+    CHECK(is_secret("LD_CREDENTIALFILE", "x") && is_secret("TORCH_OAUTH2", "x"));
+    CHECK(is_secret("TOKENIZERS_HFTOKEN", "x") && is_secret("TORCH_PKEY", "x"));
+    CHECK(is_secret("TORCH_DB_PASS", "x") && !is_secret("UCX_BYPASS", "1"));
 }
 
 static void files_may_be_written_for_a_shell_or_on_windows(void) {
