@@ -20,7 +20,7 @@ PYTEST = -m pytest -ra
 VENV_PYTEST = DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" OMP_NUM_THREADS=1 \
     "$(VENVS)/venv-parity/bin/python" $(PYTEST) -n 2 --dist loadfile
 TEST_MODULES = PYTHONPATH="$$PWD/tests:$$PWD/tests/bench:$$PWD/tests/gpu_check$${PYTHONPATH:+:$$PYTHONPATH}"
-FAULT_TESTS = tests/system/test_crashes.py tests/system/test_mirror.py
+FAULT_TESTS = tests/system/test_crashes.py $(wildcard tests/system/test_mirror*.py)
 REQUIRE_CUDA = $(if $(filter 1,$(DPTRAIN_REQUIRE_CUDA)),-DDPTRAIN_CUDA=ON)
 
 # $(call compile,FOLDER,OPTIONS)

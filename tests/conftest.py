@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "mirror_site")
 
 import harness  # noqa: E402
 

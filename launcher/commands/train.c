@@ -20,6 +20,8 @@ typedef struct {
     dp_job job;
     dp_notice *notice;
     dp_request_files request_files;
+    char *asked;
+    dp_intent intent;
     dp_start start;
     dp_state identity;
 } training;
@@ -56,18 +58,20 @@ static dp_status listen_for_stops(training *t, dp_error *err) {
 static dp_status find_start(training *t, dp_error *err) {
     dp_job *j = &t->job;
     dp_config *config = &j->config;
-    dp_intent intent = {config, &j->inputs.dataset, j->group->size};
+    t->asked = dp_config_render(config, false);
+    t->intent = (dp_intent){config, &j->inputs.dataset, j->group->size, t->asked};
     dp_recovery_options options = {.run_dir = config->run.dir,
                                    .mirror = config->checkpoint.mirror,
                                    .init_from = config->checkpoint.init_from,
                                    .resume = (dp_resume)config->checkpoint.resume,
                                    .judge = dp_judge_checkpoint,
-                                   .context = &intent};
+                                   .context = &t->intent,
+                                   .kinship = {dp_judge_kinship, &t->intent}};
     DP_TRY(dp_start_find(j->group, &options, &t->start, err));
     if (t->start.kind == DP_START_FINISHED)
         return DP_OK;
     dp_status status =
-        dp_config_continue(config, &intent, &t->start.state, t->start.kind, &t->identity, err);
+        dp_config_continue(config, &t->intent, &t->start.state, t->start.kind, &t->identity, err);
     return dp_group_agree(j->group, status == DP_OK ? dp_stop_check(err) : status, err);
 }
 
@@ -118,6 +122,7 @@ dp_status dp_train_command(dp_group *group, int count, char *const *arguments, d
     dp_notice_stop(t->notice);
     dp_request_files_close(&t->request_files, status);
     dp_start_free(&t->start);
+    free(t->asked);
     dp_state_free(&t->identity);
     dp_job_close(&t->job);
     free(t);

@@ -102,7 +102,7 @@ typedef struct {
         int64_t keep, keep_every;
         int resume;
         char *init_from, *mirror;
-        bool allow_changes;
+        bool new_data, allow_changes;
     } checkpoint;
     struct {
         int notice;

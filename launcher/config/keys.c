@@ -191,6 +191,8 @@ const dp_key dp_keys[] = {
      .help = "`auto` goes on from the newest checkpoint that verifies. `never` refuses a folder that holds a run, and `always` one that holds none."},
     {KEY(checkpoint.init_from, PATH),
      .help = "Another run's checkpoint or folder to branch from, read only while this run has none. With another one, the config is another run."},
+    {KEY(checkpoint.new_data, BOOL), .fallback = "false",
+     .help = "A branch takes its data for other than its parent's, even if their fingerprints are equal."},
     {KEY(checkpoint.allow_changes, BOOL), .fallback = "false",
      .help = "Resume although settings that affect the result have changed."},
     {KEY(checkpoint.mirror, PATH), .may_be_remote = true,

@@ -49,7 +49,8 @@ static int64_t last_useful_step(const dp_config *c) {
 
 static bool has_same_samples(const dp_config *c, const dp_config *stored, const dp_intent *intent,
                              const dp_state *state) {
-    return dp_marks_equal(mark_of(&intent->dataset->train), state->training_data) &&
+    return !c->checkpoint.new_data &&
+           dp_marks_equal(mark_of(&intent->dataset->train), state->training_data) &&
            c->data.sequence_length == stored->data.sequence_length;
 }
 
@@ -82,6 +83,8 @@ static void resume_schedule(dp_config *c, dp_config *stored, const dp_dataset *d
 static void name_run(const dp_config *c, const dp_state *parent, dp_state *identity) {
     uint64_t hash = dp_random(dp_config_hash(c), identity->training_data.hash);
     hash = dp_random(dp_random_named(hash, parent->run_id), (uint64_t)parent->place.step);
+    if (c->checkpoint.new_data && parent->config)
+        hash = dp_random_named(hash, "new data");
     snprintf(identity->run_id, sizeof identity->run_id, "%016" PRIx64, hash);
 }
 
@@ -97,6 +100,11 @@ static void continue_from(dp_config *c, dp_config *stored, const dp_intent *inte
     if (kind == DP_START_BRANCH && !has_same_samples(c, stored, intent, state)) {
         identity->place = (dp_place){.step = state->place.step};
         identity->schedule_start = state->place.step;
+    } else {
+        /* Only samples have been compared so far, for a branch as for a resume. */
+        identity->training_hash = state->training_hash;
+        if (!resumes)
+            identity->training_hash.unchecked_steps = 0;
     }
     c->optimizer.schedule_start = identity->schedule_start;
     stored->optimizer.schedule_start = state->schedule_start;
@@ -240,14 +248,19 @@ static bool is_same_parent(const char *typed, const char *stored) {
     return is_same;
 }
 
-static dp_status compare_parents(const dp_config *c, const dp_config *stored, dp_error *err) {
+/* Without advice. */
+static dp_status compare_origins(const dp_config *c, const dp_config *stored, const dp_state *state,
+                                 dp_error *err) {
     const char *mine = c->checkpoint.init_from, *theirs = stored->checkpoint.init_from;
-    if (!mine || (theirs && is_same_parent(mine, theirs)))
-        return DP_OK;
-    return dp_fail(err, DP_BAD_INPUT,
-                   "checkpoint.init_from is %.400s here and %.400s %s, so this is another run. For "
-                   "a new run, set run.dir; to go on with this one, set checkpoint.init_from=null",
-                   mine, theirs ? theirs : "null", elsewhere);
+    if (mine && !(theirs && is_same_parent(mine, theirs)))
+        return dp_fail(err, DP_BAD_INPUT,
+                       "checkpoint.init_from is %.400s here and %.400s %s, so this is another run",
+                       mine, theirs ? theirs : "null", elsewhere);
+    if (mine && c->checkpoint.new_data && state->schedule_start == 0)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "checkpoint.new_data is true here, but the checkpoint's branch went on in "
+                       "its parent's data, so this is another run");
+    return DP_OK;
 }
 
 static dp_status judge(dp_config *c, dp_config *stored, const dp_intent *intent,
@@ -260,7 +273,10 @@ static dp_status judge(dp_config *c, dp_config *stored, const dp_intent *intent,
                            : "For a new run, set run.dir",
                   err));
     if (!branches) {
-        DP_TRY(compare_parents(c, stored, err));
+        DP_TRY(advise(
+            compare_origins(c, stored, state, err),
+            "For a new run, set run.dir; to go on with this one, set checkpoint.init_from=null",
+            err));
         DP_TRY(compare_samples(c, stored, intent, state, err));
     }
     continue_from(c, stored, intent, state, kind, &identity);
@@ -278,18 +294,40 @@ static dp_status judge(dp_config *c, dp_config *stored, const dp_intent *intent,
         err);
 }
 
+/* Into copies that may be changed. The caller frees both, also on failure. */
+static dp_status parse_both(const dp_intent *intent, const dp_state *state, dp_config *trial,
+                            dp_config *stored, dp_error *err) {
+    DP_TRY(dp_config_parse(trial, intent->config->name, intent->asked, err));
+    return dp_config_parse(stored, "its config", state->config, err);
+}
+
 dp_status dp_judge_checkpoint(void *context, const dp_state *state, dp_start_kind kind,
                               int64_t *last_step, dp_error *err) {
-    const dp_intent *intent = context;
     dp_config trial = {0}, stored = {0};
-    char *text = dp_config_render(intent->config, false);
-    dp_status status = dp_config_parse(&trial, intent->config->name, text, err);
+    dp_status status = parse_both(context, state, &trial, &stored, err);
     if (status == DP_OK)
-        status = dp_config_parse(&stored, "its config", state->config, err);
-    if (status == DP_OK)
-        status = judge(&trial, &stored, intent, state, kind, last_step, err);
+        status = judge(&trial, &stored, context, state, kind, last_step, err);
     dp_config_free(&trial);
     dp_config_free(&stored);
-    free(text);
+    return status;
+}
+
+static dp_status judge_kinship(dp_config *c, dp_config *stored, const dp_intent *intent,
+                               const dp_state *state, dp_error *err) {
+    dp_state identity;
+    DP_TRY(dp_config_compare(c, stored, DP_EFFECT_SAMPLES, elsewhere, err));
+    DP_TRY(compare_origins(c, stored, state, err));
+    DP_TRY(compare_data("training data", &intent->dataset->train, state->training_data, err));
+    continue_from(c, stored, intent, state, DP_START_RESUME, &identity);
+    return compare_recipes(c, stored, state, intent->dataset, err);
+}
+
+dp_status dp_judge_kinship(void *context, const dp_state *state, dp_error *err) {
+    dp_config trial = {0}, stored = {0};
+    dp_status status = parse_both(context, state, &trial, &stored, err);
+    if (status == DP_OK)
+        status = judge_kinship(&trial, &stored, context, state, err);
+    dp_config_free(&trial);
+    dp_config_free(&stored);
     return status;
 }

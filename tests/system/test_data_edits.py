@@ -144,3 +144,27 @@ def test_each_copy_of_the_data_is_checked(work, size):
     assert_other_data(run)
     assert ("between ranks 0 and 1" if size == LARGE else "rank 1") in run.errors[0]
     assert not saved_steps(run.folder) and not (run.folder / "model").exists()
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_a_branch_onto_an_edit_that_the_fingerprint_misses_gets_a_warm_up(work, is_interrupted):
+    path = write_large(work)
+    work.train(*ON_LARGE, "train.steps=2", folder="parent")
+    branch = (*ON_LARGE, "checkpoint.init_from=parent", "optimizer.warmup_steps=2")
+    path.touch()
+    same = work.train(*branch, "train.steps=4", folder="same")
+    assert state_of(same.folder, 4)["schedule_start"] == 0
+    flip(path)
+    if is_interrupted:
+        hold = work.write("hold", "")
+        stop(work.start_training(*branch, folder="branch", env=HELD))
+        hold.unlink()
+        assert_other_data(work.attempt(*branch, folder="branch"))
+    refused = work.attempt(*branch, "train.steps=4", folder="branch")
+    assert_other_data(refused)
+    assert "same command with checkpoint.new_data=true" in refused.errors[0]
+    assert saved_steps(refused.folder) == [] and not (refused.folder / "model").exists()
+    anew = (*branch, "train.steps=4", "checkpoint.new_data=true")
+    rates = work.train(*anew, folder="branch").column("lr")
+    assert rates == [0.005, 0.01]
+    assert "this is another run" in work.attempt(*anew, folder="same").errors[0]

@@ -98,6 +98,18 @@ def test_the_stored_config_resumes_and_a_finished_run_is_left_alone(work, half_d
     assert_same_run(longer, work.train(*RECIPE))
 
 
+def test_a_run_that_is_past_the_steps_asked_for_says_whose_model_it_has(work):
+    model = work.train("train.steps=3", folder="run").model_bytes
+    for loses_model in (False, True):
+        if loses_model:
+            shutil.rmtree(work.path / "run/model")
+        again = work.train("train.steps=2", folder="run")
+        assert (
+            "its model is that of step 3. For a model of 2 steps, set a new run.dir" in again.stderr
+        )
+        assert again.model_bytes == model
+
+
 def test_keep_and_keep_every(work):
     run = work.train("checkpoint.every=2", "checkpoint.keep=2", "checkpoint.keep_every=7")
     assert saved_steps(run.folder) == [7, 14, 18, 20]

@@ -113,7 +113,6 @@ def test_a_job_whose_folder_is_deleted_ends_without_touching_its_successors(work
     new = work.train("train.steps=2", folder="runs/a").folder
     before = contents(new)
     old.process.send_signal(signal.SIGCONT)
-    old.process.send_signal(signal.SIGUSR2)
     run = old.finish(timeout=30)
     assert run.status == 1 and "runs/a was deleted" in run.errors[0]
     assert contents(new) == before

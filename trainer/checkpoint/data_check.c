@@ -253,7 +253,7 @@ dp_status dp_data_check_finished(dp_group *group, dp_corpus *corpus, const dp_st
     if (check.found_other_data)
         dp_error_set(err,
                      "%s. For a new run, set run.dir; checkpoint.init_from can start it from "
-                     "this one",
+                     "this one, with checkpoint.new_data=true",
                      err->message);
     dp_data_check_close(&check);
     return status;

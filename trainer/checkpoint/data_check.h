@@ -22,8 +22,8 @@ typedef struct {
     bool found_other_data;
 } dp_data_check;
 
-/* `stored` is zero unless the run resumes, from `step`. Other data is DP_BAD_INPUT, here and below.
- * The caller closes the check, also on failure. */
+/* `stored` is zero unless the job goes on in a checkpoint's data, from `step`. Other data is
+ * DP_BAD_INPUT, here and below. The caller closes the check, also on failure. */
 dp_status dp_data_check_start(dp_data_check *check, dp_group *group, dp_corpus *corpus,
                               dp_data_hash stored, int64_t step, dp_error *err);
 /* For a save of that step. It waits only for a look at the files' stamps, and not for long. */

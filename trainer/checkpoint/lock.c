@@ -78,6 +78,11 @@ static bool has_left(int folder, const char *name, int descriptor) {
     return named.st_dev != held.st_dev || named.st_ino != held.st_ino;
 }
 
+bool dp_folder_lock_is_intact(const dp_folder_lock *lock) {
+    return !has_left(lock->folder, lock_name, lock->file) &&
+           (faccessat(lock->folder, "checkpoints", F_OK, 0) == 0 || errno != ENOENT);
+}
+
 /* People delete lock files that they take for stale, and that alone should cost no work. */
 dp_status dp_folder_lock_confirm(dp_folder_lock *lock, dp_error *err) {
     if (!has_left(lock->folder, lock_name, lock->file))

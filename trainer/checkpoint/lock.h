@@ -16,6 +16,8 @@ dp_status dp_folder_lock_take(dp_folder_lock *lock, const char *run_dir, dp_tick
                               dp_error *err);
 void dp_folder_lock_release(dp_folder_lock *lock);
 
+/* False if the lock file or checkpoints/ is gone. It changes nothing. */
+bool dp_folder_lock_is_intact(const dp_folder_lock *lock);
 /* Fails if the folder was deleted, or another job has locked it after its lock file was. */
 dp_status dp_folder_lock_confirm(dp_folder_lock *lock, dp_error *err);
 /* Where the folder is now, or NULL if its name still leads there. The caller frees it. */

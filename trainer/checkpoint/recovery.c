@@ -45,9 +45,10 @@ dp_status dp_start_claim_folder(dp_start *start, dp_group *group, const char *ru
 
 /* Gives the step of the final model in `folder`, or -1. A damaged one is no failure. */
 static dp_status judge_model(const search *s, const char *folder, const char *name,
-                             int64_t last_step, int64_t *step, dp_error *err) {
+                             const dp_state *state, int64_t last_step, int64_t *step,
+                             dp_error *err) {
     dp_verifier verifier = {s->verifier.ticker};
-    dp_status status = dp_export_verify(&verifier, folder, &s->start->state, last_step, step, err);
+    dp_status status = dp_export_verify(&verifier, folder, state, last_step, step, err);
     if (status == DP_FAULT)
         dp_error_prefix(err, "%s", name);
     if (!verifier.found_damage)
@@ -65,9 +66,11 @@ static dp_status judge_mirrors_model(search *s, int64_t last_step, dp_error *err
     DP_TRY(dp_start_claim_folder(s->start, s->group, s->options->run_dir, err));
     char *aside = dp_format("%s/model.partial", s->options->run_dir);
     int64_t step = -1;
+    dp_state state = s->start->state;
+    memcpy(state.run_id, dp_mirror_model_run(mirror), sizeof state.run_id);
     dp_status status = dp_mirror_fetch_model(mirror, aside, err);
     if (status == DP_OK)
-        status = judge_model(s, aside, "model/ on the mirror", last_step, &step, err);
+        status = judge_model(s, aside, "model/ on the mirror", &state, last_step, &step, err);
     if (step < 0)
         dp_mirror_distrust_model(mirror);
     dp_path_remove(aside);
@@ -75,32 +78,36 @@ static dp_status judge_mirrors_model(search *s, int64_t last_step, dp_error *err
     return status;
 }
 
-static dp_status find_whether_finished(search *s, int64_t last_step, bool *finished,
+/* Gives the step of the final model, or -1 if the run is not finished. */
+static dp_status find_whether_finished(search *s, int64_t last_step, int64_t *model_step,
                                        dp_error *err) {
     char *folder = dp_format("%s/model", s->options->run_dir);
     int64_t step = -1;
-    dp_status status = judge_model(s, folder, folder, last_step, &step, err);
+    dp_status status = judge_model(s, folder, folder, &s->start->state, last_step, &step, err);
     free(folder);
     DP_TRY(status);
     DP_TRY(judge_mirrors_model(s, last_step, err));
-    *finished = step >= 0 && (!s->start->mirror || dp_mirror_model_step(s->start->mirror) >= step);
+    bool is_everywhere = !s->start->mirror || dp_mirror_model_step(s->start->mirror) >= step;
+    *model_step = is_everywhere ? step : -1;
     return DP_OK;
 }
 
 /* A finished run needs no checkpoint's tensors, so it is recognised before they are read. */
 static dp_status judge_own(search *s, int64_t step, dp_error *err) {
     dp_start *start = s->start;
-    int64_t last_step = 0;
-    bool finished = false;
+    int64_t last_step = 0, model_step = -1;
     if (start->state.place.step != step)
         return dp_verifier_damaged(&s->verifier, dp_fail(err, DP_FAULT, "it holds step %" PRId64,
                                                          start->state.place.step));
     DP_TRY(s->options->judge(s->options->context, &start->state, DP_START_RESUME, &last_step, err));
-    DP_TRY(find_whether_finished(s, last_step, &finished, err));
-    if (!finished && step > last_step)
-        dp_log_warning("the run is at step %" PRId64 " already, past the %" PRId64
-                       " asked for, and ends there",
-                       step, last_step);
+    DP_TRY(find_whether_finished(s, last_step, &model_step, err));
+    bool finished = model_step >= 0;
+    int64_t end = finished ? model_step : step;
+    if (end > last_step)
+        dp_log_warning(
+            "the run is past the %" PRId64 " steps asked for, and does not go back: its model is "
+            "that of step %" PRId64 ". For a model of %" PRId64 " steps, set a new run.dir%s",
+            last_step, end, last_step, start->mirror ? " and checkpoint.mirror" : "");
     start->kind = finished ? DP_START_FINISHED : DP_START_RESUME;
     return DP_OK;
 }
@@ -233,14 +240,9 @@ static dp_status refuse_foreign_mirror(const search *s, dp_error *err) {
         known = dp_verify_state(&(dp_verifier){s->verifier.ticker}, path, &state, err) == DP_OK;
         free(path);
     }
-    dp_status status = DP_OK;
-    for (int i = 0; known && i < s->remote_count; i++) {
-        if (strcmp(s->remote[i].run_id, state.run_id) != 0)
-            status = dp_fail(
-                err, DP_BAD_INPUT,
-                "checkpoint.mirror holds another run (%s; this one is %s); give each run its own",
-                s->remote[i].run_id, state.run_id);
-    }
+    dp_status status =
+        known ? dp_mirror_confirm_owner(s->start->mirror, state.run_id, s->options->kinship, err)
+              : DP_OK;
     dp_state_free(&state);
     return status;
 }
@@ -326,6 +328,7 @@ static dp_status decide(search *s, dp_error *err) {
     DP_TRY(dp_checkpoints_list(o->run_dir, &s->local, err));
     if (o->mirror) {
         DP_TRY(dp_mirror_open(o->mirror, s->group, &s->start->mirror, err));
+        s->start->kinship = o->kinship;
         s->remote_count = dp_mirror_entries(s->start->mirror, &s->remote);
     }
     DP_TRY(refuse_to_overwrite(s, err));

@@ -19,6 +19,7 @@ typedef struct {
     dp_status (*judge)(void *context, const dp_state *state, dp_start_kind kind, int64_t *last_step,
                        dp_error *err);
     void *context;
+    dp_kinship kinship; /* Its context must last as long as the start. */
 } dp_recovery_options;
 
 /* Starts zeroed. */
@@ -29,6 +30,7 @@ typedef struct {
     /* On rank 0 only. */
     char *checkpoint;
     dp_mirror *mirror;
+    dp_kinship kinship;
     bool is_on_mirror; /* The mirror has that step. */
     dp_folder_lock lock;
 } dp_start;

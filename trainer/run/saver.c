@@ -10,7 +10,7 @@
 #include "trainer/checkpoint/grace.h"
 #include "trainer/checkpoint/space.h"
 
-static const double retry_seconds = 30, rare_seconds = 60;
+static const double retry_seconds = 30, rare_seconds = 60, seconds_between_looks = 0.4;
 
 static const dp_checkpoint_options *settings(const dp_saver *s) {
     return &s->options->checkpoint;
@@ -57,7 +57,7 @@ dp_status dp_saver_allocate(dp_saver *s, dp_error *err) {
 static dp_status start_mirror(dp_saver *s, dp_error *err) {
     const dp_start *start = s->start;
     dp_mirror_options options = {s->options->run_dir, s->options->identity.run_id,
-                                 settings(s)->keep, settings(s)->keep_every};
+                                 settings(s)->keep, settings(s)->keep_every, start->kinship};
     DP_TRY(dp_mirror_start(start->mirror, &options, err));
     if (start->kind == DP_START_RESUME && !start->is_on_mirror)
         dp_mirror_submit(start->mirror, &(dp_upload){start->checkpoint, start->state.place.step,
@@ -130,6 +130,16 @@ static void warn_if_stalled(dp_saver *s, dp_timing save) {
     s->warned_of_stall = stalled;
 }
 
+/* A save makes up for what was deleted, or else ends the job. It is asked for only at the second
+ * look, so as not to write into a folder that `rm` is still emptying. */
+static bool misses_files(dp_saver *s, double now) {
+    if (now - s->looked_at < seconds_between_looks)
+        return false;
+    s->looked_at = now;
+    s->looks_in_vain = dp_folder_lock_is_intact(&s->start->lock) ? 0 : s->looks_in_vain + 1;
+    return s->looks_in_vain == 2;
+}
+
 dp_status dp_saver_watch(dp_saver *s, dp_error *err) {
     if (!s->writer)
         return DP_OK;
@@ -145,7 +155,7 @@ dp_status dp_saver_watch(dp_saver *s, dp_error *err) {
     bool failed = view.failed_at > 0 || s->metrics_failed;
     bool due = (every > 0 && now - s->snapshot_at >= every) ||
                (failed && now - fmax(view.failed_at, s->snapshot_at) >= retry_seconds);
-    if (due && view.timing.busy_seconds < 0)
+    if (misses_files(s, now) || (due && view.timing.busy_seconds < 0))
         dp_save_request();
     return DP_OK;
 }
@@ -171,6 +181,17 @@ static dp_status withdraw_unchecked(dp_saver *s, int64_t step, dp_error *err) {
     return s->start->mirror ? dp_mirror_withdraw(s->start->mirror, checked, step, err) : DP_OK;
 }
 
+static const char *advice_on_other_data(const dp_saver *s) {
+    if (s->start->kind == DP_START_BRANCH && s->options->identity.training_hash.known.bytes > 0 &&
+        s->data.checked_step == s->start->state.place.step && !s->data.is_checked)
+        return "This branch took it for its parent's data, which has the same fingerprint, and so "
+               "began without a warm-up. Nothing of it is kept; run the same command with "
+               "checkpoint.new_data=true";
+    return "With the data as it was, the same command goes on from the last checkpoint that was "
+           "trained on it; for a new run, set run.dir, and to branch from this one, "
+           "checkpoint.init_from and checkpoint.new_data=true";
+}
+
 /* Collective. Takes the status of the data's check. A mixed run must not resume as a clean one
  * once the files are restored. */
 static dp_status unless_other_data(dp_saver *s, int64_t step, dp_status status, dp_error *err) {
@@ -181,18 +202,13 @@ static dp_status unless_other_data(dp_saver *s, int64_t step, dp_status status, 
         dp_log_warning("%s", failure.message);
     if (s->group->broken)
         return status;
-    dp_error_set(err,
-                 "%s. With the data as it was, the same command goes on from the last checkpoint "
-                 "that was trained on it; for a new run, set run.dir",
-                 err->message);
+    dp_error_set(err, "%s. %s", err->message, advice_on_other_data(s));
     return dp_group_agree(s->group, s->writer ? status : DP_OK, err);
 }
 
 dp_status dp_saver_check_data(dp_saver *s, dp_corpus *corpus, dp_error *err) {
-    const dp_state *state = &s->start->state;
-    dp_data_hash stored =
-        s->start->kind == DP_START_RESUME ? state->training_hash : (dp_data_hash){0};
-    int64_t step = state->place.step;
+    dp_data_hash stored = s->options->identity.training_hash;
+    int64_t step = s->start->state.place.step;
     return unless_other_data(
         s, step, dp_data_check_start(&s->data, s->group, corpus, stored, step, err), err);
 }

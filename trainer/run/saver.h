@@ -21,9 +21,10 @@ typedef struct {
     /* On rank 0 only. */
     dp_snapshot snapshot;
     dp_writer *writer;
-    double snapshot_at;
-    int64_t keep;    /* On this disk, which may have room for fewer than the config asks. */
-    bool is_amended; /* The newest checkpoint says more of the data than its upload does. */
+    double snapshot_at, looked_at;
+    int64_t looks_in_vain; /* In a row, for the run folder's files. */
+    int64_t keep;          /* On this disk, which may have room for fewer than the config asks. */
+    bool is_amended;       /* The newest checkpoint says more of the data than its upload does. */
     bool warned_of_move;
     bool metrics_failed, warned_of_waiting, warned_of_grace, warned_of_stall;
 } dp_saver;
@@ -43,8 +44,8 @@ void dp_saver_destroy(dp_saver *saver);
 
 /* Whether the step's number calls for a save; the same on every rank. */
 bool dp_saver_is_due_after(const dp_saver *saver, int64_t step);
-/* Once a step. On rank 0 it requests a save when the clock calls for one, and fails alone if the
- * writer has found that the replicas differ. */
+/* Once a step. On rank 0 it requests a save when the clock or a deletion calls for one, and fails
+ * alone if the writer has found that the replicas differ. */
 dp_status dp_saver_watch(dp_saver *saver, dp_error *err);
 
 /* These are collective, with no step in flight. Each fails, and saves nothing, if the run folder is

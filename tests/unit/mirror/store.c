@@ -96,6 +96,12 @@ dp_status dp_rclone_read(const dp_rclone *rclone, const char *name, dp_text *tex
     return DP_OK;
 }
 
+dp_status dp_rclone_touch(const dp_rclone *rclone, const char *name, dp_error *err) {
+    DP_TRY(dp_tick(rclone->while_waiting, err));
+    store_put(name, 0);
+    return DP_OK;
+}
+
 dp_status dp_rclone_remove_file(const dp_rclone *rclone, const char *name, dp_error *err) {
     DP_TRY(dp_tick(rclone->while_waiting, err));
     if (find(name) < file_count)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/log.h"
+#include "trainer/checkpoint/mirror/owner.h"
 
 static const char only_checkpoint_marker[] = "--include=/" DP_CHECKPOINT_MARKER;
 static const char no_checkpoint_marker[] = "--exclude=/" DP_CHECKPOINT_MARKER;
@@ -16,12 +17,8 @@ bool dp_courier_keeps_for_good(const dp_courier *courier, int64_t step) {
 
 static dp_status list_as_owner(const dp_courier *courier, dp_listing *listing, dp_error *err) {
     DP_TRY(dp_listing_read(&courier->rclone, listing, err));
-    const char *owner = dp_listing_other_owner(listing, &courier->start);
-    if (owner)
-        return dp_fail(err, DP_BAD_INPUT,
-                       "another run (%s) has taken it; give each run its own checkpoint.mirror",
-                       owner);
-    return DP_OK;
+    return dp_owner_confirm(&courier->rclone, courier->kinship, &courier->start, true, listing,
+                            err);
 }
 
 static dp_status send_checkpoint(const dp_courier *courier, const dp_parcel *parcel,
@@ -58,7 +55,7 @@ static dp_status commit_checkpoint(const dp_courier *courier, const dp_parcel *p
 static dp_status look_at_model(const dp_courier *courier, dp_listing *listing, int64_t *step,
                                dp_error *err) {
     DP_TRY(list_as_owner(courier, listing, err));
-    return dp_listing_model_step(&courier->rclone, listing, courier->start.run_id, step, err);
+    return dp_listing_model_step(&courier->rclone, listing, courier->start.run_id, step, NULL, err);
 }
 
 /* A final model's weights are the same bytes as those in the checkpoint of its step. */

@@ -11,6 +11,7 @@
 typedef struct {
     dp_rclone rclone;
     dp_start_id start;
+    dp_kinship kinship;
     int64_t keep, keep_every;
     int64_t damaged_model_step; /* The mirror's model of this step does not count; 0 for none. */
     bool warned_of_leader, warned_of_pruning;

@@ -161,9 +161,34 @@ const dp_mirror_folder *dp_listing_best(const dp_listing *listing, int64_t highe
     return NULL;
 }
 
+static void mark_run(const dp_listing *listing, const char *run_id, bool *is_marked) {
+    for (int i = 0; i < listing->start_count; i++) {
+        const dp_start_id *start = &listing->starts[i];
+        if (is_marked[i] || strcmp(start->run_id, run_id) != 0)
+            continue;
+        is_marked[i] = true;
+        for (const dp_start_id *twin = listing->starts;
+             twin < listing->starts + listing->start_count; twin++)
+            if (dp_start_id_compare(twin, start) == 0 && strcmp(twin->run_id, run_id) != 0)
+                mark_run(listing, twin->run_id, is_marked);
+    }
+}
+
+bool dp_listing_is_one_run(const dp_listing *listing, const char *run_id, const char *other_id) {
+    if (strcmp(run_id, other_id) == 0)
+        return true;
+    bool *is_marked = DP_NEW_ARRAY(bool, listing->start_count + 1), is_one = false;
+    mark_run(listing, run_id, is_marked);
+    for (int i = 0; i < listing->start_count; i++)
+        is_one |= is_marked[i] && strcmp(listing->starts[i].run_id, other_id) == 0;
+    free(is_marked);
+    return is_one;
+}
+
 static bool has_checkpoint_of(const dp_listing *listing, const char *run_id) {
     for (int i = 0; i < listing->folder_count; i++)
-        if (listing->folders[i].committed && strcmp(listing->folders[i].start.run_id, run_id) == 0)
+        if (listing->folders[i].committed &&
+            dp_listing_is_one_run(listing, listing->folders[i].start.run_id, run_id))
             return true;
     return false;
 }
@@ -171,7 +196,8 @@ static bool has_checkpoint_of(const dp_listing *listing, const char *run_id) {
 static const dp_start_id *find_later_rival(const dp_listing *listing, const dp_start_id *start) {
     for (int i = 0; i < listing->start_count; i++) {
         const dp_start_id *other = &listing->starts[i];
-        if (dp_start_id_compare(other, start) > 0 && strcmp(other->run_id, start->run_id) != 0)
+        if (dp_start_id_compare(other, start) > 0 &&
+            !dp_listing_is_one_run(listing, other->run_id, start->run_id))
             return other;
     }
     return NULL;
@@ -180,7 +206,8 @@ static const dp_start_id *find_later_rival(const dp_listing *listing, const dp_s
 const char *dp_listing_other_owner(const dp_listing *listing, const dp_start_id *start) {
     for (int i = 0; i < listing->folder_count; i++) {
         const dp_mirror_folder *folder = &listing->folders[i];
-        if (folder->committed && strcmp(folder->start.run_id, start->run_id) != 0)
+        if (folder->committed &&
+            !dp_listing_is_one_run(listing, folder->start.run_id, start->run_id))
             return folder->start.run_id;
     }
     const dp_start_id *rival = find_later_rival(listing, start);
@@ -188,7 +215,7 @@ const char *dp_listing_other_owner(const dp_listing *listing, const dp_start_id 
 }
 
 dp_status dp_listing_model_step(const dp_rclone *rclone, const dp_listing *listing,
-                                const char *run_id, int64_t *step, dp_error *err) {
+                                const char *run_id, int64_t *step, char *model_run, dp_error *err) {
     dp_text text = {0};
     *step = -1;
     if (!listing->has_model_marker)
@@ -196,8 +223,10 @@ dp_status dp_listing_model_step(const dp_rclone *rclone, const dp_listing *listi
     dp_status status = dp_rclone_read(rclone, "model/" DP_MODEL_MARKER, &text, err);
     json_t *marker = json_loadb(text.data, text.length, 0, NULL);
     const char *owner = json_string_value(json_object_get(marker, "run_id"));
-    if (owner && strcmp(owner, run_id) == 0)
+    if (owner && dp_listing_is_one_run(listing, owner, run_id))
         *step = json_integer_value(json_object_get(marker, "step"));
+    if (owner && model_run)
+        snprintf(model_run, DP_RUN_ID_SIZE, "%s", owner);
     json_decref(marker);
     free(text.data);
     return status;

@@ -1,7 +1,9 @@
 /* The names on a mirror, and what a listing of them says. Names of any other form are ignored.
  *
  *   starts/RUN-GENERATION-RANDOM
- *   checkpoints/step-STEP-RUN-GENERATION-RANDOM/ */
+ *   checkpoints/step-STEP-RUN-GENERATION-RANDOM/
+ *
+ * A start that has markers under two RUNs has found them to be one run (owner.h). */
 #pragma once
 
 #include "trainer/checkpoint/mirror/mirror.h"
@@ -43,6 +45,8 @@ dp_mirror_entry dp_start_id_entry(const dp_start_id *start, int64_t step);
 dp_status dp_listing_read(const dp_rclone *rclone, dp_listing *listing, dp_error *err);
 void dp_listing_free(dp_listing *listing);
 
+/* Whether the two ids are equal, or joined by starts' markers. */
+bool dp_listing_is_one_run(const dp_listing *listing, const char *run_id, const char *other_id);
 int64_t dp_listing_last_generation(const dp_listing *listing);
 /* NULL if there is no folder of that name. */
 const dp_mirror_folder *dp_listing_find(const dp_listing *listing, const char *name);
@@ -51,6 +55,7 @@ const dp_mirror_folder *dp_listing_best(const dp_listing *listing, int64_t highe
 /* The id of another run that owns the mirror, or NULL. The first checkpoint decides the owner, and
  * until there is one, the latest start does. */
 const char *dp_listing_other_owner(const dp_listing *listing, const dp_start_id *start);
-/* Reads the step of that run's final model, or -1 if the mirror has none. */
+/* Reads the step of that run's final model, or -1 if the mirror has none. `model_run`, if not NULL,
+ * gets the id in it. */
 dp_status dp_listing_model_step(const dp_rclone *rclone, const dp_listing *listing,
-                                const char *run_id, int64_t *step, dp_error *err);
+                                const char *run_id, int64_t *step, char *model_run, dp_error *err);

@@ -8,6 +8,7 @@
 #include "common/alloc.h"
 #include "common/files.h"
 #include "common/stop.h"
+#include "trainer/checkpoint/mirror/owner.h"
 #include "trainer/checkpoint/mirror/queue.h"
 
 struct dp_mirror {
@@ -17,6 +18,7 @@ struct dp_mirror {
     dp_mirror_entry *entries;
     int entry_count;
     int64_t model_step; /* -1 without a final model. */
+    char model_run[DP_RUN_ID_SIZE];
     bool is_model_damaged;
     dp_upload_queue *queue; /* NULL until it is started. */
 };
@@ -61,7 +63,7 @@ dp_status dp_mirror_open(const char *destination, dp_group *group, dp_mirror **o
             DP_APPEND(mirror->entries, mirror->entry_count, listing.folders[i].entry);
     if (status == DP_OK && mirror->entry_count > 0)
         status = dp_listing_model_step(&mirror->rclone, &listing, mirror->entries[0].run_id,
-                                       &mirror->model_step, err);
+                                       &mirror->model_step, mirror->model_run, err);
     dp_listing_free(&listing);
     return explain(mirror, "reach", status, err);
 }
@@ -78,6 +80,23 @@ void dp_mirror_close(dp_mirror *mirror) {
 int dp_mirror_entries(const dp_mirror *mirror, const dp_mirror_entry **entries) {
     *entries = mirror->entries;
     return mirror->entry_count;
+}
+
+dp_status dp_mirror_confirm_owner(dp_mirror *mirror, const char *run_id, dp_kinship kinship,
+                                  dp_error *err) {
+    bool has_other_ids = false;
+    for (int i = 0; i < mirror->entry_count; i++)
+        has_other_ids |= strcmp(mirror->entries[i].run_id, run_id) != 0;
+    if (!has_other_ids)
+        return DP_OK;
+    dp_start_id latest = {.generation = INT64_MAX};
+    snprintf(latest.run_id, sizeof latest.run_id, "%s", run_id);
+    dp_listing listing = {0};
+    dp_status status = dp_listing_read(&mirror->rclone, &listing, err);
+    if (status == DP_OK)
+        status = dp_owner_confirm(&mirror->rclone, kinship, &latest, false, &listing, err);
+    dp_listing_free(&listing);
+    return explain(mirror, "read from", status, err);
 }
 
 dp_status dp_mirror_fetch_file(dp_mirror *mirror, const dp_mirror_entry *entry, const char *file,
@@ -117,6 +136,10 @@ int64_t dp_mirror_model_step(const dp_mirror *mirror) {
     return mirror->is_model_damaged ? -1 : mirror->model_step;
 }
 
+const char *dp_mirror_model_run(const dp_mirror *mirror) {
+    return mirror->model_run;
+}
+
 dp_status dp_mirror_fetch_model(dp_mirror *mirror, const char *folder, dp_error *err) {
     return fetch_folder(mirror, "model", folder, err);
 }
@@ -126,16 +149,13 @@ void dp_mirror_distrust_model(dp_mirror *mirror) {
 }
 
 /* Lists again, since loading and downloading may have taken minutes. */
-static dp_status choose_generation(const dp_rclone *rclone, dp_start_id *start, dp_error *err) {
+static dp_status choose_generation(dp_courier *courier, dp_error *err) {
     dp_listing listing = {0};
-    dp_status status = list_own_mirror(rclone, &listing, err);
-    start->generation = dp_listing_last_generation(&listing) + 1;
-    const char *owner = dp_listing_other_owner(&listing, start);
-    if (status == DP_OK && owner)
-        status =
-            dp_fail(err, DP_BAD_INPUT,
-                    "the mirror %s holds another run (%s); give each run its own checkpoint.mirror",
-                    rclone->destination->label, owner);
+    dp_status status = list_own_mirror(&courier->rclone, &listing, err);
+    courier->start.generation = dp_listing_last_generation(&listing) + 1;
+    if (status == DP_OK)
+        status = dp_owner_confirm(&courier->rclone, courier->kinship, &courier->start, true,
+                                  &listing, err);
     dp_listing_free(&listing);
     return status;
 }
@@ -146,23 +166,25 @@ static dp_rclone steady_rclone(const dp_mirror *mirror) {
                        mirror->group->timeout};
 }
 
-static dp_status announce(const dp_rclone *rclone, dp_start_id *start, dp_error *err) {
+static dp_status announce(dp_courier *courier, dp_error *err) {
+    dp_start_id *start = &courier->start;
     if (getrandom(&start->random, sizeof start->random, 0) != sizeof start->random)
         return dp_fail(err, DP_FAULT, "no random number: %s", strerror(errno));
-    DP_TRY(choose_generation(rclone, start, err));
+    DP_TRY(choose_generation(courier, err));
     char *name = dp_start_id_marker_name(start);
-    dp_status status = dp_rclone_touch(rclone, name, err);
+    dp_status status = dp_rclone_touch(&courier->rclone, name, err);
     free(name);
     return status;
 }
 
 dp_status dp_mirror_start(dp_mirror *mirror, const dp_mirror_options *options, dp_error *err) {
     dp_courier courier = {.rclone = steady_rclone(mirror),
+                          .kinship = options->kinship,
                           .keep = options->keep,
                           .keep_every = options->keep_every,
                           .damaged_model_step = mirror->is_model_damaged ? mirror->model_step : 0};
     snprintf(courier.start.run_id, sizeof courier.start.run_id, "%s", options->run_id);
-    DP_TRY(explain(mirror, "write to", announce(&courier.rclone, &courier.start, err), err));
+    DP_TRY(explain(mirror, "write to", announce(&courier, err), err));
     return dp_upload_queue_start(&courier, options->run_dir, &mirror->queue, err);
 }
 

@@ -17,6 +17,13 @@ typedef struct {
     bool is_whole; /* Both tensor files are there too. */
 } dp_mirror_entry;
 
+/* Tells whether a checkpoint with another id is of this job's run, and else why not. It is called
+ * from any thread, until the mirror is closed. */
+typedef struct {
+    dp_status (*judge)(void *context, const dp_state *state, dp_error *err);
+    void *context;
+} dp_kinship;
+
 /* Lists the mirror and writes nothing. One that cannot be reached is a fault, never an empty
  * mirror. This and the fetches give up with dp_stop_check's status when a stop is requested. The
  * caller closes *out, also on failure. */
@@ -27,6 +34,9 @@ void dp_mirror_close(dp_mirror *mirror);
 /* As they were when it was opened, best first: the highest step, whichever start wrote it, and of
  * one step a later start's before an earlier one's. */
 int dp_mirror_entries(const dp_mirror *mirror, const dp_mirror_entry **entries);
+/* Fails if they are not all of the run that has this id. It writes nothing. */
+dp_status dp_mirror_confirm_owner(dp_mirror *mirror, const char *run_id, dp_kinship kinship,
+                                  dp_error *err);
 /* Appends one of the entry's small files to `text`; a missing one adds nothing. */
 dp_status dp_mirror_fetch_file(dp_mirror *mirror, const dp_mirror_entry *entry, const char *file,
                                dp_text *text, dp_error *err);
@@ -40,6 +50,8 @@ dp_status dp_mirror_confirm(dp_mirror *mirror, const dp_mirror_entry *entry, dp_
 
 /* The step of the final model that it had when it was opened, or -1. */
 int64_t dp_mirror_model_step(const dp_mirror *mirror);
+/* The id that this model has, which is one of the run's. */
+const char *dp_mirror_model_run(const dp_mirror *mirror);
 /* Downloads that model's files into `folder`, without verifying them. */
 dp_status dp_mirror_fetch_model(dp_mirror *mirror, const char *folder, dp_error *err);
 /* That model is damaged, so this start replaces it. */
@@ -48,6 +60,7 @@ void dp_mirror_distrust_model(dp_mirror *mirror);
 typedef struct {
     const char *run_dir, *run_id;
     int64_t keep, keep_every; /* As for local checkpoints; keep_every may be 0. */
+    dp_kinship kinship;
 } dp_mirror_options;
 
 /* Announces this start on the mirror, which also proves it writable, and starts the thread that

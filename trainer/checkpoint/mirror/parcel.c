@@ -77,9 +77,11 @@ dp_status dp_parcel_secure(const char *run_dir, int64_t serial, const dp_upload 
         DP_TRY(secure_folder(parcel, upload->checkpoint, parcel->folder, err));
     if (upload->with_model)
         DP_TRY(secure_model(parcel, run_dir, err));
-    /* A resume needs no config.yaml, so its loss must not cost the checkpoint. */
+    /* A resume needs neither of these, so their loss must not cost the checkpoint. */
     dp_error ignored;
     secure_file(parcel, run_dir, parcel->folder, "config.yaml", WHOLE_FILE, &ignored);
+    if (!dp_folder_has(run_dir, "metrics.jsonl"))
+        return DP_OK;
     return secure_file(parcel, run_dir, parcel->folder, "metrics.jsonl", upload->metrics_bytes,
                        err);
 }
