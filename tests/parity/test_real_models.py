@@ -95,16 +95,19 @@ def test_the_shipped_recipe_runs_and_its_model_chats(work):
     (work.path / "configs").symlink_to(ROOT / "configs")
     check = work.execute([PROGRAM, "check", "-n", 8, "--gpu-memory=24GiB", "configs/finetune.yaml"])
     assert check.status == 0, check.stderr
-    short = ("train.epochs=null", "train.steps=2", "train.global_batch=2", "data.cache_dir=cache")
-    job = work.start_training(*short, config="configs/finetune.yaml")
+    job = work.start_training("data.cache_dir=cache", config="configs/finetune.yaml")
     run = job.finish(timeout=900)
-    assert run.status == 0 and len(run.losses) == 2, run.stderr
-    question = "What is the capital of France?"
-    answer = generate(work, run.folder, "--chat", "--prompt", question)
-    tokenizer = AutoTokenizer.from_pretrained(run.folder / "model")
-    prompt = tokenizer.apply_chat_template(
-        [{"role": "user", "content": question}], add_generation_prompt=True, return_dict=False
-    )
-    assert_same_text(answer, load(run), tokenizer, prompt)
-    assert "Paris" in answer["text"] and answer["stop"] == "end"
+    assert run.status == 0 and len(run.losses) == 18, run.stderr
+    tokenizer, model = AutoTokenizer.from_pretrained(run.folder / "model"), load(run)
+    # It keeps what it knew, and has learnt what it was taught.
+    for question, phrase in [
+        ("What is the capital of France?", "Paris"),
+        ("What is dptrain?", "data-parallel trainer"),
+    ]:
+        answer = generate(work, run.folder, "--chat", "--prompt", question)
+        prompt = tokenizer.apply_chat_template(
+            [{"role": "user", "content": question}], add_generation_prompt=True, return_dict=False
+        )
+        assert_same_text(answer, model, tokenizer, prompt)
+        assert phrase in answer["text"] and answer["stop"] == "end"
     shutil.rmtree(run.folder)

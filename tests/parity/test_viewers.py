@@ -46,11 +46,7 @@ def assert_same_as_metrics(run, reader=None):
 
 @pytest.fixture
 def validated(work):
-    work.configure(
-        data={"validation_fraction": 0.1},
-        train={"eval_every": 50},
-        optimizer={"schedule_steps": 100},
-    )
+    work.configure(data={"validation_fraction": 0.1}, train={"eval_every": 50})
 
 
 def test_tensorboard_has_each_step_of_a_killed_run_once(work, validated):
