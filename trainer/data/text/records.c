@@ -138,8 +138,10 @@ static dp_status add_record(work *w, json_t *record, dp_error *err) {
     bool is_pair = prompt && completion;
     if (!messages && !is_pair && !text)
         return refuse_fields(record, err);
-    const json_t *content = messages ? messages : is_pair ? prompt : text;
-    DP_TRY(dp_refuse_unread_fields(record, content, messages || is_pair, err));
+    dp_read_fields read = messages  ? (dp_read_fields){.messages = messages}
+                          : is_pair ? (dp_read_fields){.prompt = prompt, .completion = completion}
+                                    : (dp_read_fields){.text = text};
+    DP_TRY(dp_refuse_unread_fields(record, read, err));
     if (messages)
         return add_chat(w, messages, 0, err);
     return is_pair ? add_completion(w, prompt, completion, err) : add_document(w, text, err);

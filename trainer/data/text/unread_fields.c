@@ -1,10 +1,12 @@
 #include "trainer/data/text/unread_fields.h"
 
+#include <strings.h>
+
 #include "common/text.h"
 #include "trainer/tokenizer/fields.h"
 
-static const char *const thought_names[] = {"reasoning_content", "reasoning", "thinking", "thought",
-                                            "thoughts"};
+static const char *const thought_names[] = {"reasoning_content", "reasoning", "thinking",
+                                            "thought",           "thoughts",  NULL};
 
 /* Tables that became JSON fill what a record lacks with null, NaN, "" or an empty list. */
 static bool is_empty(const json_t *value) {
@@ -19,58 +21,71 @@ static bool has(const json_t *object, const char *name) {
     return !is_empty(json_object_get(object, name));
 }
 
-/* An absent field agrees with either. */
-static bool agrees(const json_t *object, const char *name, bool is_learnt) {
-    const json_t *value = dp_field(object, name);
+static bool agrees(const json_t *value, bool is_learnt) {
     if (json_is_number(value))
         return json_number_value(value) == is_learnt;
-    return !value || (json_is_boolean(value) && json_is_true(value) == is_learnt);
+    return json_is_null(value) || (json_is_boolean(value) && json_is_true(value) == is_learnt);
 }
 
-/* Records often keep the columns that their text or their messages were made from. */
-static bool is_shown_in(const json_t *content, const json_t *value) {
-    const char *text = json_string_value(value);
-    if (!text || json_is_string(content))
-        return text && strstr(json_string_value(content), text);
-    for (size_t i = 0; i < json_array_size(content); i++) {
-        if (strstr(dp_field_text(json_array_get(content, i), "content"), text))
-            return true;
-    }
-    return false;
+/* `names` ends with NULL. */
+static bool is_among(const char *name, const char *const *names) {
+    while (*names && strcasecmp(name, *names) != 0)
+        names++;
+    return *names != NULL;
 }
 
-static dp_status refuse_unless_shown(const json_t *record, const json_t *content, const char *name,
-                                     const char *advice, dp_error *err) {
-    const json_t *value = json_object_get(record, name);
-    if (is_empty(value) || is_shown_in(content, value) ||
-        is_shown_in(json_object_get(record, "completion"), value))
-        return DP_OK;
-    return dp_fail(err, DP_BAD_INPUT, "the record's `%s` would be dropped; %s, or remove the field",
-                   name, advice);
-}
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-static dp_status refuse_dropped_content(const json_t *record, const json_t *content,
-                                        bool is_example, dp_error *err) {
-    static const char *const tool_names[] = {"tools", "functions", "function_call"};
-    static const char *const media_names[] = {"image", "images", "audio", "video", "videos"};
-    DP_TRY(refuse_unless_shown(record, content, "system",
-                               "make it the first message, or the start of the text", err));
-    for (int i = 0; i < DP_COUNT(tool_names); i++)
-        DP_TRY(refuse_unless_shown(record, content, tool_names[i],
-                                   "tools are not supported, so spell them out in the text", err));
-    for (int i = 0; i < DP_COUNT(thought_names); i++)
-        DP_TRY(refuse_unless_shown(record, content, thought_names[i],
-                                   "put the thoughts into the answer", err));
-    for (int i = 0; is_example && i < DP_COUNT(media_names); i++)
-        DP_TRY(refuse_unless_shown(record, content, media_names[i],
-                                   "the model sees only text, so remove the record", err));
-    const json_t *completion = json_object_get(record, "completion");
-    if (content != json_object_get(record, "prompt") && json_is_string(completion) &&
-        !is_empty(completion) && !is_shown_in(content, completion))
+typedef enum { OF_ALL, OF_DOCUMENTS, OF_EXAMPLES } scope;
+
+/* Fields that hold something to learn or to learn from, by their names in public data sets. */
+static const struct {
+    const char *const *names;
+    dp_field_place place;
+    const char *advice;
+    scope scope;
+    bool is_never_repeated;
+} contents[] = {
+    {NAMES("system", "system_prompt", "system_message", "system_instruction", "systemPrompt",
+           "systemInstruction"),
+     DP_IN_OPENING, "make it the first message, or the start of the text"},
+    {NAMES("tools", "functions", "function_call", "tool_calls"), DP_IN_ANY,
+     "tools are not supported, so spell them out in the text"},
+    {thought_names, DP_IN_THOUGHTS, "put the thoughts into the answer"},
+    {NAMES("image", "images", "audio", "audios", "video", "videos"), DP_IN_ANY,
+     "the model sees only text, so remove the record", OF_EXAMPLES},
+    {NAMES("rejected", "rejected_response", "rejected_messages", "non_preferred_output"), DP_IN_ANY,
+     "preferences are not supported", .is_never_repeated = true},
+    {NAMES("prompt", "instruction", "input", "inputs", "question", "query", "context"),
+     DP_IN_QUESTION, "make it part of a `prompt` that has a `completion`, or of a user's message"},
+    {NAMES("completion", "response", "output", "answer", "chosen"), DP_IN_ANSWER,
+     "an answer is learnt as the `completion` of a `prompt`, or as an assistant's message"},
+    /* Beside an example's answer, these are the reference that it was graded by. */
+    {NAMES("solution", "target", "targets", "answers", "continuation"), DP_IN_ANSWER,
+     "make the text a `prompt` and this its `completion`", OF_DOCUMENTS},
+    {NAMES("text", "messages", "conversation", "conversations", "history"), DP_IN_ANY,
+     "only `messages`, or else `prompt` and `completion`, or else `text` is read, so put it there"},
+};
+
+static dp_status refuse_content(dp_read_fields read, const char *name, const json_t *value,
+                                dp_error *err) {
+    for (int i = 0; i < DP_COUNT(contents); i++) {
+        if (contents[i].scope == (read.text ? OF_EXAMPLES : OF_DOCUMENTS) ||
+            !is_among(name, contents[i].names))
+            continue;
+        dp_field_place place = contents[i].place;
+        bool is_answer = place == DP_IN_ANSWER && (json_is_number(value) || json_is_false(value));
+        if (!is_answer && is_empty(value))
+            return DP_OK;
+        if (!contents[i].is_never_repeated && dp_field_is_repeated(read, value, place))
+            return DP_OK;
+        if (strcmp(name, "text") == 0 && dp_field_spells_out(read, value))
+            return DP_OK;
         return dp_fail(err, DP_BAD_INPUT,
-                       "the record's `completion` would be dropped; it goes with a `prompt`, and "
-                       "not with `text` or `messages`");
-    return refuse_unless_shown(record, content, "rejected", "preferences are not supported", err);
+                       "the record's `%s` would be dropped; %s, or remove the field", name,
+                       contents[i].advice);
+    }
+    return DP_OK;
 }
 
 /* A document may be about something that has a weight, so only "none of it" counts there. */
@@ -78,35 +93,52 @@ static bool is_switched_off(const json_t *value) {
     return json_is_false(value) || (json_is_number(value) && json_number_value(value) == 0);
 }
 
-dp_status dp_refuse_unread_fields(const json_t *record, const json_t *content, bool is_example,
-                                  dp_error *err) {
-    static const char *const switches[] = {"label", "weight", "train"};
-    DP_TRY(refuse_dropped_content(record, content, is_example, err));
-    const json_t *label = dp_field(record, "label");
-    if (!is_example && label && !json_is_true(label))
+static dp_status refuse_switch(bool is_example, const char *name, const json_t *value,
+                               dp_error *err) {
+    if (!is_example && strcasecmp(name, "label") == 0 && !json_is_true(value))
         return dp_fail(err, DP_BAD_INPUT,
-                       "the record's `label` would be dropped; to learn it, make the text a "
-                       "`prompt` and the label its `completion`, or remove the field");
-    for (int i = 0; i < DP_COUNT(switches); i++) {
-        if (is_example ? !agrees(record, switches[i], true)
-                       : is_switched_off(dp_field(record, switches[i])))
-            return dp_fail(err, DP_BAD_INPUT,
-                           "the record's `%s` would be dropped, and its %s learnt like any "
-                           "other; remove the record, or the field",
-                           switches[i], is_example ? "answer" : "text");
+                       "the record's `%s` would be dropped; to learn it, make the text a "
+                       "`prompt` and the label its `completion`, or remove the field",
+                       name);
+    if (!is_among(name, NAMES("label", "kto_tag", "weight", "sample_weight", "loss_weight",
+                              "loss_mask", "train", "trainable")) ||
+        (is_example ? agrees(value, true) : !is_switched_off(value)))
+        return DP_OK;
+    return dp_fail(err, DP_BAD_INPUT,
+                   "the record's `%s` would be dropped, and its %s learnt like any other; remove "
+                   "the record, or the field",
+                   name, is_example ? "answer" : "text");
+}
+
+dp_status dp_refuse_unread_fields(json_t *record, dp_read_fields read, dp_error *err) {
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (record, name, value) {
+        if (json_is_null(value) || value == read.text || value == read.messages ||
+            value == read.prompt || value == read.completion)
+            continue;
+        DP_TRY(refuse_content(read, name, value, err));
+        DP_TRY(refuse_switch(!read.text, name, value, err));
     }
     return DP_OK;
 }
 
-/* Other trainers have these names for the same thing; `masked` says the opposite. */
-static dp_status refuse_weights(const json_t *message, bool is_learnt, dp_error *err) {
-    static const char *const names[] = {"weight", "train", "training", "loss", "masked"};
-    for (int i = 0; i < DP_COUNT(names); i++) {
-        if (!agrees(message, names[i], is_learnt != (strcmp(names[i], "masked") == 0)))
+/* Other trainers have these names for the same thing. `masked` says the opposite, and so does a
+ * `mask` that is true or false, while one that is a number multiplies the loss. */
+static dp_status refuse_weights(json_t *message, bool is_learnt, dp_error *err) {
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (message, name, value) {
+        bool is_opposite = strcasecmp(name, "masked") == 0 ||
+                           (strcasecmp(name, "mask") == 0 && json_is_boolean(value));
+        if (is_among(name,
+                     NAMES("weight", "train", "training", "trainable", "learn", "loss", "loss_mask",
+                           "step_loss_mask", "loss_weight", "loss_scale", "mask", "masked")) &&
+            !agrees(value, is_learnt != is_opposite))
             return dp_fail(err, DP_BAD_INPUT,
                            "its `%s` would be dropped, and the turn %s; to learn only the last "
                            "turns, give the earlier ones as `prompt` and those as `completion`",
-                           names[i], is_learnt ? "learnt in full" : "not learnt");
+                           name, is_learnt ? "learnt in full" : "not learnt");
     }
     return DP_OK;
 }
@@ -119,7 +151,7 @@ static bool has_inline_thoughts(const json_t *message) {
 
 static dp_status refuse_thoughts(const json_t *message, bool has_thoughts, bool are_shown,
                                  dp_error *err) {
-    for (int i = has_thoughts ? 1 : 0; i < DP_COUNT(thought_names); i++) {
+    for (int i = has_thoughts ? 1 : 0; thought_names[i]; i++) {
         if (has(message, thought_names[i]))
             return dp_fail(err, DP_BAD_INPUT,
                            "its thoughts in `%s` would be dropped by this chat layout; %s, or "
@@ -141,7 +173,7 @@ dp_status dp_refuse_unread_turn_fields(const json_t *messages, size_t first_lear
                                        bool has_thoughts, size_t first_with_thoughts,
                                        dp_error *err) {
     for (size_t i = 0; i < json_array_size(messages); i++) {
-        const json_t *message = json_array_get(messages, i);
+        json_t *message = json_array_get(messages, i);
         bool is_learnt =
             i >= first_learnt && strcmp(dp_field_text(message, "role"), "assistant") == 0;
         dp_status status = refuse_weights(message, is_learnt, err);

@@ -5,10 +5,9 @@
 #include <jansson.h>
 
 #include "common/error.h"
+#include "trainer/data/text/repeats.h"
 
-/* `content` is the field that the record's tokens start from: its text, prompt or messages. */
-dp_status dp_refuse_unread_fields(const json_t *record, const json_t *content, bool is_example,
-                                  dp_error *err);
+dp_status dp_refuse_unread_fields(json_t *record, dp_read_fields read, dp_error *err);
 /* The assistant's turns from message `first_learnt` on are in the loss. The chat layout shows the
  * thoughts of those from message `first_with_thoughts` on, if `has_thoughts`. */
 dp_status dp_refuse_unread_turn_fields(const json_t *messages, size_t first_learnt,
