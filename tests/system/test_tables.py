@@ -88,6 +88,31 @@ def test_classes_that_differ_in_case_merge_only_for_a_slip(work, clean):
     work.attempt(f"model.from={clean.folder}/model").assert_refused("data.class_case")
 
 
+def label_with(work, *labels):
+    rows = [[*row[:3], labels[i % len(labels)]] for i, row in enumerate(ROWS)]
+    work.write("flowers.csv", as_csv(rows))
+
+
+@pytest.mark.parametrize("spellings", [("3.1", "3.10"), ("01", "1"), ("1000", "1e3"), ("A", "a")])
+def test_two_spellings_are_not_one_class_unasked(work, spellings):
+    task = "data.task=classify"
+    label_with(work, *spellings)
+    work.attempt(task).assert_refused("only one class", "data.class_case")
+    label_with(work, *spellings, "0")
+    work.attempt(task).assert_refused(*spellings, "data.class_case")
+    assert model_config(work.train(task, "data.class_case=keep"))["classes"] == ["0", *spellings]
+    assert len(model_config(work.train(task, "data.class_case=merge"))["classes"]) == 2
+
+
+def test_only_the_same_number_is_one_class(work):
+    large = ["12345678901234567891", "12345678901234567892"]
+    label_with(work, "1", "1.0", "+1", "1.000000e+00", *large)
+    assert model_config(work.train())["classes"] == ["1", *large]
+    assert model_config(work.train("data.class_case=merge"))["classes"] == ["1", *large]
+    label_with(work, "01", *["1", "2"] * 30)
+    assert model_config(work.train())["classes"] == ["1", "2"]
+
+
 def test_a_validation_table_that_the_glob_matches_is_not_trained_on(work, clean):
     work.write("held.csv", as_csv(flowers(30, seed=1)))
     run = work.train("data.train=*.csv", "data.validation=held.csv")

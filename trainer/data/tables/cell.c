@@ -82,29 +82,57 @@ static int take_whole_part(scan *s, dp_decimal_mark mark) {
     return count;
 }
 
+static bool scan_number(scan *s, const char *cell, dp_decimal_mark mark) {
+    s->next = cell;
+    s->length = 0;
+    if (strlen(cell) >= sizeof s->plain)
+        return false;
+    take_sign(s);
+    int digits = take_whole_part(s, mark);
+    if (digits >= 0 && skip(s, mark == DP_MARK_COMMA ? "," : ".")) {
+        emit(s, '.');
+        digits += take_digits(s);
+    }
+    if (digits > 0 && (skip(s, "e") || skip(s, "E"))) {
+        emit(s, 'e');
+        take_sign(s);
+        digits = take_digits(s);
+    }
+    emit(s, '\0');
+    return digits > 0 && !*s->next;
+}
+
 bool dp_cell_number(const char *cell, dp_decimal_mark mark, double *out) {
     const double largest = 1e100; /* So that sums of squares stay finite. */
     scan s;
-    s.next = cell;
-    s.length = 0;
-    if (strlen(cell) >= sizeof s.plain)
+    if (!scan_number(&s, cell, mark))
         return false;
-    take_sign(&s);
-    int digits = take_whole_part(&s, mark);
-    if (digits >= 0 && skip(&s, mark == DP_MARK_COMMA ? "," : ".")) {
-        emit(&s, '.');
-        digits += take_digits(&s);
-    }
-    if (digits > 0 && (skip(&s, "e") || skip(&s, "E"))) {
-        emit(&s, 'e');
-        take_sign(&s);
-        digits = take_digits(&s);
-    }
-    if (digits <= 0 || *s.next)
-        return false;
-    emit(&s, '\0');
     *out = strtod(s.plain, NULL) + 0.0; /* Without a sign on zero. */
     return fabs(*out) <= largest;
+}
+
+char *dp_number_key(const char *cell, bool *is_plain) {
+    scan s;
+    if (!scan_number(&s, cell, DP_MARK_POINT) && !scan_number(&s, cell, DP_MARK_COMMA))
+        return NULL;
+    bool is_negative = s.plain[0] == '-';
+    char *digits = s.plain + is_negative, *exponent = strchr(digits, 'e');
+    size_t whole = strcspn(digits, ".e");
+    char *fraction = digits + whole + (digits[whole] == '.');
+    size_t decimals = strcspn(fraction, "e");
+    /* In 1.000, the mark may group thousands. */
+    bool has_plain_end = decimals == 0 || fraction[decimals - 1] != '0' ||
+                         (strspn(fraction, "0") == decimals && decimals != 3);
+    *is_plain =
+        exponent ? whole == 1 && decimals > 0 : has_plain_end && (whole < 2 || digits[0] != '0');
+    double power = (exponent ? strtod(exponent + 1, NULL) : 0) - (double)decimals;
+    memmove(digits + whole, fraction, decimals);
+    size_t length = whole + decimals;
+    for (; length > 0 && digits[length - 1] == '0'; length--)
+        power++;
+    digits[length] = '\0';
+    digits += strspn(digits, "0");
+    return *digits ? dp_format("_%s%se%.0f", is_negative ? "-" : "", digits, power) : dp_copy("_0");
 }
 
 bool dp_cell_is_formula(const char *cell) {

@@ -12,5 +12,9 @@ char *dp_name_key(const char *name);
 char *dp_cased_name_key(const char *name);
 /* With that decimal mark. The other one, a space or an apostrophe may group thousands. */
 bool dp_cell_number(const char *cell, dp_decimal_mark mark, double *out);
+/* Equal only for the very same number, however many digits it has, and never a name's key. NULL if
+ * the cell is no number; the caller frees it. A spelling is plain if tools write numbers so (1, +1,
+ * 1.0, 1.0e+00), and not if it could be a code or a version (01, 3.10, 1e3). */
+char *dp_number_key(const char *cell, bool *is_plain);
 /* Whether a spreadsheet would run it as a formula. */
 bool dp_cell_is_formula(const char *cell);

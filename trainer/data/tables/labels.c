@@ -30,12 +30,22 @@ static double number_in(const char *word) {
                : NAN;
 }
 
-/* 1 and 1.0 are one class. The caller frees it. */
-static char *class_key(const char *word, double number, bool keeps_case) {
-    number = word ? number_in(word) : number;
-    if (word && isnan(number))
-        return keeps_case ? dp_cased_name_key(word) : dp_name_key(word);
-    return dp_format("%.17g", number + 0.0);
+/* The caller frees these two. */
+static char *name_of(const char *word, double number) {
+    return word ? dp_copy(word) : dp_format("%.17g", number + 0.0);
+}
+
+/* A spelling is a word's letter case, or a number's zeros and exponent. 1 and 1.0 are one. */
+static char *class_key(const char *word, double number, bool keeps_spelling) {
+    char *name = name_of(word, number);
+    bool is_plain = false;
+    char *key = dp_number_key(name, &is_plain);
+    if (!key || (keeps_spelling && word && !is_plain)) {
+        free(key);
+        key = keeps_spelling ? dp_cased_name_key(name) : dp_name_key(name);
+    }
+    free(name);
+    return key;
 }
 
 static const char *word_at(const dp_labels *labels, int64_t row) {
@@ -52,7 +62,7 @@ typedef struct {
     char *key, *name;
     double number;
     int64_t rows;
-    int64_t named_rows; /* Those that have the letter case of `name`. */
+    int64_t named_rows; /* Those that have the spelling of `name`. */
 } class;
 
 typedef struct {
@@ -78,7 +88,7 @@ static void count_class(census *c, json_t *seen, const char *word, double number
     c->words += isnan(number) != 0;
     c->fractions += !isnan(number) && number != floor(number);
     json_object_set_new(seen, key, json_integer(c->count));
-    DP_APPEND(c->classes, c->count, (class){key, dp_copy(word ? word : key), number, 1, 1});
+    DP_APPEND(c->classes, c->count, (class){key, name_of(word, number), number, 1, 1});
 }
 
 /* Numbers come first. */
@@ -86,7 +96,7 @@ static int by_value(const void *first, const void *second) {
     const class *a = first, *b = second;
     if (isnan(a->number) || isnan(b->number))
         return !isnan(a->number) ? -1 : !isnan(b->number) ? 1 : strcmp(a->key, b->key);
-    return (a->number > b->number) - (a->number < b->number);
+    return a->number == b->number ? strcmp(a->name, b->name) : a->number > b->number ? 1 : -1;
 }
 
 static bool stands_for_nothing(const char *key) {
@@ -111,7 +121,7 @@ static void drop_gaps(census *c) {
     }
 }
 
-/* Letter case counts in it. */
+/* Spellings count in it. */
 static census count_classes(const dp_labels *labels) {
     census c = {0};
     json_t *seen = json_object();
@@ -131,14 +141,14 @@ static void free_census(census *c) {
     free(c->classes);
 }
 
-/* Joins the classes that differ only in case, under the commonest of their names. `cased` must
+/* Joins the classes that differ only in spelling, under the commonest of their names. `cased` must
  * outlive the result. */
 static census merge_case(const census *cased) {
     census c = {.merged = {cased->merged[0], cased->merged[1]}};
     json_t *seen = json_object();
     for (int i = 0; i < cased->count; i++) {
         class next = cased->classes[i];
-        next.key = isnan(next.number) ? dp_name_key(next.name) : dp_copy(next.key);
+        next.key = class_key(next.name, 0, false);
         const json_t *known = json_object_get(seen, next.key);
         if (!known || !c.classes) {
             c.words += isnan(next.number) != 0;
@@ -184,8 +194,9 @@ static void warn_of_slip(const census *c, const char *file) {
     enum { MOST_COMPARED = 200, RARER = 5 };
     for (int i = 0; c->count <= MOST_COMPARED && i < c->count * c->count; i++) {
         const class *rare = &c->classes[i / c->count], *common = &c->classes[i % c->count];
-        if (isnan(rare->number) && rare->rows == 1 && common->rows >= RARER &&
-            strlen(common->key) > 2 && dp_edit_distance(rare->key, common->key) == 1) {
+        const char *spelt = isnan(common->number) ? common->key : common->name;
+        if (isnan(rare->number) && rare->rows == 1 && common->rows >= RARER && strlen(spelt) > 2 &&
+            dp_edit_distance(rare->key, spelt) == 1) {
             dp_log_warning("%s: the class '%.80s' has one row; is it a slip for '%.80s'?", file,
                            rare->name, common->name);
             return;
@@ -239,6 +250,35 @@ static dp_status settle_classes(const census *c, const dp_labels *labels, const 
     return DP_OK;
 }
 
+static dp_status ask_about_spellings(const class *common, const class *rare, const char *file,
+                                     dp_error *err) {
+    return dp_fail(err, DP_BAD_INPUT,
+                   "%s: the labels '%.80s' (%s rows) and '%.80s' (%s) %s; set data.class_case to "
+                   "keep if they are two classes, or to merge if they are one",
+                   file, common->name, dp_count_label(common->rows).text, rare->name,
+                   dp_count_label(rare->rows).text,
+                   isnan(common->number) ? "differ only in case" : "spell the same number");
+}
+
+/* Refuses labels whose classes were lost on the way to `c`. */
+static dp_status check_merging(const census *c, const census *cased, const dp_labels *labels,
+                               dp_error *err) {
+    const char *file = labels->files[0].name;
+    if (c->count == 1 && cased->count > 1)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "%s: its labels have only one class, since '%.80s' and '%.80s' count as "
+                       "one; if they are two, set data.class_case=keep",
+                       file, cased->classes[0].name, cased->classes[1].name);
+    for (int i = 0; !labels->words && i < c->count; i++) {
+        if (fabs(c->classes[i].number) >= 0x1p53)
+            return dp_fail(err, DP_BAD_INPUT,
+                           "%s: the label %s is too large to be told from its neighbours; number "
+                           "the classes from 0",
+                           file, c->classes[i].name);
+    }
+    return DP_OK;
+}
+
 dp_status dp_labels_learn(const dp_labels *labels, const dp_row_options *o, dp_schema *schema,
                           dp_error *err) {
     schema->task = o->task;
@@ -256,41 +296,53 @@ dp_status dp_labels_learn(const dp_labels *labels, const dp_row_options *o, dp_s
     if (o->task == DP_TASK_TEXT)
         schema->task = guess_task(c, labels->count);
     dp_status status =
-        schema->task == DP_TASK_REGRESS ? DP_OK : settle_classes(c, labels, o, schema, err);
+        schema->task == DP_TASK_CLASSIFY ? check_merging(c, &cased, labels, err) : DP_OK;
+    if (status == DP_OK && schema->task != DP_TASK_REGRESS)
+        status = settle_classes(c, labels, o, schema, err);
     free_census(&merged);
     free_census(&cased);
     return status;
 }
 
-/* From keys to the schema's classes. */
+/* From keys to the schema's classes. The loose ones have null where several classes share a key. */
 typedef struct {
     json_t *cased;
-    json_t
-        *folded; /* It has null where several classes share a key, and nothing if case is kept. */
+    json_t *folded;  /* Empty if spellings are kept. */
+    json_t *rounded; /* For a run that began when numbers with the same double were one class. */
 } class_places;
 
-static class_places find_places(const dp_schema *schema, dp_class_case class_case) {
-    class_places places = {json_object(), json_object()};
+static char *rounded_key(const char *word) {
+    return isnan(number_in(word)) ? dp_copy(word) : name_of(NULL, number_in(word));
+}
+
+/* Takes ownership of the key. */
+static void add_loose_place(json_t *places, char *key, int place) {
+    json_object_set_new(places, key,
+                        json_object_get(places, key) ? json_null() : json_integer(place));
+    free(key);
+}
+
+static class_places find_places(const dp_schema *schema, const dp_row_options *o) {
+    class_places places = {json_object(), json_object(), json_object()};
     for (int i = 0; i < schema->classes.count; i++) {
-        char *cased = class_key(schema->classes.items[i], 0, true);
-        char *folded = class_key(schema->classes.items[i], 0, false);
+        const char *name = schema->classes.items[i];
+        char *cased = class_key(name, 0, true);
         json_object_set_new(places.cased, cased, json_integer(i));
-        if (class_case != DP_CASE_KEEP)
-            json_object_set_new(places.folded, folded,
-                                json_object_get(places.folded, folded) ? json_null()
-                                                                       : json_integer(i));
         free(cased);
-        free(folded);
+        if (o->class_case != DP_CASE_KEEP)
+            add_loose_place(places.folded, class_key(name, 0, false), i);
+        if (o->is_known && o->class_case == DP_CASE_MERGE)
+            add_loose_place(places.rounded, rounded_key(name), i);
     }
     return places;
 }
 
 /* -1 if the label is no class. */
 static int32_t place_of(class_places places, const char *word, double number) {
-    const json_t *place = NULL;
-    for (int folds = 0; folds < 2 && !place; folds++) {
-        char *key = class_key(word, number, !folds);
-        place = json_object_get(folds ? places.folded : places.cased, key);
+    const json_t *place = NULL, *tables[] = {places.cased, places.folded, places.rounded};
+    for (int i = 0; i < (word ? 3 : 2) && !place; i++) {
+        char *key = i < 2 ? class_key(word, number, i == 0) : rounded_key(word);
+        place = json_object_get(tables[i], key);
         free(key);
     }
     return json_is_integer(place) ? (int32_t)json_integer_value(place) : -1;
@@ -304,19 +356,14 @@ static bool is_rare_slip(const class *rare, const class *common) {
 static dp_status judge_spellings(const class *rare, const class *common, const char *file,
                                  const dp_row_options *o, bool warns, dp_error *err) {
     if (o->class_case == DP_CASE_AUTO && !is_rare_slip(rare, common))
-        return dp_fail(
-            err, DP_BAD_INPUT,
-            "%s: the labels '%.80s' (%s rows) and '%.80s' (%s) differ only in case; set "
-            "data.class_case to keep if they are two classes, or to merge if they are one",
-            file, common->name, dp_count_label(common->rows).text, rare->name,
-            dp_count_label(rare->rows).text);
+        return ask_about_spellings(common, rare, file, err);
     if (warns)
         dp_log_warning("%s: the labels '%.80s' and '%.80s' count as one class", file, common->name,
                        rare->name);
     return DP_OK;
 }
 
-/* Looks at the labels that are one class although their case differs. */
+/* Looks at the labels that are one class although their spellings differ. */
 static dp_status check_case(const dp_labels *labels, const dp_row_options *o, class_places places,
                             int64_t class_count, dp_error *err) {
     census c = count_classes(labels);
@@ -385,7 +432,7 @@ dp_status dp_labels_match(const dp_labels *labels, const dp_row_options *o, cons
         return dp_fail(err, DP_BAD_INPUT,
                        "%s has %" PRId64 " numbers a row, and the model needs %" PRId64,
                        labels->files[0].name, labels->width, width);
-    class_places places = find_places(schema, o->class_case);
+    class_places places = find_places(schema, o);
     *count = 0;
     for (int64_t row = 0; row < labels->count; row++) {
         const char *problem = schema->task == DP_TASK_REGRESS
@@ -401,6 +448,7 @@ dp_status dp_labels_match(const dp_labels *labels, const dp_row_options *o, cons
                            : DP_OK;
     json_decref(places.cased);
     json_decref(places.folded);
+    json_decref(places.rounded);
     DP_TRY(status);
     if (*count == labels->count)
         return DP_OK;
