@@ -78,7 +78,7 @@ const dp_key dp_keys[] = {
     {KEY(data.holdout, CHOICE), .fallback = "auto", CHOICES("auto", "random", "end"),
      .help = "Which part `validation_fraction` holds out. `auto` is the end of a stream, and a fixed random sample of examples or rows."},
     {KEY(data.filter, BOOL), .fallback = "true",
-     .help = "Leave out of training the validation files that `train` matches too, and examples whose whole answer is cut off."},
+     .help = "Leave out of training the validation files that `train` matches too, examples whose whole answer is cut off, and byte order marks where each byte is a token."},
     {KEY(data.encoding, TEXT), .data = DP_FOR_TEXT | DP_FOR_TABLES, .fallback = "\"utf-8\"",
      .help = "Of text and tables without a byte order mark: any name that `iconv -l` lists."},
     {KEY(data.tokenizer, PATH), FOR(TEXT), .fallback = "auto", .may_be_hub_id = true, CHOICES("auto", "bytes", "none"),
@@ -108,7 +108,7 @@ const dp_key dp_keys[] = {
     {KEY(data.decimal_mark, CHOICE), FOR(TABLES), .fallback = "auto", CHOICES("auto", "point", "comma"),
      .help = "`auto` goes by each table's own numbers."},
     {KEY(data.class_case, CHOICE), FOR(TABLES), .fallback = "auto", CHOICES("auto", "keep", "merge"),
-     .help = "Whether class names that differ only in letter case are one class. `auto` merges a rare slip, and otherwise asks."},
+     .help = "Whether class names that differ only in letter case, or in a number's zeros (01 and 1), are one class. `auto` merges a rare slip, and otherwise asks."},
 
     {KEY(train.steps, INTEGER), .min = 1, .max = 1e12,
      .help = "Optimizer steps. Set this or `epochs`."},

@@ -62,17 +62,19 @@ static bool is_plain_text_alone(const dp_config *c) {
     return is_plain;
 }
 
-/* The text was refused, but the mirror may have a run that has begun on it. */
+/* The text was refused, or lost a byte order mark, but the mirror may have a run that has begun on
+ * it as it is. `so_far` is how reading it went. */
 static dp_status ask_mirror_after_all(dp_inputs *inputs, dp_group *group, dp_config *c,
-                                      dp_state *own, dp_error *err) {
+                                      dp_status so_far, dp_state *own, dp_error *err) {
     dp_data_options places = places_of(inputs, c);
-    bool has_files = inputs->dataset.has_files, is_known = false;
-    DP_TRY(dp_group_broadcast(group, 0, &has_files, sizeof has_files, err));
-    if (!has_files)
-        return DP_BAD_INPUT;
+    bool matters = so_far == DP_OK ? inputs->dataset.has_marks : inputs->dataset.has_files;
+    bool is_known = false;
+    DP_TRY(dp_group_broadcast(group, 0, &matters, sizeof matters, err));
+    if (!matters)
+        return so_far;
     DP_TRY(dp_recall_data_settings(c, &places, true, group, own, &is_known, err));
     if (!is_known)
-        return DP_BAD_INPUT;
+        return so_far;
     dp_dataset_close(&inputs->dataset);
     return read_dataset(inputs, group, c, true, err);
 }
@@ -85,11 +87,13 @@ static dp_status open_dataset(dp_inputs *inputs, dp_group *group, dp_config *c, 
         dp_recall_data_settings(c, &places, asks_mirror, group, &own, &is_known, err);
     if (status == DP_OK)
         status = read_dataset(inputs, group, c, is_known, err);
-    if (status == DP_BAD_INPUT && c->checkpoint.mirror && !asks_mirror && !is_known) {
-        dp_error refusal = *err;
+    if ((status == DP_OK || status == DP_BAD_INPUT) && c->checkpoint.mirror && !asks_mirror &&
+        !is_known) {
+        bool was_refused = status != DP_OK;
+        dp_error refusal = was_refused ? *err : (dp_error){0};
         dp_state_free(&own);
-        status = ask_mirror_after_all(inputs, group, c, &own, err);
-        if (status == DP_BAD_INPUT && !own.config)
+        status = ask_mirror_after_all(inputs, group, c, status, &own, err);
+        if (was_refused && status == DP_BAD_INPUT && !own.config)
             *err = refusal;
     }
     if (status == DP_OK && c->data.validation_fraction > 0 && !inputs->dataset.is_pending)

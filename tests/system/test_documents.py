@@ -73,6 +73,10 @@ UNUSABLE = [
     ("a.txt", b"one\ncaf\xe9 the", ["a.txt:2", "not UTF-8", "data.encoding"]),
     ("a.jsonl.00", LINES, ["raw text", "must end in .jsonl"]),
     ("a.txt", "[\n " + LINES, ["raw text", "JSON records"]),
+    ("a.txt", "# Exported today\n" + LINES, ["JSON records", "nothing else"]),
+    ("a.txt", "Pairs\n" + f"{PAIR}\n" * 3, ["JSON records", "one record a line"]),
+    ("a.data", 'kind,mass\n"Gentoo, old",3.5\n' + "Adelie,4\n" * 900, ["data.label_column"]),
+    ("a.data", "# Iris\n" + "5.1;3.5;setosa\n" * 9, ["is a table"]),
     ("a.CSV", "q;a\n1;2\n" * 9, ["raw text", "CSV or TSV"]),
     ("a.txt", 'id\t"Prompt"\n1\tx\n' * 9, ["raw text", "table of records"]),
     ("a.txt", b"\x89PNG\r\n\x1a\n" + LINES.encode(), ["is an image"]),
@@ -134,14 +138,69 @@ def test_bytes_by_name_take_any_byte(work):
 
 
 def test_a_run_on_a_mirror_keeps_the_text_that_it_began_on(work):
-    """Release 1 took any bytes unasked, and `bytes` stands in for it."""
+    """Release 1 took any bytes unasked, and `bytes` without a filter stands in for it."""
     mirrors.system_rclone()
     work.write("latin.txt", b"one\ncaf\xe9 the")
     job = ("data.train=latin.txt", f"checkpoint.mirror={work.path}/mirror", "data.tokenizer=auto")
     options = {"env": mirrors.offline_environment(), "ranks": 2}
     work.attempt(*job, **options).assert_refused("latin.txt:2", "data.encoding")
-    work.train(*job[:2], "data.tokenizer=bytes", env=options["env"])
+    work.train(*job[:2], "data.tokenizer=bytes", "data.filter=false", env=options["env"])
     assert "after step 3" in work.train(*job, "train.steps=4", **options).stderr
+
+
+def test_a_mark_is_no_token_unless_the_run_began_with_it(work):
+    mirrors.system_rclone()
+    text, auto = "the café\n" * 20, "data.tokenizer=auto"
+    work.write("clean.txt", text * 2)
+    for name in "1.txt", "2.txt":
+        work.write(name, "\ufeff" + text)
+        work.write(f"{name}.gz", gzip.compress(f"\ufeff{text}".encode()))
+    expected = work.train(auto, "data.train=clean.txt").model_bytes
+    for pattern in "?.txt", "?.txt.gz":
+        assert work.train(auto, f"data.train=./{pattern}").model_bytes == expected
+    job = (auto, "data.train=./?.txt", f"checkpoint.mirror={work.path}/mirror")
+    env = mirrors.offline_environment()
+    assert work.train(*job, "data.filter=false", env=env).model_bytes != expected
+    assert "after step 3" in work.train(*job, "train.steps=4", env=env).stderr
+
+
+def test_a_character_may_reach_into_the_next_file_but_not_beyond_the_last(work):
+    job, text = ("data.tokenizer=auto", "data.train=part*"), "€uro\n".encode() * 20000
+    work.write("part1", text + b"\xc3")
+    work.attempt(*job).assert_refused("part1:20001", "0xC3", "data.encoding")
+    work.write("part2", text)
+    work.attempt(*job).assert_refused("part1:20001", "0xC3")
+    work.write("part2", b"\xa9" + text)
+    work.train(*job)
+    work.write("part1", text)
+    work.attempt(*job).assert_refused("part2:1", "0xA9")
+
+
+def test_a_stray_byte_far_into_a_large_text_is_found(work):
+    lines = 34 * 2**10
+    work.write("large.txt", ("é" + "x" * 1021 + "\n").encode() * lines + b"caf\xe9 au lait")
+    job = ("data.tokenizer=auto", "data.train=large.txt")
+    for _ in range(2):
+        run = work.attempt(*job, folder="run")
+        assert run.status == 2 and f"large.txt:{lines + 1}: it is not UTF-8" in run.errors[0]
+        assert not (run.folder / "model").exists()
+    held = work.attempt(job[0], "data.train=text.txt", "data.validation=large.txt")
+    held.assert_refused(f"large.txt:{lines + 1}")
+
+
+LIKE_RECORDS = [
+    "Well, 1, he said\n" * 30,
+    "# Notes\n" + PAIR + "\nThat is a record.\n" * 9,
+    "".join(f"{i}\tIn the beginning\n" for i in range(30)),
+    "1,2,3,\n" * 30,
+    "for(;1;)f()\nf();\n" * 30,
+]
+
+
+@pytest.mark.parametrize("text", LIKE_RECORDS, ids=lambda text: text[:4])
+def test_prose_and_code_are_not_taken_for_records(work, text):
+    work.write("a.txt", text)
+    assert bytes(read_stream(tokenize(work, "bytes", "a.txt").folder)) == text.encode()
 
 
 def test_a_first_token_is_not_doubled_and_added_tokens_json_counts(work):

@@ -4,9 +4,12 @@
 #include <xxhash.h>
 
 #include "common/alloc.h"
+#include "common/units.h"
+#include "trainer/data/files/utf8_check.h"
 #include "trainer/data/reader.h"
 
 enum { BLOCK_NUMBERS = 1 << 20, PIECE_IDS = 1 << 15, BLOCK_EXAMPLES = 1 << 14 };
+enum { MARGIN = 3 }; /* How far a character of UTF-8 may reach beyond a piece. */
 
 /* A narrow row costs more than its numbers do. */
 static int64_t rows_per_block(const dp_rows *rows) {
@@ -42,14 +45,39 @@ static dp_status hash_rows(const dp_rows *rows, int64_t block, uint64_t *hash, d
     return status;
 }
 
+/* The ids from `first` to `end` have up to MARGIN others on each side, `count` in all. */
+static bool are_utf8(const int32_t *ids, int64_t first, int64_t end, int64_t count) {
+    char bytes[PIECE_IDS + 2 * MARGIN];
+    while (first > 0 && dp_continues_character(ids[first]))
+        first--;
+    for (int64_t i = first; i < count; i++)
+        bytes[i - first] = (char)ids[i];
+    return first + (int64_t)dp_utf8_prefix_length(bytes, (size_t)(count - first)) >= end;
+}
+
+/* Only the files can tell the line. */
+static dp_status refuse_bytes(const dp_corpus *corpus, int64_t at, dp_error *err) {
+    DP_TRY(dp_check_utf8_files(&corpus->undecoded, INT64_MAX, DP_NO_TICKER, err));
+    return dp_fail(
+        err, DP_BAD_INPUT,
+        "%s is not UTF-8 text soon after byte %s; name its encoding in data.encoding, or "
+        "to train on any bytes, set data.tokenizer=bytes",
+        corpus->name, dp_count_label(at).text);
+}
+
 static dp_status hash_ids(dp_reader *reader, int64_t block, uint64_t *hash, dp_error *err) {
-    int64_t end = dp_min((block + 1) * BLOCK_NUMBERS, reader->corpus->tokens);
-    int32_t *ids = DP_NEW_ARRAY(int32_t, PIECE_IDS);
+    const dp_corpus *corpus = reader->corpus;
+    int64_t end = dp_min((block + 1) * BLOCK_NUMBERS, corpus->tokens);
+    int64_t margin = corpus->undecoded.count > 0 ? MARGIN : 0;
+    int32_t *ids = DP_NEW_ARRAY(int32_t, PIECE_IDS + 2 * MARGIN);
     dp_status status = DP_OK;
     for (int64_t at = block * BLOCK_NUMBERS; status == DP_OK && at < end; at += PIECE_IDS) {
-        dp_token_span span = {at, dp_min(PIECE_IDS, end - at)};
+        int64_t count = dp_min(PIECE_IDS, end - at), before = dp_min(margin, at);
+        dp_token_span span = {at - before, before + dp_min(count + margin, corpus->tokens - at)};
         status = dp_reader_read(reader, span, ids, err);
-        *hash = XXH3_64bits_withSeed(ids, (size_t)span.count * sizeof *ids, *hash);
+        *hash = XXH3_64bits_withSeed(ids + before, (size_t)count * sizeof *ids, *hash);
+        if (status == DP_OK && margin && !are_utf8(ids, before, before + count, span.count))
+            status = refuse_bytes(corpus, at, err);
     }
     free(ids);
     return status;
@@ -80,7 +108,9 @@ dp_status dp_corpus_hash_block(const dp_corpus *corpus, int64_t block, uint64_t 
     if (corpus->rows)
         return hash_rows(corpus->rows, block, hash, err);
     /* An id beyond the vocabulary is for training to refuse, if it ever comes to it. */
-    const dp_corpus any_ids = {.files = corpus->files,
+    const dp_corpus any_ids = {.name = corpus->name,
+                               .undecoded = corpus->undecoded,
+                               .files = corpus->files,
                                .file_count = corpus->file_count,
                                .is_text = corpus->is_text,
                                .tokens = corpus->tokens,

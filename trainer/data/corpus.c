@@ -35,13 +35,16 @@ static dp_status open_token_file(dp_corpus_file *file, int64_t bytes, dp_error *
     return status;
 }
 
-static dp_status add_file(dp_corpus *corpus, const dp_data_file *source, dp_error *err) {
+static dp_status add_file(dp_corpus *corpus, const dp_data_file *source, bool keeps_mark,
+                          dp_error *err) {
+    int skipped = keeps_mark ? 0 : source->mark_bytes;
     dp_corpus_file *file = &corpus->files[corpus->file_count++];
-    *file = (dp_corpus_file){.name = dp_copy(source->name),
-                             .path = dp_copy(source->path),
-                             .layout = {.tokens = source->bytes, .id_bytes = 1},
-                             .first_token = corpus->tokens,
-                             .first_example = corpus->examples};
+    *file = (dp_corpus_file){
+        .name = dp_copy(source->name),
+        .path = dp_copy(source->path),
+        .layout = {.data_start = skipped, .tokens = source->bytes - skipped, .id_bytes = 1},
+        .first_token = corpus->tokens,
+        .first_example = corpus->examples};
     if (!corpus->is_text)
         DP_TRY(open_token_file(file, source->bytes, err));
     if ((file->layout.examples > 0) != (corpus->files[0].layout.examples > 0))
@@ -90,7 +93,7 @@ dp_status dp_corpus_open(const dp_file_list *list, int64_t vocabulary, dp_ticker
     corpus->vocabulary = vocabulary;
     for (int i = 0; i < list->count; i++) {
         DP_TRY(dp_tick(ticker, err));
-        DP_TRY(add_file(corpus, &list->files[i], err));
+        DP_TRY(add_file(corpus, &list->files[i], list->keeps_marks, err));
     }
     return take_fingerprint(corpus, ticker, err);
 }
@@ -128,6 +131,7 @@ void dp_corpus_release(dp_corpus *corpus) {
         dp_rows_free(corpus->rows);
     free(corpus->rows);
     dp_file_list_free(&corpus->sources);
+    dp_file_list_free(&corpus->undecoded);
     free(corpus->files);
     free(corpus->name);
     free(corpus);

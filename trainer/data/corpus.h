@@ -1,4 +1,4 @@
-/* Files as one stream of tokens: in sorted order, joined, with nothing added or removed. They are
+/* Files as one stream of tokens: in sorted order, joined, with nothing added. They are
  * token files, which are mapped, or plain text, in which token = byte. A corpus of tables or
  * arrays has rows instead. */
 #pragma once
@@ -19,7 +19,8 @@ typedef struct {
     char *name; /* For messages. */
     dp_corpus_file *files;
     int file_count;
-    dp_file_list sources; /* What its cached tokens or its rows in memory were made from. */
+    dp_file_list sources;   /* What its cached tokens or its rows in memory were made from. */
+    dp_file_list undecoded; /* Text whose bytes are its tokens, and must be UTF-8. */
     dp_rows *rows;
     bool is_text;
     int64_t tokens;

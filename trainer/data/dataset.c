@@ -33,9 +33,11 @@ static dp_status open_lists(dp_dataset *d, dp_group *group, const dp_data_option
         if (status == DP_OK && lists[i].count > 0 && lists[i].files[0].kind == DP_HOLDS_TOKENS)
             status = dp_check_mapped_files(mapped += lists[i].count, err);
         if (status == DP_OK && is_complete[i])
-            status = dp_corpus_prepare(&lists[i], o, group, &d->corpora[i], err);
+            status = dp_corpus_prepare(&lists[i], i == TRAIN, o, group, &d->corpora[i], err);
         DP_TRY(dp_blame_key(keys[i], status, err));
         d->is_pending |= !d->corpora[i];
+        for (int file = 0; file < lists[i].count; file++)
+            d->has_marks |= lists[i].files[file].mark_bytes > 0;
     }
     return DP_OK;
 }

@@ -11,7 +11,7 @@ typedef struct {
     dp_strings train, validation; /* Paths, globs and addresses. One of the two may be empty. */
     double validation_fraction;   /* Holds out part of `train` instead. */
     dp_holdout holdout;
-    bool filters;  /* Training leaves out the validation files, and examples without an answer. */
+    bool filters; /* Training leaves out validation files, examples without an answer, and marks. */
     bool is_known; /* A run has begun on this data, so what could be doubted has been settled. */
     bool takes_any_bytes;      /* The user asked for token = byte, so text need not be UTF-8. */
     const char *text_encoding; /* NULL for UTF-8. */
@@ -32,6 +32,7 @@ typedef struct {
     dp_schema schema;   /* Of rows. The caller may set a trained model's, before opening. */
     dp_holdout holdout; /* What `auto` came to. */
     bool has_files;     /* They were found, even if opening has failed. */
+    bool has_marks;     /* A file of text starts with UTF-8's byte order mark. */
     bool is_pending;    /* It has no samples, because only_look kept it from being prepared. */
 } dp_dataset;
 

@@ -56,7 +56,9 @@ static void list_files(dp_full_hash *h) {
     const dp_corpus *corpus = h->corpus;
     for (int i = 0; i < corpus->file_count; i++) {
         const dp_corpus_file *file = &corpus->files[i];
-        watch(h, file->path, corpus->is_text ? file->layout.tokens : file->mapping.bytes);
+        watch(h, file->path,
+              corpus->is_text ? file->layout.data_start + file->layout.tokens
+                              : file->mapping.bytes);
     }
     for (int i = 0; corpus->rows && i < corpus->rows->array_count; i++) {
         const dp_array *array = &corpus->rows->arrays[i];

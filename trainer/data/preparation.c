@@ -1,11 +1,11 @@
 #include "trainer/data/preparation.h"
 
 #include <stdlib.h>
-#include <zlib.h>
 
 #include "common/files.h"
 #include "common/log.h"
 #include "trainer/data/files/staging.h"
+#include "trainer/data/files/utf8_check.h"
 #include "trainer/data/text/token_cache.h"
 
 static bool is_readable_in_place(const dp_file_list *list, const dp_tokenizer *tokenizer) {
@@ -69,6 +69,7 @@ dp_status dp_text_files_find(const dp_strings *patterns, const dp_data_options *
                              dp_file_list *list, bool *is_complete, dp_error *err) {
     dp_staging staging = {o->cache_dir, group->node_rank > 0, dp_group_ticker(group)};
     list->encoding = o->text_encoding;
+    list->keeps_marks = !o->filters;
     *is_complete = true;
     for (int i = 0; i < patterns->count; i++) {
         if (o->only_look && is_out_of_reach(patterns->items[i]))
@@ -79,59 +80,45 @@ dp_status dp_text_files_find(const dp_strings *patterns, const dp_data_options *
     return dp_file_list_measure(list, staging.ticker, err);
 }
 
-/* The files are joined byte by byte, so a character may be cut at either end of one. A file that
- * cannot be read is reported when it is opened for good. */
-static dp_status check_start_of_text(const dp_data_file *file, int64_t wanted, dp_ticker ticker,
-                                     dp_error *err) {
-    gzFile stream = gzopen(file->path, "rbe");
-    dp_text_decoder decoder = {dp_data_text_source(file, NULL)};
-    dp_text text = {0};
-    dp_status status = DP_OK;
-    char block[64 * DP_KIB];
-    for (int64_t done = 0; stream && status == DP_OK && done < wanted; text.length = 0) {
-        int length = gzread(stream, block, (unsigned)dp_min(wanted - done, sizeof block)), cut = 0;
-        if (length <= 0)
-            break;
-        while (done == 0 && cut < dp_min(length, 3) && ((uint8_t)block[cut] & 0xc0) == 0x80)
-            cut++;
-        done += length;
-        bool ends_whole = (uint8_t)block[length - 1] < 0x80 && done >= 4;
-        status = dp_text_decoder_add(&decoder, block + cut, (size_t)(length - cut), ends_whole,
-                                     &text, err);
-        status = status == DP_OK ? dp_tick(ticker, err) : status;
-    }
-    if (stream)
-        gzclose(stream);
-    dp_text_decoder_close(&decoder);
-    free(text.data);
-    return status;
-}
-
-/* Where token = byte, nothing reads all the text before the first step. A wrong encoding shows in
- * the files' starts. */
-static dp_status check_text_of_bytes(const dp_file_list *list, dp_ticker ticker, dp_error *err) {
-    const int64_t budget = 32 * DP_MIB;
-    int64_t each = list->bytes <= budget ? budget : dp_max(budget / list->count, 4 * DP_KIB);
-    for (int i = 0; i < list->count; i++) {
-        const dp_data_file *file = &list->files[i];
-        dp_status status = file->kind == DP_HOLDS_TEXT && file->is_utf8
-                               ? check_start_of_text(file, each, ticker, err)
-                               : DP_OK;
-        if (status == DP_BAD_INPUT)
-            dp_error_set(err, "%s. To train on any bytes, set data.tokenizer=bytes", err->message);
-        DP_TRY(status);
-    }
-    return DP_OK;
-}
-
-dp_status dp_corpus_prepare(const dp_file_list *list, const dp_data_options *o, dp_group *group,
-                            dp_corpus **out, dp_error *err) {
+/* The files whose bytes become tokens without being decoded, and yet must be UTF-8. A run that has
+ * begun without data.filter may be one that took any bytes unasked. */
+static dp_file_list undecoded_files(const dp_file_list *list, const dp_data_options *o) {
     const dp_tokenizer *tokenizer = o->encoding.tokenizer;
+    dp_file_list files = {0};
+    if (!tokenizer || !dp_tokenizer_is_bytes(tokenizer) || o->takes_any_bytes ||
+        (o->is_known && !o->filters))
+        return files;
+    for (const dp_data_file *file = list->files; file < list->files + list->count; file++) {
+        if (file->kind == DP_HOLDS_TEXT && file->is_utf8) {
+            dp_file_list_add(&files, dp_copy(file->name), dp_copy(file->path));
+            files.bytes += file->bytes;
+        }
+    }
+    return files;
+}
+
+/* A wrong encoding shows in the files' starts, and the full hash finds a stray byte later. */
+static int64_t bytes_to_check_first(const dp_file_list *files) {
+    const int64_t budget = 32 * DP_MIB;
+    return files->bytes <= budget ? budget : dp_max(budget / files->count, 4 * DP_KIB);
+}
+
+dp_status dp_corpus_prepare(const dp_file_list *list, bool gets_hashed, const dp_data_options *o,
+                            dp_group *group, dp_corpus **out, dp_error *err) {
     dp_ticker ticker = dp_group_ticker(group);
+    dp_file_list undecoded = undecoded_files(list, o);
+    dp_status status = DP_OK;
     *out = NULL;
-    if (tokenizer && dp_tokenizer_is_bytes(tokenizer) && !o->takes_any_bytes && !o->is_known)
-        DP_TRY(check_text_of_bytes(list, ticker, err));
-    if (is_readable_in_place(list, tokenizer))
-        return dp_corpus_open(list, o->vocabulary, ticker, out, err);
-    return open_tokenized(list, o, group, out, err);
+    if (!o->is_known && group->node_rank == 0)
+        status = dp_check_utf8_files(
+            &undecoded, gets_hashed ? bytes_to_check_first(&undecoded) : INT64_MAX, ticker, err);
+    if (status == DP_OK)
+        status = is_readable_in_place(list, o->encoding.tokenizer)
+                     ? dp_corpus_open(list, o->vocabulary, ticker, out, err)
+                     : open_tokenized(list, o, group, out, err);
+    if (*out)
+        (*out)->undecoded = undecoded;
+    else
+        dp_file_list_free(&undecoded);
+    return status;
 }

@@ -187,9 +187,9 @@ static const char *advice_on_other_data(const dp_saver *s) {
         return "This branch took it for its parent's data, which has the same fingerprint, and so "
                "began without a warm-up. Nothing of it is kept; run the same command with "
                "checkpoint.new_data=true";
-    return "With the data as it was, the same command goes on from the last checkpoint that was "
-           "trained on it; for a new run, set run.dir, and to branch from this one, "
-           "checkpoint.init_from and checkpoint.new_data=true";
+    return "If the data was edited and you restore it, the same command goes on from the last "
+           "checkpoint that was trained on it; for a new run, set run.dir, and to branch from this "
+           "one, checkpoint.init_from and checkpoint.new_data=true";
 }
 
 /* Collective. Takes the status of the data's check. A mixed run must not resume as a clean one

@@ -163,13 +163,83 @@ static bool starts_as_table(const char *text) {
     return cells > 1 && known > 0;
 }
 
+static const char *next_line(const char *text) {
+    return skip_space(text + strcspn(text, "\r\n"));
+}
+
+static const char *skip_comments(const char *text) {
+    for (text = skip_space(text); *text == '#' || strncmp(text, "//", 2) == 0;)
+        text = next_line(text);
+    return text;
+}
+
+/* Every line is an object, but for the last, which may be cut. */
+static bool is_json_lines(const char *text, int fewest) {
+    int count = 0;
+    for (; *text; text = next_line(text), count++) {
+        const char *end = text + strcspn(text, "\r\n");
+        if (!*end)
+            return count + (*text == '{' && starts_as_json(text)) >= fewest;
+        if (*text != '{' || !starts_as_json(text) || end[-1] != '}')
+            return false;
+    }
+    return count >= fewest;
+}
+
+enum { MOST_COLUMNS = 64, FEWEST_ROWS = 5 };
+
+/* Returns how many cells the row at *text has, and moves past it. That is 0 if the row is cut, and
+ * -1 if it is punctuated as prose or code is. It counts each column's numbers. */
+static int read_row(const char **text, char delimiter, int numbers[MOST_COLUMNS]) {
+    const char ends[] = {delimiter, '\r', '\n', '\0'}, *at = *text;
+    for (int cells = 1;; cells++, at++) {
+        const char *cell = at;
+        while (*at == '"' && strchr(at + 1, '"'))
+            at = strchr(at + 1, '"') + 1;
+        if (*at == '"' || !*(at += strcspn(at, ends)))
+            return 0;
+        if (*cell == ' ')
+            return -1;
+        if (cells <= MOST_COLUMNS && strspn(cell, "0123456789+-.eE") == (size_t)(at - cell))
+            numbers[cells - 1] += strcspn(cell, "0123456789") < (size_t)(at - cell);
+        if (*at != delimiter) {
+            *text = at + strspn(at, "\r\n");
+            return cells;
+        }
+    }
+}
+
+/* All rows have as many cells, and a column holds numbers. Numbered lines of text have two cells
+ * too, so two take a header. */
+static bool has_columns(const char *text, char delimiter) {
+    int in_header[MOST_COLUMNS] = {0}, numbers[MOST_COLUMNS] = {0}, rows = 0, cells = 0;
+    size_t length = strcspn(text, "\r\n");
+    bool ends_in_delimiter = length > 0 && text[length - 1] == delimiter;
+    int columns = read_row(&text, delimiter, in_header);
+    if (columns < 2 || ends_in_delimiter)
+        return false;
+    while ((cells = read_row(&text, delimiter, numbers)) == columns)
+        rows++;
+    for (int i = 0; cells == 0 && rows >= FEWEST_ROWS && i < MOST_COLUMNS; i++) {
+        if (2 * numbers[i] > rows && (columns > 2 || !in_header[i]))
+            return true;
+    }
+    return false;
+}
+
+static bool is_table(const char *text) {
+    return has_columns(text, ',') || has_columns(text, ';') || has_columns(text, '\t');
+}
+
 dp_status dp_refuse_records_as_text(const char *name, const char *start, dp_error *err) {
-    if (starts_as_json(start))
+    const char *body = skip_comments(start);
+    if (starts_as_json(start) || is_json_lines(body, 1) || is_json_lines(next_line(body), 3))
         return dp_fail(err, DP_BAD_INPUT,
                        "%s holds JSON records, which would be trained on as raw text; its name "
-                       "must end in .jsonl, with one record a line",
+                       "must end in .jsonl, with one record a line and nothing else",
                        name);
-    if (has_extension(name, ".csv") || has_extension(name, ".tsv") || starts_as_table(start))
+    if (has_extension(name, ".csv") || has_extension(name, ".tsv") || starts_as_table(start) ||
+        is_table(body))
         return dp_fail(err, DP_BAD_INPUT,
                        "%s is a table of records (CSV or TSV), which would be trained on as raw "
                        "text; convert it to JSON Lines, or to predict a column set "

@@ -14,7 +14,8 @@
 #include "common/files.h"
 #include "common/units.h"
 
-enum { HEAD_BYTES = 512 };
+/* A format shows in fewer bytes than a table's rows do. */
+enum { HEAD_BYTES = 4096, FORMAT_BYTES = 512 };
 
 void dp_file_list_add(dp_file_list *list, char *name, char *path) {
     DP_APPEND(list->files, list->count, (dp_data_file){.name = name, .path = path});
@@ -116,8 +117,10 @@ static dp_status look_at_text(dp_data_file *file, const char *encoding, const ui
     dp_text_decoder_add(&decoder, head, length, length < HEAD_BYTES, &start, err);
     dp_text_decoder_close(&decoder);
     file->is_utf8 = dp_encoding_is_utf8(dp_encoding_of_file(head, length, encoding));
+    file->mark_bytes = (int)dp_utf8_mark_length((const char *)head, length);
     const char *bytes = file->is_utf8 ? (const char *)head : start.data;
-    size_t count = file->is_utf8 ? length : start.length, zeros[2] = {0};
+    size_t count = (size_t)dp_min((int64_t)(file->is_utf8 ? length : start.length), FORMAT_BYTES);
+    size_t zeros[2] = {0};
     for (size_t i = 0; i < count; i++)
         zeros[i % 2] += bytes[i] == 0;
     file->is_binary = zeros[0] + zeros[1] > count / 16;
@@ -146,7 +149,8 @@ static dp_status recognise(dp_data_file *file, const char *encoding, dp_error *e
     if (file->is_gzipped)
         length = read_unpacked_head(file->path, head);
     dp_error complaint;
-    if (dp_file_kind_of(file->name, head, length, &file->kind, &complaint) != DP_OK)
+    if (dp_file_kind_of(file->name, head, (size_t)dp_min((int64_t)length, FORMAT_BYTES),
+                        &file->kind, &complaint) != DP_OK)
         return dp_fail(err, DP_BAD_INPUT, "%s %s", file->name, complaint.message);
     if (file->kind == DP_HOLDS_TOKENS && file->is_gzipped)
         return dp_fail(err, DP_BAD_INPUT, "%s is a gzipped token file; unpack it", file->name);

@@ -14,6 +14,7 @@ typedef struct {
     dp_file_kind kind;
     bool is_gzipped;
     bool is_utf8;   /* Neither a byte order mark nor the list names another encoding. */
+    int mark_bytes; /* The length of UTF-8's byte order mark, if it starts with one. */
     bool is_binary; /* Its first characters have more zeros than a stray one. */
 } dp_data_file;
 
@@ -23,6 +24,7 @@ typedef struct {
     int count;
     int64_t bytes;
     const char *encoding; /* Borrowed: that of text without a byte order mark, or NULL for UTF-8. */
+    bool keeps_marks;     /* Where token = byte, UTF-8's byte order marks are tokens too. */
 } dp_file_list;
 
 /* Takes ownership of both strings. */

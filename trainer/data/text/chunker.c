@@ -56,6 +56,8 @@ static dp_status open_next_file(dp_chunker *c, dp_error *err) {
     if (!c->stream)
         return dp_fail(err, DP_FAULT, "cannot read %s: %s", file->name, strerror(errno));
     gzbuffer(c->stream, 128 * DP_KIB);
+    if (c->is_verbatim && !c->list->keeps_marks)
+        gzseek(c->stream, file->mark_bytes, SEEK_SET);
     c->line = 1;
     c->rest.length = 0;
     dp_text_add_bytes(&c->rest, "", 0);

@@ -15,8 +15,8 @@
 #include "trainer/data/files/cache.h"
 #include "trainer/data/files/meter.h"
 
-/* Raise it when the same files and tokenizer come to give other ids. */
-static const uint64_t conversion_version = 2;
+/* Raise it when the same files and tokenizer come to give other ids, or to be refused. */
+static const uint64_t conversion_version = 3;
 /* Larger data is recognised by its files' stamps, so that only the first start reads all of it. */
 static const int64_t most_bytes_to_hash_again = 32 * DP_MIB;
 
@@ -40,9 +40,13 @@ static uint64_t hash_of_encoding(const request *r) {
     uint64_t hash = dp_random(conversion_version, dp_tokenizer_fingerprint(encoding->tokenizer));
     if (!dp_encoding_is_utf8(r->list->encoding))
         hash = dp_random_named(hash, r->list->encoding);
-    bool has_records = false;
-    for (int i = 0; i < r->list->count; i++)
+    bool has_records = false, has_marks = false;
+    for (int i = 0; i < r->list->count; i++) {
         has_records |= r->list->files[i].kind == DP_HOLDS_JSON_LINES;
+        has_marks |= r->list->files[i].mark_bytes > 0;
+    }
+    if (has_marks && r->list->keeps_marks)
+        hash = dp_random_named(hash, "marks");
     if (!has_records || encoding->no_chats)
         return hash;
     return dp_random(hash, dp_chat_fingerprint(encoding->tokenizer));
