@@ -10,7 +10,7 @@
 #include "trainer/checkpoint/grace.h"
 #include "trainer/checkpoint/space.h"
 
-static const double retry_seconds = 30, rare_seconds = 60, seconds_between_looks = 0.4;
+static const double retry_seconds = 30, rare_seconds = 60, seconds_between_looks = 0.25;
 
 static const dp_checkpoint_options *settings(const dp_saver *s) {
     return &s->options->checkpoint;
