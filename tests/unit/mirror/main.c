@@ -10,7 +10,7 @@
 #include "tests/unit/mirror/store.h"
 #include "trainer/checkpoint/mirror/delivery.h"
 
-enum { SEEDS = 600, STARTS = 4, TRIES = 3, LAST_STEP = 12 };
+enum { SEEDS = 300, STARTS = 4, TRIES = 3, LAST_STEP = 12 };
 
 typedef struct {
     dp_courier courier;

@@ -68,7 +68,8 @@ void dp_verify_judge(dp_fixture *f, dp_judge_args a) {
     EXPECT(found, verdict, factor);
     EXPECT(found, verdict, step_size);
     EXPECT(found, verdict, second_correction);
-    EXPECT(found, verdict, applies);
+    /* A faulty GPU may leave any byte there, which a bool must not hold. */
+    dp_expect_value(f, "applies", *(const uint8_t *)&found.applies, verdict.applies, 0);
     EXPECT(found_scaler, scaler, scale);
     EXPECT(found_scaler, scaler, clean_steps);
 }
