@@ -107,6 +107,11 @@ def test_a_validation_array_leaves_training_with_its_labels(work, plain):
     assert same_labels.model_bytes == plain.model_bytes
 
 
+def test_labels_that_would_round_to_one_class_are_refused(work):
+    work.write("y", npy(np.choose(np.arange(50) % 3, [0, 2**53, 2**53 + 1])))
+    work.attempt().assert_refused("too large to be told from its neighbours")
+
+
 def test_bytes_travel_as_bytes(work):
     require_simulator()
     work.write("x", npy(np.ones((50, 1000), "u1")))

@@ -66,11 +66,13 @@ def test_a_resume_notices_an_edit_that_the_fingerprint_misses(work, kind):
 def test_an_edit_during_the_run_is_not_saved(work, device):
     job = work.start_training(*OPEN_ENDED, folder="run", ranks=2, device=device)
     wait_for_steps(job, 1)
+    # A signal that reaches the ranks at different steps asks for two saves.
     saved = save_now(job)
+    wait_for_steps(job, saved + 10)
     flip(work.path / "text.txt", 2000)
     job.process.send_signal(signal.SIGUSR1)
     assert_other_data(job.finish())
-    assert saved_steps(job.folder) == [saved]
+    assert saved in saved_steps(job.folder) and max(saved_steps(job.folder)) < saved + 10
 
 
 @pytest.mark.parametrize("kind", ["records", "labels"])
