@@ -81,9 +81,9 @@ def check_includes(root: Path) -> Iterator[str]:
             if reason := objection(root, file, header):
                 yield f"{file}:{line}: error: {header}: {reason}"
             # Within one part, such as trainer/data, folders may take any order but a circle.
-            elif file.parts[0] in ORDERS and file.parts[:2] == header.parts[:2]:
-                if file.parent != header.parent:
-                    folders[str(file.parent)][str(header.parent)] = f"{file}:{line}"
+            is_same_part = file.parts[0] in ORDERS and file.parts[:2] == header.parts[:2]
+            if is_same_part and file.parent != header.parent:
+                folders[str(file.parent)][str(header.parent)] = f"{file}:{line}"
     yield from find_cycle(folders, "folders")
 
 
