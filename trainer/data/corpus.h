@@ -26,7 +26,8 @@ typedef struct {
     int64_t tokens;
     int64_t examples, longest, left_out; /* As in dp_token_layout, over all files. */
     int64_t vocabulary;                  /* Reading an id of this or more is an error. */
-    uint64_t fingerprint; /* Of the ids, not of names or formats. It samples large streams. */
+    uint64_t
+        fingerprint; /* Of the ids as they are stored, not of names. It samples large streams. */
     _Atomic int holders;
 } dp_corpus;
 

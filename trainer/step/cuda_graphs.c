@@ -27,16 +27,16 @@ static bool is_of_kind(const dp_pass *pass, const struct dp_pass_kind *kind) {
            kind->moves == dp_pass_moves(pass);
 }
 
-void dp_cuda_graphs_begin_pass(dp_cuda_graphs *r, const dp_pass *pass) {
-    r->current = NULL;
-    if (r->when == DP_REPLAY_NEVER || !dp_device_can_record(pass->device))
+void dp_cuda_graphs_begin_pass(dp_cuda_graphs *graphs, const dp_pass *pass) {
+    graphs->current = NULL;
+    if (graphs->when == DP_REPLAY_NEVER || !dp_device_can_record(pass->device))
         return;
-    for (int i = 0; i < r->kind_count && !r->current; i++)
-        r->current = is_of_kind(pass, &r->kinds[i]) ? r->kinds[i].recordings : NULL;
-    if (r->current || r->kind_count == MOST_KINDS)
+    for (int i = 0; i < graphs->kind_count && !graphs->current; i++)
+        graphs->current = is_of_kind(pass, &graphs->kinds[i]) ? graphs->kinds[i].recordings : NULL;
+    if (graphs->current || graphs->kind_count == MOST_KINDS)
         return;
     int moves = dp_pass_moves(pass);
-    DP_APPEND(r->kinds, r->kind_count,
+    DP_APPEND(graphs->kinds, graphs->kind_count,
               (struct dp_pass_kind){pass->batch.header, pass->shape.samples, pass->shape.length,
                                     pass->accumulate, moves,
                                     dp_alloc((size_t)moves, sizeof(dp_recording *))});
@@ -48,26 +48,26 @@ static void enqueue(const void *context) {
         dp_pass_move(s->pass, move);
 }
 
-static dp_status record(dp_cuda_graphs *r, stretch s, dp_error *err) {
-    r->current[s.first] = dp_device_record(s.pass->device, enqueue, &s, err);
-    if (r->current[s.first])
+static dp_status record(dp_cuda_graphs *graphs, stretch s, dp_error *err) {
+    graphs->current[s.first] = dp_device_record(s.pass->device, enqueue, &s, err);
+    if (graphs->current[s.first])
         return DP_OK;
     DP_TRY(dp_device_check(s.pass->device, err));
-    if (r->when == DP_REPLAY_ALWAYS)
+    if (graphs->when == DP_REPLAY_ALWAYS)
         return dp_fail(err, DP_FAULT, "%s; train.cuda_graphs=false does without graphs",
                        err->message);
     dp_log_warning("%s; going on without CUDA graphs", err->message);
-    r->when = DP_REPLAY_NEVER;
-    r->current = NULL;
+    graphs->when = DP_REPLAY_NEVER;
+    graphs->current = NULL;
     return DP_OK;
 }
 
-dp_status dp_cuda_graphs_run(dp_cuda_graphs *r, const dp_pass *pass, int first, int *end,
+dp_status dp_cuda_graphs_run(dp_cuda_graphs *graphs, const dp_pass *pass, int first, int *end,
                              dp_error *err) {
-    if (r->current && !r->current[first])
-        DP_TRY(record(r, (stretch){pass, first, *end}, err));
-    if (r->current) {
-        dp_device_replay(pass->device, r->current[first]);
+    if (graphs->current && !graphs->current[first])
+        DP_TRY(record(graphs, (stretch){pass, first, *end}, err));
+    if (graphs->current) {
+        dp_device_replay(pass->device, graphs->current[first]);
     } else {
         dp_pass_move(pass, first);
         *end = first + 1;
@@ -75,12 +75,13 @@ dp_status dp_cuda_graphs_run(dp_cuda_graphs *r, const dp_pass *pass, int first, 
     return DP_OK;
 }
 
-void dp_cuda_graphs_destroy(dp_cuda_graphs *r, dp_device *device) {
-    for (struct dp_pass_kind *kind = r->kinds; kind && kind < r->kinds + r->kind_count; kind++) {
+void dp_cuda_graphs_destroy(dp_cuda_graphs *graphs, dp_device *device) {
+    for (struct dp_pass_kind *kind = graphs->kinds;
+         kind && kind < graphs->kinds + graphs->kind_count; kind++) {
         for (int move = 0; move < kind->moves; move++)
             dp_recording_destroy(device, kind->recordings[move]);
         free((void *)kind->recordings);
     }
-    free(r->kinds);
-    *r = (dp_cuda_graphs){0};
+    free(graphs->kinds);
+    *graphs = (dp_cuda_graphs){0};
 }

@@ -22,9 +22,9 @@ typedef struct {
 typedef struct {
     dp_data_file *files;
     int count;
+    bool keeps_marks; /* Where token = byte, UTF-8's byte order marks are tokens too. */
     int64_t bytes;
     const char *encoding; /* Borrowed: that of text without a byte order mark, or NULL for UTF-8. */
-    bool keeps_marks;     /* Where token = byte, UTF-8's byte order marks are tokens too. */
 } dp_file_list;
 
 /* Takes ownership of both strings. */
