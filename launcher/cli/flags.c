@@ -32,6 +32,10 @@ static dp_status set_choice(const dp_flag *flag, const char *value, dp_error *er
 }
 
 static dp_status set(const dp_flag *flag, const char *value, dp_error *err) {
+    if (flag->is_given) {
+        *flag->is_given = !value;
+        return value ? dp_fail(err, DP_BAD_INPUT, "%s takes no value", flag->name) : DP_OK;
+    }
     if (!value || !value[0])
         return dp_fail(err, DP_BAD_INPUT, "%s needs a value", flag->name);
     if (flag->text)
@@ -60,20 +64,23 @@ static const dp_flag *find(const dp_flag *flags, const char *word) {
 dp_status dp_flags_parse(const dp_flag *flags, int count, char *const *arguments, dp_strings *rest,
                          dp_error *err) {
     bool ended = false;
+    dp_status first = DP_OK;
+    dp_error later;
     for (int next = 0; next < count;) {
         const char *word = arguments[next++], *equals = strchr(word, '=');
         ended |= strcmp(word, "--") == 0;
         const dp_flag *flag = ended ? NULL : find(flags, word);
-        if (!flag)
+        if (!flag) {
             dp_strings_add(rest, dp_copy(word));
-        else if (flag->is_given && equals)
-            return dp_fail(err, DP_BAD_INPUT, "%s takes no value", flag->name);
-        else if (flag->is_given)
-            *flag->is_given = true;
-        else
-            DP_TRY(set(flag, equals ? equals + 1 : next < count ? arguments[next++] : NULL, err));
+            continue;
+        }
+        const char *value = equals ? equals + 1 : NULL;
+        if (!equals && !flag->is_given && next < count)
+            value = arguments[next++];
+        dp_status status = set(flag, value, first == DP_OK ? err : &later);
+        first = first == DP_OK ? status : first;
     }
-    return DP_OK;
+    return first;
 }
 
 dp_status dp_flags_refuse_rest(const dp_strings *rest, const char *command, dp_error *err) {

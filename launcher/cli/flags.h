@@ -20,7 +20,7 @@ typedef struct {
 extern const char *const dp_device_names[]; /* In the order of dp_device_choice. */
 
 /* Takes "NAME VALUE" and "NAME=VALUE" anywhere before "--", and adds all other words to `rest`.
- * `flags` ends with a zeroed one. */
+ * `flags` ends with a zeroed one. It reports the first mistake, but reads the options after it. */
 dp_status dp_flags_parse(const dp_flag *flags, int count, char *const *arguments, dp_strings *rest,
                          dp_error *err);
 /* For a command that has no other options. */

@@ -5,6 +5,7 @@
 #include "common/files.h"
 #include "common/units.h"
 #include "launcher/cli/command.h"
+#include "launcher/cli/flags.h"
 #include "launcher/cli/output.h"
 #include "launcher/config/load.h"
 #include "trainer/checkpoint/export.h"
@@ -163,12 +164,7 @@ static void print_reports(const char *path, json_t *reports, model_report model,
     free(out.data);
 }
 
-static dp_status inspect(int count, char *const *arguments, dp_error *err) {
-    bool as_json =
-        count == 2 && (strcmp(arguments[0], "--json") == 0 || strcmp(arguments[1], "--json") == 0);
-    const char *path = count == 0 ? "-" : arguments[as_json && strcmp(arguments[0], "--json") == 0];
-    if (count != 1 + as_json || path[0] == '-')
-        return dp_fail(err, DP_BAD_INPUT, "usage: dptrain inspect PATH [--json]");
+static dp_status inspect_path(const char *path, bool as_json, dp_error *err) {
     json_t *reports = json_array();
     dp_status status = examine_all(path, reports, err);
     model_report model = examine_model(path, newest_good(reports));
@@ -182,6 +178,21 @@ static dp_status inspect(int count, char *const *arguments, dp_error *err) {
             status = dp_fail(err, DP_FAULT, "not every checkpoint verifies");
     }
     json_decref(reports);
+    return status;
+}
+
+static dp_status inspect(int count, char *const *arguments, dp_error *err) {
+    bool as_json = false;
+    const dp_flag flags[] = {{"--json", .is_given = &as_json}, {0}};
+    dp_strings paths = {0};
+    dp_status status = dp_flags_parse(flags, count, arguments, &paths, err);
+    if (status == DP_OK)
+        status = dp_flags_refuse_rest(&paths, "inspect", err);
+    if (status == DP_OK && paths.count != 1)
+        status = dp_fail(err, DP_BAD_INPUT, "usage: dptrain inspect PATH [--json]");
+    if (status == DP_OK)
+        status = inspect_path(paths.items[0], as_json, err);
+    dp_strings_free(&paths);
     return status;
 }
 

@@ -127,7 +127,7 @@ int dp_launch_command(int count, char *const *arguments) {
     if (s.options.on_exit && !s.options.wants_help)
         dp_on_exit_run(s.options.on_exit, status, s.config.run.dir);
     free(s.program);
-    free(s.options.job_words);
+    dp_launch_options_free(&s.options);
     dp_config_free(&s.config);
     return (int)status;
 }

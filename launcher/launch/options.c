@@ -3,8 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "common/alloc.h"
-#include "common/units.h"
+#include "launcher/cli/flags.h"
 
 const char dp_launch_usage[] =
     "Usage: dptrain launch [OPTION ...] CONFIG [key=value ...]\n"
@@ -28,82 +27,51 @@ const char dp_launch_usage[] =
     "Exit status: 0 finished; 1 a fault; 2 bad usage, config or input; 3 training diverged;\n"
     "4 stopped by the user; 75 preempted. After 4 and 75 the same command resumes.\n";
 
-typedef struct {
-    const char *name;
-    const char **text;
-    int *number;
-    int least, most;
-} option;
-
-static dp_status set_option(const option *o, const char *value, dp_error *err) {
-    int64_t number = 0;
-    if (!value || !value[0])
-        return dp_fail(err, DP_BAD_INPUT, "%s needs a value", o->name);
-    if (o->text)
-        *o->text = value;
-    else if (dp_parse_integer(value, &number) && number >= o->least && number <= o->most)
-        *o->number = (int)number;
-    else
-        return dp_fail(err, DP_BAD_INPUT, "%s takes a whole number from %d to %d, not '%.200s'",
-                       o->name, o->least, o->most, value);
-    return DP_OK;
-}
-
-/* Takes "NAME VALUE" or "NAME=VALUE", and moves `next` past it. */
-static dp_status parse_option(int count, char *const *arguments, int *next, dp_launch_options *out,
-                              dp_error *err) {
-    const option options[] = {
-        {"-n", NULL, &out->ranks, 1, DP_MOST_RANKS},
-        {"-np", NULL, &out->ranks, 1, DP_MOST_RANKS}, /* As mpirun's users type it. */
-        {"--max-restarts", NULL, &out->max_restarts, 0, INT_MAX},
-        {"--hostfile", &out->hostfile},
-        {"--on-exit", &out->on_exit},
-        {"-x", &out->variables[out->variable_count]},
-    };
-    const char *word = arguments[(*next)++];
-    size_t length = strcspn(word, "=");
-    if (strcmp(word, "--no-bind") == 0) {
-        out->leaves_unbound = true;
-        return DP_OK;
+static void split_at_command(dp_launch_options *o) {
+    char **words = o->job_words = o->words.items;
+    int count = 0;
+    while (count < o->words.count && strcmp(words[count], "--") != 0)
+        count++;
+    o->job_word_count = count;
+    if (count < o->words.count) {
+        o->command = words + count + 1;
+        o->command_word_count = o->words.count - count - 1;
     }
-    if (out->variable_count == DP_MOST_VARIABLES)
-        return dp_fail(err, DP_BAD_INPUT, "too many -x; put them in the config's env section");
-    for (const option *o = options; o < options + DP_COUNT(options); o++) {
-        if (strlen(o->name) != length || strncmp(word, o->name, length) != 0)
-            continue;
-        const char *value = word + length + 1;
-        if (word[length] != '=')
-            value = *next < count ? arguments[(*next)++] : NULL;
-        DP_TRY(set_option(o, value, err));
-        out->variable_count += out->variables[out->variable_count] != NULL;
-        return DP_OK;
-    }
-    return dp_fail(err, DP_BAD_INPUT, "unknown option '%.200s'; see dptrain launch --help", word);
 }
 
 dp_status dp_launch_options_parse(int count, char *const *arguments, dp_launch_options *out,
                                   dp_error *err) {
-    *out = (dp_launch_options){.max_restarts = 3, .job_words = DP_NEW_ARRAY(char *, count + 1)};
-    dp_status status = DP_OK;
-    for (int next = 0; next < count && !out->command;) {
-        dp_error later_mistake;
-        if (strcmp(arguments[next], "--help") == 0 || strcmp(arguments[next], "-h") == 0) {
-            out->wants_help = true;
-            return DP_OK;
-        }
-        if (strcmp(arguments[next], "--") == 0) {
-            out->command = arguments + next + 1;
-            out->command_word_count = count - next - 1;
-        } else if (arguments[next][0] != '-') {
-            out->job_words[out->job_word_count++] = arguments[next++];
-        } else if (parse_option(count, arguments, &next, out,
-                                status == DP_OK ? err : &later_mistake) != DP_OK) {
-            status = DP_BAD_INPUT;
-        }
-    }
-    if (status == DP_OK && out->job_word_count == 0)
+    int64_t ranks = 0, max_restarts = 3;
+    const dp_flag flags[] = {
+        {"-n", .number = &ranks, .least = 1, .most = DP_MOST_RANKS},
+        {"-np", .number = &ranks, .least = 1, .most = DP_MOST_RANKS}, /* As mpirun has it. */
+        {"--max-restarts", .number = &max_restarts, .most = INT_MAX},
+        {"--hostfile", .text = &out->hostfile},
+        {"--on-exit", .text = &out->on_exit},
+        {"-x", .texts = &out->variables},
+        {"--no-bind", .is_given = &out->leaves_unbound},
+        {"--help", .is_given = &out->wants_help},
+        {"-h", .is_given = &out->wants_help},
+        {0},
+    };
+    *out = (dp_launch_options){0};
+    dp_status status = dp_flags_parse(flags, count, arguments, &out->words, err);
+    if (out->wants_help)
+        return DP_OK;
+    DP_TRY(status);
+    out->ranks = (int)ranks;
+    out->max_restarts = (int)max_restarts;
+    split_at_command(out);
+    dp_strings before_command = {.items = out->job_words, .count = out->job_word_count};
+    DP_TRY(dp_flags_refuse_rest(&before_command, "launch", err));
+    if (out->job_word_count == 0)
         return dp_fail(err, DP_BAD_INPUT, "no config file was given; see dptrain launch --help");
-    if (status == DP_OK && out->command && out->command_word_count == 0)
+    if (out->command && out->command_word_count == 0)
         return dp_fail(err, DP_BAD_INPUT, "no command follows --; see dptrain launch --help");
-    return status;
+    return DP_OK;
+}
+
+void dp_launch_options_free(dp_launch_options *options) {
+    dp_strings_free(&options->words);
+    dp_strings_free(&options->variables);
 }

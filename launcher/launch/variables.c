@@ -40,8 +40,8 @@ static dp_status set_from_option(const char *word, dp_error *err) {
 
 dp_status dp_launch_variables_set(const dp_launch_options *options, const dp_config *config,
                                   dp_error *err) {
-    for (int i = 0; i < options->variable_count; i++)
-        DP_TRY(set_from_option(options->variables[i], err));
+    for (int i = 0; i < options->variables.count; i++)
+        DP_TRY(set_from_option(options->variables.items[i], err));
     for (int i = 0; i < config->nccl.count; i++) {
         if (is_needed_early(config->nccl.items[i].name))
             setenv(config->nccl.items[i].name, config->nccl.items[i].value, 0);
@@ -84,8 +84,8 @@ void dp_launch_variables_forward(const dp_launch_options *options, const dp_conf
                                  dp_strings *words) {
     dp_strings names = {0};
     dp_strings_add(&names, dp_copy(DP_LINK_VARIABLE));
-    for (int i = 0; i < options->variable_count; i++)
-        dp_strings_add(&names, name_in(options->variables[i]));
+    for (int i = 0; i < options->variables.count; i++)
+        dp_strings_add(&names, name_in(options->variables.items[i]));
     for (char **variable = environ; *variable; variable++) {
         char *name = name_in(*variable);
         if (travels(options, config, name))

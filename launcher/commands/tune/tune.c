@@ -213,7 +213,7 @@ dp_status dp_tune_command(int count, char *const *arguments, dp_error *err) {
     dp_config_free(&t.config);
     dp_strings_free(&t.launch_words);
     dp_strings_free(&t.tries);
-    free(t.launch.job_words);
+    dp_launch_options_free(&t.launch);
     free(t.candidates);
     free(t.plan.run_dir);
     free(t.scratch);
