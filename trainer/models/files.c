@@ -5,8 +5,8 @@
 
 #include "common/encoding.h"
 #include "common/files.h"
-#include "trainer/formats/impostor.h"
 #include "trainer/formats/json_limit.h"
+#include "trainer/formats/signature.h"
 
 static const int64_t largest_file = 256 * DP_MIB;
 
@@ -26,7 +26,8 @@ static dp_status read_text(const char *path, int64_t most_values, char **out, dp
     dp_status status = dp_file_read(path, largest_file, &text, err);
     *out = text.data;
     DP_TRY(status);
-    const char *impostor = text.length ? dp_name_impostor(text.data, text.length) : "empty";
+    const char *impostor =
+        text.length ? dp_name_impostor(DP_GIVEN_AS_MODEL, text.data, text.length) : "empty";
     if (!impostor && strlen(text.data) != text.length)
         impostor = "not text";
     if (impostor)

@@ -10,8 +10,8 @@
 #include "common/pin.h"
 #include "common/text.h"
 #include "common/units.h"
-#include "trainer/formats/impostor.h"
 #include "trainer/formats/json_limit.h"
+#include "trainer/formats/signature.h"
 #include "trainer/pretrained/safetensors.h"
 
 static const int64_t largest_header = 16 * DP_MIB, length_bytes = sizeof(int64_t);
@@ -49,7 +49,8 @@ static dp_status find_data(dp_safetensors *file, int64_t size, dp_error *err) {
     DP_TRY(read_at(file, 0, seen, start, err));
     memcpy(&length, start, sizeof length);
     if (length < 2 || length > UINT32_MAX || start[length_bytes] != '{') {
-        const char *impostor = size == 0 ? "empty" : dp_name_impostor(start, (size_t)seen);
+        const char *impostor =
+            size == 0 ? "empty" : dp_name_impostor(DP_GIVEN_AS_MODEL, start, (size_t)seen);
         return dp_fail(err, DP_BAD_INPUT, "%s is %s", file->path,
                        impostor ? impostor : "not a safetensors file");
     }

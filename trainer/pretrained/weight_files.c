@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "common/files.h"
-#include "trainer/formats/impostor.h"
 #include "trainer/formats/json_limit.h"
+#include "trainer/formats/signature.h"
 #include "trainer/remote/hub/cache.h"
 
 const char *const dp_pickle_file_names[] = {"pytorch_model.bin", "pytorch_model.bin.index.json"};
@@ -31,7 +31,7 @@ dp_status dp_weight_files_of_index(json_t *index, dp_strings *names, dp_error *e
 }
 
 static dp_status parse_index(const dp_text *text, dp_strings *names, dp_error *err) {
-    const char *impostor = dp_name_impostor(text->data, text->length);
+    const char *impostor = dp_name_impostor(DP_GIVEN_AS_MODEL, text->data, text->length);
     if (impostor)
         return dp_fail(err, DP_BAD_INPUT, "it is %s", impostor);
     json_error_t problem;

@@ -5,52 +5,7 @@
 #include <strings.h>
 
 #include "trainer/data/files/token_file.h"
-
-#define MAGIC(bytes) bytes, sizeof(bytes) - 1
-
-static const char lfs_pointer[] = "version https://git-lfs.github.com/spec/";
-
-static const char image[] =
-    "is an image, not text; for images, save them as a NumPy array, and set "
-    "model.family=mlp and data.train_labels";
-
-static const struct {
-    const char *magic;
-    size_t length;
-    const char *complaint;
-    size_t offset;
-} unread_formats[] = {
-    {MAGIC("PAR1\x15"), "is a Parquet file; convert it to JSON Lines"},
-    {MAGIC("ARROW1\0"), "is an Arrow file; convert it to JSON Lines"},
-    {MAGIC("\x28\xb5\x2f\xfd"), "is packed with Zstandard; unpack it, or use gzip"},
-    {MAGIC("\xfd\x37zXZ"), "is packed with xz; unpack it, or use gzip"},
-    {MAGIC("\x04\x22\x4d\x18"), "is packed with LZ4; unpack it, or use gzip"},
-    {MAGIC("7z\xbc\xaf\x27\x1c"), "is a 7-Zip archive; unpack it"},
-    {MAGIC("ustar\0"), "is a tar archive; unpack it", 257},
-    {MAGIC("ustar  \0"), "is a tar archive; unpack it", 257},
-    {MAGIC("PK\3\4"), "is a ZIP archive; unpack it"},
-    {MAGIC("\x89PNG\r\n\x1a\n"), image},
-    {MAGIC("\xff\xd8\xff"), image},
-    {MAGIC("GIF87a"), image},
-    {MAGIC("GIF89a"), image},
-    {MAGIC("WEBPVP8"), image, 8},
-    {MAGIC("ftypavif"), image, 4},
-    {MAGIC("ftypheic"), image, 4},
-    {MAGIC("II*\0"), image},
-    {MAGIC("MM\0*"), image},
-    {MAGIC("\0\0\x08\x03"),
-     "is an IDX array of images; set model.family=mlp and data.train_labels"},
-    {MAGIC("\0\0\x08\x01"), "is an IDX array of labels; it belongs in data.train_labels"},
-    {MAGIC("%PDF-1."), "is a PDF file; extract its text"},
-    {MAGIC("SQLite format 3\0"), "is an SQLite database; export it as JSON Lines"},
-    {MAGIC("\x89HDF\r\n\x1a\n"), "is an HDF5 file; convert it to JSON Lines or .npy"},
-    {MAGIC("Obj\1"), "is an Avro file; convert it to JSON Lines"},
-    {MAGIC("\xd0\xcf\x11\xe0\xa1\xb1"), "is an Office file; export its text"},
-};
-
-static bool begins_with(const uint8_t *head, size_t length, const char *magic, size_t count) {
-    return length >= count && memcmp(head, magic, count) == 0;
-}
+#include "trainer/formats/signature.h"
 
 static bool ends_in(const char *name, size_t length, const char *ending) {
     size_t count = strlen(ending);
@@ -71,19 +26,7 @@ dp_file_kind dp_file_kind_by_name(const char *name) {
 }
 
 bool dp_is_gzip(const uint8_t *head, size_t length) {
-    return begins_with(head, length, MAGIC("\x1f\x8b\x08"));
-}
-
-/* The fourth byte is the level of compression. */
-static bool is_bzip2(const uint8_t *head, size_t length) {
-    return length > 4 && begins_with(head, length, MAGIC("BZh")) &&
-           begins_with(head + 4, length - 4, MAGIC("1AY&SY"));
-}
-
-/* A bitmap's first two bytes are letters, so its reserved zeros must tell too. */
-static bool is_bitmap(const uint8_t *head, size_t length) {
-    return length > 10 && begins_with(head, length, MAGIC("BM")) &&
-           begins_with(head + 6, length - 6, MAGIC("\0\0\0\0"));
+    return length >= 3 && memcmp(head, "\x1f\x8b\x08", 3) == 0;
 }
 
 /* Bare ids can look like any short magic, but hardly like lines of words. */
@@ -97,28 +40,16 @@ static bool is_printable(const uint8_t *head, size_t length) {
 
 dp_status dp_file_kind_of(const char *name, const uint8_t *head, size_t length, dp_file_kind *kind,
                           dp_error *err) {
-    const size_t telling_length = 6;
     *kind = dp_token_file_has_header(head, length) ? DP_HOLDS_TOKENS : dp_file_kind_by_name(name);
-    if (begins_with(head, length, MAGIC(lfs_pointer)))
-        return dp_fail(err, DP_BAD_INPUT, "is a Git LFS pointer, not the data; run `git lfs pull`");
     if (dp_token_file_has_header(head, length))
         return DP_OK;
-    for (int i = 0; i < DP_COUNT(unread_formats); i++) {
-        size_t at = unread_formats[i].offset;
-        if (length > at &&
-            (*kind != DP_HOLDS_TOKENS || unread_formats[i].length >= telling_length) &&
-            begins_with(head + at, length - at, unread_formats[i].magic, unread_formats[i].length))
-            return dp_fail(err, DP_BAD_INPUT, "%s", unread_formats[i].complaint);
-    }
+    const char *impostor = dp_name_impostor(
+        *kind == DP_HOLDS_TOKENS ? DP_GIVEN_AS_TOKENS : DP_GIVEN_AS_TEXT, head, length);
+    if (impostor)
+        return dp_fail(err, DP_BAD_INPUT, "is %s", impostor);
     if (has_extension(name, ".bin") && is_printable(head, length))
         return dp_fail(err, DP_BAD_INPUT,
                        "holds text, and its name says token ids; end it in .txt or .jsonl");
-    if (*kind == DP_HOLDS_TOKENS)
-        return DP_OK;
-    if (is_bitmap(head, length))
-        return dp_fail(err, DP_BAD_INPUT, "%s", image);
-    if (is_bzip2(head, length))
-        return dp_fail(err, DP_BAD_INPUT, "is packed with bzip2; unpack it, or use gzip");
     if (has_extension(name, ".parquet") || has_extension(name, ".arrow"))
         return dp_fail(err, DP_BAD_INPUT, "is a Parquet or Arrow file; convert it to JSON Lines");
     return DP_OK;

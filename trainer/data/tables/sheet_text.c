@@ -6,6 +6,7 @@
 #include <zlib.h>
 
 #include "common/units.h"
+#include "trainer/formats/signature.h"
 
 static const int64_t largest_table = DP_GIB;
 
@@ -29,13 +30,9 @@ static dp_status read_all(gzFile stream, const char *name, dp_ticker ticker, dp_
 }
 
 static dp_status decode(dp_text *text, dp_text_source source, dp_error *err) {
-    const char *name = source.file;
-    if (dp_starts_with(text->data, "PK\3\4") || dp_starts_with(text->data, "\xd0\xcf\x11\xe0"))
-        return dp_fail(err, DP_BAD_INPUT,
-                       "%s is a workbook or a ZIP archive; save the sheet as CSV", name);
-    if (dp_starts_with(text->data, "version https://git-lfs"))
-        return dp_fail(err, DP_BAD_INPUT,
-                       "%s is a Git LFS pointer, not the data; run `git lfs pull`", name);
+    const char *impostor = dp_name_impostor(DP_GIVEN_AS_TABLE, text->data, text->length);
+    if (impostor)
+        return dp_fail(err, DP_BAD_INPUT, "%s is %s", source.file, impostor);
     return dp_text_decode(text, source, err);
 }
 
