@@ -81,66 +81,15 @@ def test_ways_of_writing_a_value(work, override, line):
 
 
 @pytest.mark.parametrize(
-    "old, new, phrases",
-    [
-        ("layers", "layres", ["config.yaml:3", "'model.layres'", "did you mean 'model.layers'"]),
-        ("lr", "learning_rate", ["config.yaml:13", "did you mean 'optimizer.lr'"]),
-        ("steps: 2", "lr: 2", ["config.yaml:10", "did you mean 'optimizer.lr'"]),
-        ("optimizer:", "optimiser:", ["config.yaml:12", "did you mean 'optimizer'"]),
-        ("train:\n", "training:\n", ["config.yaml:9", "did you mean 'train'"]),
-        ("layers", "zzzzzz", ["config.yaml:3", "--help-config"]),
-        ("heads: 2", "layers: 2", ["config.yaml:4", "duplicate key 'layers'", "line 3"]),
-        ("optimizer:", "train.steps: 3\noptimizer:", ["config.yaml:12", "duplicate", ":10"]),
-        ("steps: 2", "steps: many", ["config.yaml:10", "train.steps", "'many'"]),
-        ("steps: 2", "steps: 2.5", ["config.yaml:10", "whole number"]),
-        ("steps: 2", "steps: 0", ["config.yaml:10", "from 1 to"]),
-        ("steps: 2", "steps: [2]", ["config.yaml:10", "found a list"]),
-        ("steps: 2", "steps: 1,000", ["config.yaml:10", "10_000"]),
-        ("0.001", "nan", ["config.yaml:13", "optimizer.lr"]),
-        ("0.001", "-1", ["config.yaml:13", "optimizer.lr"]),
-        ("gpt2", "bert", ["config.yaml:2", "expected gpt2"]),
-        ("  width: 16\n", "", ["config.yaml", "model.width", "missing"]),
-        ("  steps: 2\n", "", ["train.steps", "missing", "train.epochs"]),
-        ("heads: 2", "heads: 3", ["config.yaml:4", "do not divide", "config.yaml:5"]),
-        ("steps: 2", "steps: 2\n  epochs: 1", ["config.yaml:11", "contradicts train.steps"]),
-        ("global_batch", "accumulation_steps", ["config.yaml:11", "train.micro_batch"]),
-        ("  heads", "\theads", ["config.yaml:4", "not tabs"]),
-        ("layers: ", "layers:\u00a0", ["config.yaml:4", "no-break spaces"]),
-        ("model:", "```yaml\nmodel:", ["config.yaml:1", "Markdown fence"]),
-        ("text.txt", "*.txt", ["config.yaml:8", "in quotes"]),
-        ("text.txt", "${NO_SUCH_NAME}/a", ["config.yaml:8", "NO_SUCH_NAME is not set"]),
-        ("optimizer:\n  lr: 0.001", "optimizer: adamw", ["config.yaml:12", "'key: value'"]),
-        ("optimizer:", "---\noptimizer:", ["config.yaml:13", "second document"]),
-        ("model:", "include: gone.yaml\nmodel:", ["config.yaml:1", "no file gone.yaml"]),
-        ("model:", "nccl: {file: gone.conf}\nmodel:", ["config.yaml:1", "nccl.file", "gone.conf"]),
-        ("model:", "nccl: {debug: A, NCCL_DEBUG: B}\nmodel:", ["duplicate key 'nccl.NCCL_DEBUG'"]),
-        (PLAIN, "# nothing\n", ["config.yaml is empty"]),
-    ],
-)
-def test_mistakes_are_named_with_file_line_and_key(work, old, new, phrases):
-    attempt(work, PLAIN.replace(old, new, 1)).assert_refused(*phrases)
-
-
-@pytest.mark.parametrize(
     "overrides, phrase",
     [
-        (["train.stpes=3"], "command line: unknown key 'train.stpes'; did you mean 'train.steps'"),
-        (["train.steps"], "expected key=value"),
-        (["train.loss_scale=1e30"], "to 1.8446744073709552e+19"),
-        (["train.steps="], "the value is empty"),
         (["--steps=3"], "unknown option '--steps=3'"),
-        (["comm.bucket_size=25"], "such as 25MiB"),
-        (["model.dropout=1"], "to below 1"),
-        (["optimizer.betas=[0.9]"], "a list of two numbers"),
-        (["data.sequence_length=9"], "longer than model.context"),
         (["model.vocab_size=100"], "256 tokens"),
-        (["optimizer.min_lr=1"], "above optimizer.lr"),
-        (["data.validation=text.txt", "data.validation_fraction=0.1"], "contradicts"),
-        (["comm.backend=nccl", "run.device=cpu"], "nccl needs GPUs"),
         (["comm.backend=nccl"], "needs GPUs"),
     ],
 )
-def test_bad_overrides(work, overrides, phrase):
+def test_overrides_that_only_the_whole_program_can_refuse(work, overrides, phrase):
+    """The loader's own refusals are in tests/unit/host/config_test.c."""
     work.attempt(*overrides).assert_refused(phrase)
 
 
