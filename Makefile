@@ -54,13 +54,13 @@ demo: ## Train a small GPT-2 on two ranks; ARGS='key=value ...' changes its conf
 	$(call compile,$(BUILD))
 	@scripts/demo "$(BUILD)/dptrain" $(ARGS)
 
-# The jobs spend much of their time waiting, so even two cores take three at once.
+# The jobs spend much of their time waiting, so even two cores take four at once.
 test: ## Run the unit and system tests; what cannot run here is skipped
 	@scripts/install-packages test
 	@scripts/install-s3-server
 	$(call compile,$(BUILD),-DDPTRAIN_TESTS=ON)
 	ctest --test-dir "$(BUILD)" --output-on-failure --no-tests=error --parallel 2
-	DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" "$(SYSTEM_PYTHON)" $(PYTEST) -n 3 tests/system \
+	DPTRAIN_BUILD="$(ABSOLUTE_BUILD)" "$(SYSTEM_PYTHON)" $(PYTEST) -n 4 tests/system \
 	    $(addprefix --ignore=,$(FAULT_TESTS))
 
 test-faults: ## Kill jobs at random and at every system call of a save, and break their mirrors
