@@ -82,8 +82,9 @@ test-image: ## Run the image's steps, make demo and make test in a fresh root; A
 	@scripts/install-packages root
 	@tests/image/prove $(ARGS)
 
-# A real GPU's driver maps memory in the range that AddressSanitizer protects by default.
-sanitize: export ASAN_OPTIONS := detect_leaks=1:protect_shadow_gap=0:$(ASAN_OPTIONS)
+# A real GPU's driver maps memory in the range that AddressSanitizer protects by default. The
+# leak check can crash on its guess of where a loaded module's thread-local storage lies.
+sanitize: export ASAN_OPTIONS := detect_leaks=1:protect_shadow_gap=0:intercept_tls_get_addr=0:$(ASAN_OPTIONS)
 sanitize: export UBSAN_OPTIONS := print_stacktrace=1:$(UBSAN_OPTIONS)
 sanitize: export DPTRAIN_SANITIZED := 1
 sanitize: ## Run test and test-faults under ASan and UBSan, in build-sanitize

@@ -23,8 +23,8 @@ def assert_kept_secret(work, *results):
     assert [p for p in written if p.is_file() and SECRET.encode() in p.read_bytes()] == []
 
 
-def succeed(work, *words):
-    result = work.execute([PROGRAM, *words])
+def succeed(work, *words, **options):
+    result = work.execute([PROGRAM, *words], **options)
     assert result.status == 0, result.stderr
     return result
 
@@ -85,7 +85,8 @@ def test_those_that_release_1_stored_go_no_further(work):
 def test_a_launched_script_gets_the_value_that_is_not_shown(work):
     work.configure(env={"GITHUB_PAT": SECRET})
     script = [sys.executable, "-c", "import os; print(os.environ['GITHUB_PAT'][::-1])"]
-    result = succeed(work, "launch", "-n", 2, "config.yaml", "--", *script)
+    env = {"ASAN_OPTIONS": "detect_leaks=0"}  # Open MPI keeps memory until exit.
+    result = succeed(work, "launch", "-n", 2, "config.yaml", "--", *script, env=env)
     assert result.stdout.count(SECRET[::-1]) == 2
     assert_kept_secret(work, result)
 
