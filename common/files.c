@@ -143,6 +143,21 @@ bool dp_file_first_line(const char *path, char *line, int capacity) {
     return found;
 }
 
+bool dp_file_field(const char *path, const char *key, char *value, int capacity) {
+    FILE *file = fopen(dp_pinned(path).path, "re");
+    if (!file)
+        return false;
+    bool found = false;
+    while (!found && fgets(value, capacity, file))
+        found = dp_starts_with(value, key);
+    fclose(file);
+    if (found) {
+        const char *rest = dp_trim(value + strlen(key));
+        memmove(value, rest, strlen(rest) + 1);
+    }
+    return found;
+}
+
 static dp_status cannot_write(const char *path, dp_error *err) {
     return dp_fail(err, DP_FAULT, "cannot write %s: %s", path, strerror(errno));
 }

@@ -26,6 +26,8 @@ uint64_t dp_file_stamp(const char *path);
 dp_status dp_file_read(const char *path, int64_t limit, dp_text *out, dp_error *err);
 /* The first line of a small system file, such as those under /sys. False if there is none. */
 bool dp_file_first_line(const char *path, char *line, int capacity);
+/* Finds the first line of such a file that starts with `key`, and gives the rest of it, trimmed. */
+bool dp_file_field(const char *path, const char *key, char *value, int capacity);
 
 /* Opens an empty file for writing. */
 dp_status dp_file_create(const char *path, int *descriptor, dp_error *err);

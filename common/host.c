@@ -10,25 +10,10 @@
 
 enum { LINE = 512 };
 
-/* The rest of the first line of `path` that starts with `key`. */
-static bool find_field(const char *path, const char *key, char value[LINE]) {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return false;
-    char line[LINE];
-    bool found = false;
-    while (!found && fgets(line, sizeof line, file))
-        found = dp_starts_with(line, key);
-    fclose(file);
-    if (found)
-        snprintf(value, LINE, "%s", dp_trim(line + strlen(key)));
-    return found;
-}
-
 /* A number from a cgroup file: the one after `key`, or the first. Infinite for "max" or -1. */
 static double cgroup_number(const char *folder, const char *name, const char *key) {
     char *path = dp_format("%s/%s", folder, name), value[LINE], *end = NULL;
-    bool found = find_field(path, key, value);
+    bool found = dp_file_field(path, key, value, LINE);
     free(path);
     double number = found ? strtod(value, &end) : -1;
     return number < 0 || end == value ? INFINITY : number;
@@ -83,16 +68,24 @@ static double memory_left_v1(const char *folder) {
     return memory_left(folder, "memory.limit_in_bytes", "total_rss ");
 }
 
-int64_t dp_host_own_memory(void) {
+/* Reads a line of /proc that counts in KiB, and gives 0 if there is none. */
+static int64_t bytes_in(const char *path, const char *key) {
     char value[LINE];
-    return find_field("/proc/self/status", "RssAnon:", value) ? strtoll(value, NULL, 10) * DP_KIB
-                                                              : 0;
+    return dp_file_field(path, key, value, LINE) ? strtoll(value, NULL, 10) * DP_KIB : 0;
+}
+
+int64_t dp_host_own_memory(void) {
+    return bytes_in("/proc/self/status", "RssAnon:");
+}
+
+int64_t dp_host_unflushed_bytes(void) {
+    return bytes_in("/proc/meminfo", "Dirty:") + bytes_in("/proc/meminfo", "Writeback:");
 }
 
 int64_t dp_host_available_memory(void) {
     char value[LINE];
     double bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    if (find_field("/proc/meminfo", "MemAvailable:", value))
+    if (dp_file_field("/proc/meminfo", "MemAvailable:", value, LINE))
         bytes = strtod(value, NULL) * 1024;
     bytes = fmin(bytes, tightest_limit("", "", memory_left_v2));
     bytes = fmin(bytes, tightest_limit("", "memory", memory_left_v1));
@@ -137,27 +130,9 @@ double dp_host_capacity(const cpu_set_t *cpus) {
 
 void dp_host_cpu_name(char *name, size_t capacity) {
     char value[LINE];
-    bool found = find_field("/proc/cpuinfo", "model name", value);
+    bool found = dp_file_field("/proc/cpuinfo", "model name", value, LINE);
     snprintf(name, capacity, "%.*s", (int)capacity - 1,
              found ? value + strspn(value, ": ") : "CPU");
-}
-
-static bool find_status(pid_t process, const char *key, char value[LINE]) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/status", (int)process);
-    return find_field(path, key, value);
-}
-
-pid_t dp_parent_of(pid_t process) {
-    char value[LINE];
-    return find_status(process, "PPid:", value) ? (pid_t)strtol(value, NULL, 10) : 0;
-}
-
-bool dp_is_mpirun(pid_t process) {
-    char name[LINE];
-    return find_status(process, "Name:", name) &&
-           (dp_starts_with(name, "mpirun") || dp_starts_with(name, "mpiexec") ||
-            strstr(name, "rterun"));
 }
 
 const char *dp_variable(const char *name) {

@@ -10,6 +10,8 @@
 int64_t dp_host_available_memory(void);
 /* What this process has in memory, without the files that it maps. */
 int64_t dp_host_own_memory(void);
+/* What all programs have written and the kernel has yet to pass to a disk; 0 if it is unknown. */
+int64_t dp_host_unflushed_bytes(void);
 /* The cgroup's CPU quota in cores, or 0 without one. */
 double dp_host_cpu_quota(void);
 /* The same on a machine whose /proc and /sys are under `root`. */
@@ -18,10 +20,6 @@ double dp_host_cpu_quota_under(const char *root);
 cpu_set_t dp_host_affinity(pid_t process);
 /* How many threads can be busy at once on `cpus`, within the quota. */
 double dp_host_capacity(const cpu_set_t *cpus);
-/* 0 if the process has gone. */
-pid_t dp_parent_of(pid_t process);
-/* Open MPI's, under any of its names. */
-bool dp_is_mpirun(pid_t process);
 /* An environment variable, or NULL if it is unset or empty. */
 const char *dp_variable(const char *name);
 const char *dp_either_variable(const char *first, const char *second);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/host.h"
+#include "common/process.h"
 #include "common/text.h"
 
 enum { USUAL_COLUMNS = 80 };

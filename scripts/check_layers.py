@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Checks that includes point only down the layers, and that nothing forms a cycle."""
+"""Checks that includes point only down the layers, that nothing forms a cycle, and that only one
+file starts processes."""
 
 import argparse
 import graphlib
@@ -27,6 +28,11 @@ CUDA_HEADER = re.compile(
     r"|driver_types|vector_types|library_types|nccl|nvml|nvtx|nvToolsExt|kernels/cuda/|comm/nccl/"
 )
 MPI_HEADER = re.compile(r"(^|/)mpi(-ext)?\.h$|^comm/mpi_status\.h$")
+PROCESS_FILE = "common/process.c"
+STARTS_PROCESS = re.compile(
+    r"v?fork|_Fork|forkpty|clone3?|daemon|system|popen|wordexp|(posix|pidfd)_spawnp?"
+    r"|f?exec(l[ep]?|v(e|p|pe|eat)?)"
+)
 
 # For each node, the nodes that it uses, each with an example of that use.
 Graph = dict[str, dict[str, str]]
@@ -102,6 +108,8 @@ def check_calls(root: Path, build: Path) -> Iterator[str]:
     for path, name, kind in symbols:
         if kind == "U" and name in homes:
             files[objects[path]][homes[name]] = name
+        if kind == "U" and STARTS_PROCESS.fullmatch(name) and objects[path] != PROCESS_FILE:
+            yield f"{objects[path]}: error: {name}: only {PROCESS_FILE} may start a process"
     yield from find_cycle(files, "files")
 
 

@@ -8,7 +8,7 @@
 #include "common/process.h"
 #include "common/stop.h"
 #include "common/units.h"
-#include "launcher/launch/keeper.h"
+#include "launcher/launch/reaper.h"
 #include "launcher/launch/reports.h"
 #include "launcher/launch/signals.h"
 
@@ -22,7 +22,7 @@ static const double extra_silence = 3;
 static const double longest_look = 2; /* A longer one means that launch itself was suspended. */
 
 typedef struct {
-    dp_keeper keeper;
+    dp_reaper reaper;
     dp_reports reports;
     bool has_passed_stop, is_frozen;
     double timeout, outcome_at, start_deadline;
@@ -36,9 +36,9 @@ static void pass_requests_on(attempt *a) {
         return;
     a->has_passed_stop = dp_stop_requested() != DP_OK;
     if (a->has_passed_stop)
-        dp_keeper_signal(&a->keeper, SIGUSR1);
+        dp_reaper_signal(&a->reaper, SIGUSR1);
     else if (dp_save_take_request())
-        dp_keeper_signal(&a->keeper, SIGUSR2);
+        dp_reaper_signal(&a->reaper, SIGUSR2);
 }
 
 static bool has_failed_to_start(const attempt *a) {
@@ -73,17 +73,17 @@ static bool is_overdue(const attempt *a) {
 static void end_by_force(attempt *a) {
     /* mpirun waits for a lost host, and would crash on SIGHUP. */
     if (a->reports.has_outcome && !a->is_frozen)
-        dp_keeper_signal(&a->keeper, SIGKILL);
-    dp_keeper_end_job(&a->keeper);
+        dp_reaper_signal(&a->reaper, SIGKILL);
+    dp_reaper_end_job(&a->reaper);
 }
 
 static void follow(attempt *a) {
     for (;;) {
-        /* Asked first, so that the keeper's last output is read. A process that cannot be killed
+        /* Asked first, so that the reaper's last output is read. A process that cannot be killed
          * may hold the pipe open after that. */
-        bool is_kept = dp_child_runs(a->keeper.pid);
-        bool has_output = dp_signals_wait(a->keeper.output, is_kept ? 1 : 0);
-        if (has_output ? !dp_reports_read(&a->reports, a->keeper.output) : !is_kept)
+        bool has_reaper = dp_process_runs(a->reaper.pid);
+        bool has_output = dp_signals_wait(a->reaper.output, has_reaper ? 1 : 0);
+        if (has_output ? !dp_reports_read(&a->reports, a->reaper.output) : !has_reaper)
             return;
         await_reader();
         listen_for_life(a);
@@ -118,9 +118,9 @@ dp_status dp_attempt_run(char *const *command, double timeout, int64_t *progress
                  .outcome_at = INFINITY,
                  .start_deadline = dp_now() + fmax(timeout, least_time_to_start)};
     dp_reports_init(&a.reports);
-    DP_TRY(dp_keeper_start(command, a.reports.token, &a.keeper, err));
+    DP_TRY(dp_reaper_start(command, a.reports.token, &a.reaper, err));
     follow(&a);
-    dp_keeper_close(&a.keeper);
+    dp_reaper_close(&a.reaper);
     await_reader();
     *progress = dp_max(*progress, a.reports.progress);
     return outcome_of(&a, err);

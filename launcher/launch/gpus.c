@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,18 +13,24 @@
 
 static const double driver_timeout = 120;
 
-/* Small enough to cross a pipe in one piece. */
+/* The result is small enough to cross a pipe in one piece. */
 typedef struct {
     dp_status status;
     int gpus;
     dp_error err;
-} census;
+} count_result;
 
-static _Noreturn void count_and_exit(dp_device_choice choice, int output) {
-    census result = {0};
-    dp_device_request request = {.choice = choice, .system_root = ""};
+typedef struct {
+    dp_device_choice choice;
+    int output;
+} count_task;
+
+static int count_in_child(void *context) {
+    const count_task *task = context;
+    count_result result = {0};
+    dp_device_request request = {.choice = task->choice, .system_root = ""};
     result.status = dp_device_count_gpus(&request, &result.gpus, &result.err);
-    _exit(write(output, &result, sizeof result) != sizeof result);
+    return write(task->output, &result, sizeof result) != sizeof result;
 }
 
 static dp_status receive(int input, int *gpus, dp_error *err) {
@@ -32,7 +39,7 @@ static dp_status receive(int input, int *gpus, dp_error *err) {
         if (dp_now() > deadline)
             return dp_fail(err, DP_FAULT, "the GPU driver does not answer");
     }
-    census result;
+    count_result result;
     if (read(input, &result, sizeof result) != sizeof result)
         return dp_fail(err, DP_FAULT, "the process that counts the GPUs crashed");
     *gpus = result.gpus;
@@ -44,17 +51,19 @@ dp_status dp_gpus_count(dp_device_choice choice, int *gpus, dp_error *err) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return dp_fail(err, DP_FAULT, "cannot count the GPUs: %s", strerror(errno));
-    pid_t child = dp_fork_dependent();
-    if (child == 0)
-        count_and_exit(choice, ends[1]);
+    dp_process_options options = {.function = count_in_child,
+                                  .context = &(count_task){choice, ends[1]},
+                                  .parent_death_signal = SIGKILL};
+    pid_t child = 0;
+    int failure = dp_process_start(&options, &child);
     dp_status status = DP_OK;
-    if (child < 0)
-        status = dp_fail(err, DP_FAULT, "cannot count the GPUs: %s", strerror(errno));
+    if (failure)
+        status = dp_fail(err, DP_FAULT, "cannot count the GPUs: %s", strerror(failure));
     close(ends[1]);
     if (child > 0) {
         status = receive(ends[0], gpus, err);
-        dp_kill_child(child);
-        dp_await_child(child, 5);
+        dp_process_kill(child);
+        dp_process_await(child, 5);
     }
     close(ends[0]);
     return status;

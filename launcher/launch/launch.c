@@ -12,7 +12,7 @@
 #include "common/stop.h"
 #include "launcher/config/load.h"
 #include "launcher/launch/attempt.h"
-#include "launcher/launch/keeper.h"
+#include "launcher/launch/reaper.h"
 #include "launcher/launch/mpirun.h"
 #include "launcher/launch/on_exit.h"
 #include "launcher/launch/script_guard.h"

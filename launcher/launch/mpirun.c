@@ -15,7 +15,7 @@
 #include "launcher/launch/gpus.h"
 #include "launcher/launch/host_names.h"
 #include "launcher/launch/hostfile.h"
-#include "launcher/launch/keeper.h"
+#include "launcher/launch/reaper.h"
 #include "launcher/launch/script_rank.h"
 #include "launcher/launch/script_variables.h"
 #include "launcher/launch/variables.h"

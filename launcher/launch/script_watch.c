@@ -8,10 +8,11 @@
 
 #include "common/alloc.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "common/stop.h"
 #include "common/units.h"
 
-enum { LOOK_INTERVAL_MS = 100, SIGNALLED = 128 };
+enum { LOOK_INTERVAL_MS = 100 };
 
 static const double time_after_failure = 30; /* As under torchrun. */
 
@@ -54,7 +55,7 @@ static dp_status meaning_of(int exit_code) {
 /* The peers of a lost rank fail too, with plain errors, so another exit is likelier the cause. */
 static int weight_of(int exit_code) {
     dp_status meaning = meaning_of(exit_code);
-    return meaning == DP_OK ? 0 : meaning != DP_FAULT ? 3 : exit_code > SIGNALLED ? 2 : 1;
+    return meaning == DP_OK ? 0 : meaning != DP_FAULT ? 3 : exit_code > DP_EXIT_SIGNALLED ? 2 : 1;
 }
 
 static void decide(watch *w) {
@@ -106,7 +107,7 @@ static dp_status follow(watch *w, double time_to_save, dp_error *err) {
 
 static void describe_exit(const watch *w, int rank, dp_error *err) {
     const report *r = &w->reports[rank];
-    int number = r->exit_code - SIGNALLED;
+    int number = r->exit_code - DP_EXIT_SIGNALLED;
     if (number > 0 && number < SIGRTMIN)
         dp_error_set(err, "ended with signal %d (%s)", number, strsignal(number));
     else

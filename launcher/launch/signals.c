@@ -50,9 +50,3 @@ bool dp_signals_wait(int input, double seconds) {
         continue;
     return sources[0].revents != 0;
 }
-
-void dp_signals_unblock(void) {
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-}

@@ -9,5 +9,3 @@ dp_status dp_signals_latch(dp_error *err);
  * records the requests that came, and reaps every child that has ended, orphans included. Returns
  * whether `input` is readable. */
 bool dp_signals_wait(int input, double seconds);
-/* For a child that is about to run another program. */
-void dp_signals_unblock(void);

@@ -8,6 +8,7 @@
 #include "common/alloc.h"
 #include "common/host.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "common/units.h"
 #include "launcher/placement/assign.h"
 #include "launcher/placement/binding.h"
@@ -160,7 +161,7 @@ void dp_calm_openmp(char *const *argv) {
         return;
     char *program = realpath("/proc/self/exe", NULL);
     if (program && setenv("OMP_WAIT_POLICY", "passive", 1) == 0)
-        execv(program, argv);
+        dp_process_replace(&(dp_process_options){.command = argv, .program = program});
     unsetenv("OMP_WAIT_POLICY");
     free(program);
 }

@@ -6,6 +6,7 @@
 #include "common/files.h"
 #include "common/host.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "launcher/preemption/holder.h"
 
 /* The image's entry point sets it where it turns SIGTERM into SIGUSR1. */

@@ -12,7 +12,6 @@
 
 #include "comm/environment.h"
 #include "comm/watchdog.h"
-#include "common/host.h"
 #include "common/process.h"
 #include "common/stop.h"
 #include "launcher/cli/link.h"
@@ -83,31 +82,34 @@ static void hold(pid_t mpirun, int rank) {
     kill(mpirun, SIGCONT);
 }
 
-static _Noreturn void become_holder(pid_t mpirun, int rank) {
+typedef struct {
+    pid_t mpirun;
+    int rank_end, holder_end; /* These are the ends of the socket pair between the two. */
+} holder_task;
+
+static int run_holder(void *context) {
+    const holder_task *task = context;
+    close(task->rank_end);
     prctl(PR_SET_NAME, "dptrain-holder");
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         close(stream); /* mpirun waits for the end of a rank's output. */
-    if (await_sigterm(mpirun, rank))
-        hold(mpirun, rank);
-    _exit(0);
+    if (await_sigterm(task->mpirun, task->holder_end))
+        hold(task->mpirun, task->holder_end);
+    return 0;
 }
 
-static bool fork_holder(pid_t mpirun) {
+static bool start_holder(pid_t mpirun) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return false;
-    sigset_t all, before;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
-    pid_t holder = fork();
-    if (holder == 0) {
-        close(ends[0]);
-        become_holder(mpirun, ends[1]);
-    }
-    sigprocmask(SIG_SETMASK, &before, NULL);
+    dp_process_options options = {.function = run_holder,
+                                  .context = &(holder_task){mpirun, ends[0], ends[1]},
+                                  .blocked = DP_BLOCK_ALL};
+    pid_t holder = 0;
+    int failure = dp_process_start(&options, &holder);
     close(ends[1]);
     line = ends[0];
-    return holder > 0;
+    return !failure;
 }
 
 /* Only on one host can the holder see that all ranks are alive. A wrapper dies of SIGTERM, and
@@ -148,7 +150,7 @@ void dp_holder_start(void) {
     obstacle = find_obstacle(parent);
     if (obstacle)
         return;
-    if (dp_mpirun_rank() == 0 && !fork_holder(parent))
+    if (dp_mpirun_rank() == 0 && !start_holder(parent))
         obstacle = "no process could be started to delay that";
     prepare_to_outlive(parent);
 }

@@ -185,7 +185,7 @@ def test_nothing_of_a_command_outlives_its_rank(work):
     with Launch(work, "-n", 2, "--max-restarts", 0, *shell(script)) as job:
         wait_for_ranks(work, job)
         job.wait_for(lambda: len(job.find("sleep")) == 2, "the commands' children")
-        send([*job.find("dptrain-keeper"), job.rank(0), job.rank(1)], SIGKILL)
+        send([*job.find("dptrain-reaper"), job.rank(0), job.rank(1)], SIGKILL)
         wait_until(lambda: not job.find("sleep"), "their end")
 
 

@@ -307,7 +307,7 @@ def test_an_mpirun_that_hangs_without_ranks_is_ended(work):
         job.wait_for_steps()
         ranks = [job.rank(0), job.rank(1)]
         send(job.find("mpirun"), signal.SIGSTOP)
-        time.sleep(1)  # The keeper must have seen the ranks, and looks four times a second.
+        time.sleep(1)  # The reaper must have seen the ranks, and looks four times a second.
         send(ranks, SIGKILL)
         run = job.finish()
     assert run.status == 1 and "after its ranks have gone" in run.stderr

@@ -39,15 +39,27 @@ def test_a_wrong_include_is_named(work, file, header, phrase):
     assert run.status == 1 and phrase in run.stderr and f"{file}:1" in run.stderr
 
 
-@pytest.mark.parametrize("last_calls, status", [("puts", 0), ("a", 1)])
-def test_files_that_call_each_other_are_named(work, last_calls, status):
+def check_calls(work, callees):
+    """Compiles common/NAME.c for each name, with one function that calls the given one."""
     commands = []
-    for name, callee in (("a", "b"), ("b", "c"), ("c", last_calls)):
+    for name, callee in callees.items():
         text = f"int {callee}(const char *);\nint {name}(const char *s) {{ return {callee}(s); }}\n"
         source = work.write(f"common/{name}.c", text)
-        command = f"cc -o {name}.o -c common/{name}.c"
+        command = f"cc -fno-builtin -o {name}.o -c common/{name}.c"
         subprocess.run(command.split(), cwd=work.path, check=True)
         commands.append({"directory": str(work.path), "file": str(source), "command": command})
-    run = check(work, {"compile_commands.json": json.dumps(commands)}, "--calls=.")
+    return check(work, {"compile_commands.json": json.dumps(commands)}, "--calls=.")
+
+
+@pytest.mark.parametrize("last_calls, status", [("puts", 0), ("a", 1)])
+def test_files_that_call_each_other_are_named(work, last_calls, status):
+    run = check_calls(work, {"a": "b", "b": "c", "c": last_calls})
     assert run.status == status, run.stderr
     assert ("common/c.c uses common/a.c: a" in run.stderr) == bool(status)
+
+
+@pytest.mark.parametrize("call", ["fork", "posix_spawnp", "popen", "system", "execvp"])
+def test_only_one_file_may_start_a_process(work, call):
+    assert check_calls(work, {"process": call, "other": "process"}).status == 0
+    run = check_calls(work, {"process": call, "other": call})
+    assert run.status == 1 and f"common/other.c: error: {call}: only common/process.c" in run.stderr

@@ -5,10 +5,11 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "common/clock.h"
+#include "common/host.h"
 #include "common/pin.h"
+#include "common/process.h"
 #include "common/units.h"
 #include "trainer/remote/child.h"
 #include "trainer/remote/rclone_environment.h"
@@ -17,7 +18,6 @@ enum { EXIT_NO_FOLDER = 3, EXIT_NO_FILE = 4 };
 
 /* rclone's own timeouts multiply with its retries, and do not cover finding credentials. */
 static const double longest_silence = 20, longest_stall = 60, looks_per_stall = 10;
-static const struct timespec nap = {.tv_nsec = 4000000};
 
 typedef struct {
     const char *verb;
@@ -56,33 +56,46 @@ static dp_status start(const dp_rclone *rclone, const command *call, dp_child *c
     return failure ? dp_fail(err, DP_FAULT, "cannot start rclone: %s", strerror(failure)) : DP_OK;
 }
 
+/* What is known of the progress of one call. */
 typedef struct {
-    int64_t activity, least_unflushed;
-    double moved_at, looked_at;
-} stall_watch;
+    const dp_rclone *rclone;
+    const command *call;
+    const dp_child *child;
+    int64_t activity, least_unflushed, output_size;
+    double moved_at, looked_at, heard_at;
+} progress_watch;
 
-/* A share takes a file into memory at once, and closing it then waits for the whole transfer. Only
- * a new low counts, so that other programs' writes cannot keep a dead transfer alive for ever. */
-static bool is_flushing(const dp_rclone *rclone, stall_watch *watch, bool has_written) {
-    if (rclone->destination->kind != DP_TO_FOLDER)
+/* A network share takes a file into memory at once, and closing the file then waits for the whole
+ * transfer. Only a new low counts, so that other programs' writes cannot keep a dead transfer alive
+ * for ever. */
+static bool is_flushing(progress_watch *watch, bool has_written) {
+    if (watch->rclone->destination->kind != DP_TO_FOLDER)
         return false;
-    int64_t unflushed = dp_unflushed_bytes();
+    int64_t unflushed = dp_host_unflushed_bytes();
     bool has_fallen = unflushed < watch->least_unflushed - DP_MIB;
     if (has_fallen || has_written)
         watch->least_unflushed = unflushed;
     return has_fallen;
 }
 
-static dp_status refuse_stall(const dp_rclone *rclone, const dp_child *child, stall_watch *watch,
-                              dp_error *err) {
+/* Returns a count that changes while rclone moves data, or -1 if the system does not tell. The
+ * whole process group counts, because rclone may be a script around the real program. The count is
+ * coarse, because an idle rclone still wakes itself with a byte now and then. */
+static int64_t measure_activity(const dp_child *child) {
+    int64_t bytes = dp_bytes_moved_by_group(child->pid);
+    return bytes < 0 ? -1 : bytes / (4 * DP_KIB);
+}
+
+static dp_status refuse_stall(progress_watch *watch, dp_error *err) {
+    const dp_rclone *rclone = watch->rclone;
     double patience = rclone->patience > 0 ? fmin(rclone->patience, longest_stall) : longest_stall;
     double now = dp_now();
     if (now - watch->looked_at < patience / looks_per_stall)
         return DP_OK;
-    int64_t activity = dp_child_activity(child);
+    int64_t activity = measure_activity(watch->child);
     bool is_active = activity != watch->activity;
     /* A long gap means that this process stood still, and the child may have done so with it. */
-    if (is_flushing(rclone, watch, is_active) || is_active || activity < 0 ||
+    if (is_flushing(watch, is_active) || is_active || activity < 0 ||
         now - watch->looked_at > patience / 2)
         watch->moved_at = now;
     watch->activity = activity;
@@ -93,23 +106,28 @@ static dp_status refuse_stall(const dp_rclone *rclone, const dp_child *child, st
                    dp_duration_label(patience).text);
 }
 
+static dp_status refuse_silence(progress_watch *watch, dp_error *err) {
+    if (!watch->call->brief || dp_now() - watch->heard_at < longest_silence)
+        return DP_OK;
+    if (dp_child_output_size(watch->child) == watch->output_size)
+        return dp_fail(err, DP_FAULT, "rclone got no answer for %.0f s", longest_silence);
+    watch->output_size = dp_child_output_size(watch->child);
+    watch->heard_at = dp_now();
+    return DP_OK;
+}
+
+static dp_status check_progress(void *context, dp_error *err) {
+    progress_watch *watch = context;
+    DP_TRY(dp_tick(watch->rclone->while_waiting, err));
+    DP_TRY(refuse_stall(watch, err));
+    return refuse_silence(watch, err);
+}
+
 static dp_status await(const dp_rclone *rclone, const command *call, dp_child *child,
                        dp_error *err) {
-    double heard_at = dp_now();
-    int64_t heard = 0;
-    stall_watch watch = {.moved_at = heard_at, .looked_at = heard_at};
-    while (!dp_child_has_ended(child)) {
-        DP_TRY(dp_tick(rclone->while_waiting, err));
-        DP_TRY(refuse_stall(rclone, child, &watch, err));
-        nanosleep(&nap, NULL);
-        if (!call->brief || dp_now() - heard_at < longest_silence)
-            continue;
-        if (dp_child_output_size(child) == heard)
-            return dp_fail(err, DP_FAULT, "rclone got no answer for %.0f s", longest_silence);
-        heard = dp_child_output_size(child);
-        heard_at = dp_now();
-    }
-    return DP_OK;
+    double now = dp_now();
+    progress_watch watch = {rclone, call, child, .moved_at = now, .looked_at = now, .heard_at = now};
+    return dp_child_await(child, INFINITY, (dp_ticker){check_progress, &watch}, err);
 }
 
 /* The log's last message as one line, without its time and level. Lines with no time continue the
@@ -137,7 +155,7 @@ static dp_status explain_failure(const dp_rclone *rclone, const dp_child *child,
     dp_child_read(child->errors, &log);
     char *message = last_message(log.data);
     char *redacted = dp_destination_redact(rclone->destination, message);
-    if (child->exit_code > 128 || !*redacted)
+    if (child->exit_code > DP_EXIT_SIGNALLED || !*redacted)
         dp_error_set(err, "rclone ended with status %d", child->exit_code);
     else
         dp_error_set(err, "rclone: %s", redacted);

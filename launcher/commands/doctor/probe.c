@@ -2,9 +2,9 @@
 
 #include <errno.h>
 #include <math.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "common/process.h"
 #include "common/stop.h"
@@ -25,34 +25,48 @@ void dp_probe_device(dp_device_choice choice, int place, dp_selection *selection
     }
 }
 
-/* `shared` says that the child crashed until the child knows better. */
+typedef struct {
+    dp_group *group;
+    const dp_config *config;
+    dp_probe *shared; /* The parent sees this memory too. */
+} child_task;
+
+static int run_in_child(void *context) {
+    const child_task *task = context;
+    dp_selection selection;
+    dp_probe probe;
+    dp_probe_device((dp_device_choice)task->config->run.device, task->shared->place, &selection,
+                    &probe);
+    if (probe.status == DP_OK)
+        dp_prove(task->group, task->config, &selection, probe.survey.count, &probe.proof);
+    *task->shared = probe;
+    return 0;
+}
+
+/* `shared` says that the child has crashed until the child writes its result there. */
 static pid_t start_child(dp_group *group, const dp_config *config, int place, dp_probe *shared) {
     *shared = (dp_probe){.place = place, .status = DP_FAULT};
     dp_error_set(&shared->error, "the process that opened GPU %d crashed", place);
-    pid_t child = dp_fork_dependent();
-    if (child < 0)
-        dp_error_set(&shared->error, "cannot start a process: %s", strerror(errno));
-    if (child != 0)
-        return child;
-    dp_selection selection;
-    dp_probe probe;
-    dp_probe_device((dp_device_choice)config->run.device, place, &selection, &probe);
-    if (probe.status == DP_OK)
-        dp_prove(group, config, &selection, probe.survey.count, &probe.proof);
-    *shared = probe;
-    _exit(0);
+    dp_process_options options = {.function = run_in_child,
+                                  .context = &(child_task){group, config, shared},
+                                  .parent_death_signal = SIGKILL};
+    pid_t child = 0;
+    int failure = dp_process_start(&options, &child);
+    if (failure)
+        dp_error_set(&shared->error, "cannot start a process: %s", strerror(failure));
+    return child;
 }
 
 static void await_child(dp_group *group, pid_t child, double start, dp_probe *shared) {
     double timeout = fmin(driver_timeout, group->timeout);
-    while (dp_child_runs(child) && !dp_stop_requested() && dp_now() - start < timeout) {
-        dp_await_child(child, look_interval);
+    while (dp_process_runs(child) && !dp_stop_requested() && dp_now() - start < timeout) {
+        dp_process_await(child, look_interval);
         dp_group_pulse(group);
     }
-    if (!dp_child_runs(child))
+    if (!dp_process_runs(child))
         return;
-    dp_kill_child(child);
-    dp_await_child(child, 1);
+    dp_process_kill(child);
+    dp_process_await(child, 1);
     shared->status = dp_fail(&shared->error, DP_FAULT, "GPU %d did not answer within %s",
                              shared->place, dp_duration_label(timeout).text);
 }

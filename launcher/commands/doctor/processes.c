@@ -5,11 +5,9 @@
 #include <unistd.h>
 
 #include "comm/mpi_version.h"
-#include "common/stop.h"
 #include "launcher/placement/cores.h"
 #include "trainer/remote/child.h"
 
-enum { NAP_US = 5000 };
 static const double time_to_answer = 20;
 
 char *dp_ask_version(dp_group *group, const char *program) {
@@ -17,11 +15,8 @@ char *dp_ask_version(dp_group *group, const char *program) {
     dp_child child;
     dp_text said = {0};
     if (dp_child_start(&child, command, environ) == 0) {
-        double deadline = dp_now() + time_to_answer;
-        while (!dp_child_has_ended(&child) && dp_now() < deadline && !dp_stop_requested()) {
-            usleep(NAP_US);
-            dp_group_pulse(group);
-        }
+        dp_error ignored; /* What it has printed so far counts even if it hangs. */
+        dp_child_await(&child, time_to_answer, dp_group_ticker(group), &ignored);
         dp_child_read(child.output, &said);
         dp_child_read(child.errors, &said);
         said.data[strcspn(said.data, "\n")] = '\0';
