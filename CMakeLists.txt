@@ -53,7 +53,7 @@ target_link_libraries(dp_trainer PUBLIC dp_comm dp::jansson
                               ${CMAKE_DL_LIBS})
 
 dp_add_layer(launcher launcher/*/*.c launcher/*/*/*.c)
-target_link_libraries(dp_launcher PUBLIC dp_trainer PRIVATE dp::curl dp::yaml)
+target_link_libraries(dp_launcher PUBLIC dp_trainer PRIVATE dp::curl dp::hwloc dp::yaml)
 
 add_executable(dptrain launcher/main.c)
 set_source_files_properties(launcher/main.c trainer/self_check/bug_report.c PROPERTIES

@@ -8,7 +8,7 @@ bool dp_started_by_mpirun(void);
 int dp_mpirun_rank(void);
 int dp_mpirun_local_ranks(void);
 bool dp_mpirun_spans_hosts(void);
-/* By anything that MPI can ask for the other ranks. */
+/* A launcher is mpirun, srun or anything else from which MPI can learn of the other ranks. */
 bool dp_started_by_launcher(void);
 /* Whether this machine's ranks, with that many threads each, seem to outnumber its CPUs. */
 bool dp_looks_crowded(int threads);
@@ -19,5 +19,5 @@ int dp_srun_tasks(void);
 dp_status dp_check_srun(int ranks, dp_error *err);
 /* How many times Slurm has started this job before. */
 int dp_slurm_restarts(void);
-/* In Slurm's allocation; 1 outside one. */
+/* Counts the nodes of Slurm's allocation; it is 1 outside one. */
 int dp_slurm_nodes(void);

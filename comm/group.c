@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "comm/bridges.h"
 #include "comm/environment.h"
 #include "comm/heartbeat.h"
-#include "comm/interfaces.h"
 #include "comm/mpi_status.h"
 #include "comm/watchdog.h"
 #include "common/alloc.h"
@@ -40,7 +40,7 @@ bool dp_group_is_crowded(const dp_group *group, int threads) {
 
 void dp_group_set_timeout(dp_group *group, double seconds) {
     group->timeout = seconds;
-    /* A little later than the waits, which can say more. */
+    /* The watchdog acts a little later than the waits, whose errors can say more. */
     dp_watchdog_set(1.1 * seconds + 2, DP_FAULT);
 }
 
@@ -70,7 +70,7 @@ static dp_status start_mpi(dp_group *group, dp_error *err) {
     /* For a sum in place Open MPI would pick a tree, in which half the ranks idle. This is its
      * reduce-scatter and all-gather, unless the user has chosen. */
     setenv("OMPI_MCA_coll_libnbc_iallreduce_algorithm", "rabenseifner", 0);
-    /* Open MPI goes by slots, and knows of no quota. */
+    /* Open MPI counts slots, and ignores CPU quotas. */
     if (dp_looks_crowded(1))
         setenv("OMPI_MCA_mpi_yield_when_idle", "1", 0);
     dp_keep_ranks_off_bridges();
@@ -94,7 +94,7 @@ dp_status dp_group_join(dp_group *group, dp_error *err) {
     dp_group_set_timeout(group, timeout_before_config);
     DP_TRY(dp_watchdog_start(err));
     gethostname(group->host, sizeof group->host - 1);
-    /* Alone, MPI_Init would spend a third of a second starting a daemon. */
+    /* In a lone process, MPI_Init would spend a third of a second starting a daemon. */
     if (dp_started_by_launcher())
         DP_TRY(start_mpi(group, err));
     if (dp_group_is_crowded(group, 1))
@@ -146,7 +146,7 @@ static dp_status wait_for(dp_group *group, MPI_Request *request, dp_error *err) 
     }
 }
 
-/* Sees through a non-blocking collective whose start returned `started`. */
+/* Waits for a non-blocking collective to end. Starting it has returned `started`. */
 static dp_status complete(dp_group *group, int started, MPI_Request *request, dp_error *err) {
     dp_status status = dp_mpi_status(started, err);
     return dp_group_fail_alone(group, status == DP_OK ? wait_for(group, request, err) : status);

@@ -14,7 +14,7 @@
 typedef struct dp_group {
     int rank, size;
     int node;                 /* The lowest rank on this rank's node. */
-    int node_rank, node_size; /* This rank's place there. */
+    int node_rank, node_size; /* They count only the ranks of this node. */
     char host[64];
     double timeout; /* Seconds. */
     bool uses_mpi;
@@ -46,7 +46,7 @@ dp_status dp_group_fail_alone(dp_group *group, dp_status status);
 void dp_group_pulse(dp_group *group);
 /* For long work that has nothing to lose yet: it pulses, and fails once a stop is requested. */
 dp_ticker dp_group_ticker(dp_group *group);
-/* For work that must finish even then: it only pulses. */
+/* This ticker is for work that must finish despite a request to stop. It only pulses. */
 dp_ticker dp_group_steady_ticker(dp_group *group);
 
 /* Collective. */

@@ -97,7 +97,7 @@ void dp_heartbeat_exchange(dp_group *group, bool progressed) {
     h->progressed |= progressed;
     if (now - h->looked_at < look_interval)
         return;
-    /* After this rank was itself away, as in a suspended job, silence proves nothing. */
+    /* A peer's silence proves nothing if this rank has itself been suspended meanwhile. */
     for (int rank = 0; now - h->looked_at > group->timeout / 2 && rank < group->size; rank++)
         h->heard_at[rank] = h->progress_at = now;
     h->looked_at = h->heard_at[group->rank] = now;
@@ -111,7 +111,7 @@ void dp_heartbeat_exchange(dp_group *group, bool progressed) {
         h->progressed = false;
     }
     take_in(h, now);
-    /* Open MPI's probe looks first and only then reads the wire. */
+    /* Open MPI's MPI_Iprobe checks its queue first, and only then reads the network. */
     take_in(h, now);
 }
 

@@ -8,12 +8,12 @@ typedef enum {
     DP_BACKEND_AUTO,
     DP_BACKEND_NCCL,
     DP_BACKEND_MPI,
-    DP_BACKEND_SHARED, /* Only by way of auto. */
+    DP_BACKEND_SHARED, /* No setting names it; `auto` may choose it. */
 } dp_backend;
 
 typedef struct dp_reducer dp_reducer;
 
-/* Collective. Settles `auto`, and refuses mixed kinds of device and, under NCCL, shared GPUs.
+/* Collective. Resolves `auto`, and refuses mixed kinds of device and, under NCCL, shared GPUs.
  * *sharers gets the number of ranks that share this rank's device memory. */
 dp_status dp_backend_settle(dp_group *group, const dp_selection *selection, dp_backend *backend,
                             int *sharers, dp_error *err);
@@ -33,7 +33,7 @@ const char *dp_reducer_transport(const dp_reducer *reducer);
  * so far; leave it alone until dp_reducer_finish. */
 dp_status dp_reducer_submit(dp_reducer *reducer, void *data, int64_t count, dp_dtype type,
                             dp_error *err);
-/* Likewise for any collective. */
+/* Does the same for any kind of collective. */
 dp_status dp_reducer_start(dp_reducer *reducer, dp_collective kind, void *data, int64_t count,
                            dp_dtype type, dp_error *err);
 /* Never blocks. Call it often while sums are pending: MPI moves data only when it is called. */
@@ -43,5 +43,5 @@ dp_status dp_reducer_finish(dp_reducer *reducer, dp_error *err);
 /* Blocks until the event is done. Any event may depend on a sum, so this watches the transport
  * and gives up after the group's timeout. */
 dp_status dp_reducer_await(dp_reducer *reducer, dp_event *event, dp_error *err);
-/* Likewise, until all that was submitted, and the compute stream's work, is done. */
+/* Blocks in the same way until all submitted sums and the compute stream's work are done. */
 dp_status dp_reducer_drain(dp_reducer *reducer, dp_error *err);

@@ -24,7 +24,7 @@ static void *watch(void *unused) {
         if (on_tick)
             on_tick();
     }
-    /* Not through the log, whose file may be what is stuck. */
+    /* This bypasses the log, whose file may be what is stuck. */
     dp_outlet_write(DP_OUTLET_STDERR, message, sizeof message - 1);
     _exit(status);
 }

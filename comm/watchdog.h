@@ -6,7 +6,7 @@
 #include "common/error.h"
 
 dp_status dp_watchdog_start(dp_error *err);
-/* How long it may go unfed, and what the process then exits with. Also feeds it. */
+/* Sets how long the watchdog may go unfed, and the exit code after that. It also feeds it. */
 void dp_watchdog_set(double seconds, int exit_code);
 void dp_watchdog_feed(void);
 /* The watchdog makes that call a few times a second. It must not block. */

@@ -6,7 +6,7 @@
 
 DP_BEGIN_C
 
-/* Zeroed. */
+/* The memory is zeroed. */
 void *dp_alloc(size_t count, size_t size) __attribute__((returns_nonnull, malloc));
 void *dp_realloc(void *block, size_t count, size_t size) __attribute__((returns_nonnull));
 /* Returns `array` with room for element `count`, given that it only ever grew through here. */

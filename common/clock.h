@@ -6,9 +6,9 @@
 DP_BEGIN_C
 
 double dp_now(void);
-/* When the program was loaded, on that clock. */
+/* Returns when the program was loaded, on dp_now's clock. */
 double dp_program_start(void);
-/* Seconds since 1970. */
+/* Returns the seconds since 1970. */
 double dp_wall_time(void);
 
 typedef struct {
@@ -18,7 +18,7 @@ typedef struct {
 dp_poll dp_poll_start(void);
 /* Lets other threads run between two looks, and returns how long the wait has lasted. */
 double dp_poll_pause(const dp_poll *poll);
-/* For a process whose CPU time others need: from now on its pauses sleep almost at once. */
+/* From now on pauses sleep almost at once. Call it where other processes need the CPU time. */
 void dp_poll_never_spin(void);
 
 DP_END_C

@@ -67,7 +67,7 @@ static inline uint16_t dp_float_to_f16(float value) {
     return (uint16_t)((dp_float_bits(value) >> 16 & 0x8000U) | bits);
 }
 
-/* For either 16-bit type. */
+/* This serves either 16-bit type. */
 static inline float dp_half_to_float(uint16_t value, dp_dtype type) {
     return type == DP_BF16 ? dp_bf16_to_float(value) : dp_f16_to_float(value);
 }

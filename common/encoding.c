@@ -10,7 +10,7 @@
 
 #include "common/files.h"
 
-enum { LONGEST_CHARACTER = 4 }; /* In UTF-8. No mark is longer. */
+enum { LONGEST_CHARACTER = 4 }; /* That is in UTF-8. No byte order mark is longer. */
 
 typedef struct {
     const char *bytes;
@@ -56,8 +56,8 @@ static void *open_converter(const char *name) {
 
 /* Strict Shift JIS has a yen sign in the backslash's place, which would undo JSON's escapes. */
 static bool replaces_backslash(iconv_t converter) {
-    char probe[] = "A\\", decoded[16] = "", *in = probe, *out = decoded;
-    size_t left = strlen(probe), room = sizeof decoded - 1;
+    char sample[] = "A\\", decoded[16] = "", *in = sample, *out = decoded;
+    size_t left = strlen(sample), room = sizeof decoded - 1;
     iconv(converter, &in, &left, &out, &room);
     return decoded[0] == 'A' && decoded[1] && decoded[1] != '\\';
 }
@@ -132,7 +132,7 @@ static void drop_pending(dp_text_decoder *d, size_t count) {
     memmove(d->pending.data, d->pending.data + count, d->pending.length + 1);
 }
 
-static dp_status settle_encoding(dp_text_decoder *d, dp_error *err) {
+static dp_status choose_encoding(dp_text_decoder *d, dp_error *err) {
     const mark *found = find_mark(d->pending.data, d->pending.length);
     d->encoding = dp_encoding_of_file(d->pending.data, d->pending.length, d->source.encoding);
     d->has_mark = found != NULL;
@@ -185,7 +185,7 @@ dp_status dp_text_decoder_add(dp_text_decoder *d, const void *bytes, size_t leng
     if (!d->encoding && d->pending.length < LONGEST_CHARACTER && !is_last)
         return DP_OK;
     if (!d->encoding)
-        DP_TRY(settle_encoding(d, err));
+        DP_TRY(choose_encoding(d, err));
     bool may_go_on = d->converter ? take_other(d, is_last, out) : take_utf8(d, out);
     count_lines(d, out->data + before, out->length - before);
     if (d->pending.length == 0 || (may_go_on && !is_last))

@@ -7,7 +7,7 @@
 
 /* All three are borrowed. */
 typedef struct {
-    const char *file;     /* For messages. */
+    const char *file;     /* Messages name it. */
     const char *encoding; /* A name that iconv knows, or NULL for UTF-8. */
     const char *setting;  /* The key or flag that names the encoding; NULL if there is none. */
 } dp_text_source;
@@ -21,11 +21,11 @@ dp_status dp_text_file_read(const char *path, int64_t limit, dp_text *text, dp_e
 /* It decodes a file that comes in pieces, and lets zeros pass. Starts zeroed but for the source. */
 typedef struct {
     dp_text_source source;
-    const char *encoding; /* NULL until the first bytes have settled it. */
+    const char *encoding; /* NULL until the first bytes have decided it. */
     bool has_mark;
     void *converter; /* NULL for UTF-8. */
     dp_text pending; /* The start of a character that the last piece cut. */
-    int64_t lines;   /* That have ended. */
+    int64_t lines;   /* That many have ended so far. */
     bool ends_in_cr;
 } dp_text_decoder;
 
@@ -36,13 +36,13 @@ void dp_text_decoder_close(dp_text_decoder *decoder);
 
 /* Refuses a name that iconv does not know, or with which it would change a backslash. */
 dp_status dp_encoding_check(const char *name, dp_error *err);
-/* Accepts NULL. */
+/* NULL counts as UTF-8. */
 bool dp_encoding_is_utf8(const char *name);
-/* The encoding of a file that starts so, for which the user named `named`, which may be NULL. */
+/* Chooses a file's encoding by its first bytes, or else takes `named`, which may be NULL. */
 const char *dp_encoding_of_file(const void *head, size_t length, const char *named);
 /* The length of UTF-8's mark if the bytes start with it, and else 0. */
 size_t dp_utf8_mark_length(const char *bytes, size_t length);
-/* Where the run of ASCII that starts at `at` ends. */
+/* Returns the end of the run of ASCII that starts at `at`. */
 size_t dp_skip_ascii(const char *bytes, size_t length, size_t at);
 /* How many of the first bytes are whole, valid characters. */
 size_t dp_utf8_prefix_length(const char *bytes, size_t length);

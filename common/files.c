@@ -239,7 +239,7 @@ static bool make_folder(const char *path) {
 dp_status dp_folder_create(const char *path, dp_error *err) {
     char *prefix = dp_format("%s/", path);
     dp_status status = DP_OK;
-    size_t pinned = dp_pinned_length(path); /* Its old parents must not be made again. */
+    size_t pinned = dp_pinned_length(path); /* A moved folder's old parents must not return. */
     for (char *slash = strchr(prefix + (pinned ? pinned : 1), '/'); slash && status == DP_OK;
          slash = strchr(slash + 1, '/')) {
         *slash = '\0';

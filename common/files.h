@@ -9,9 +9,9 @@
 
 /* The caller frees each returned path. */
 char *dp_path_absolute(const char *path);
-/* `path` as seen from the folder that holds `file`. */
+/* Resolves `path` from the folder that holds `file`. */
 char *dp_path_beside(const char *file, const char *path);
-/* The last component without its extension. */
+/* Returns the last component without its extension. */
 char *dp_path_stem(const char *path);
 /* Expands a leading ~ and each ${NAME}; "$${" stands for "${". An unset NAME is an error. */
 dp_status dp_path_expand(const char *path, char **out, dp_error *err);
@@ -42,5 +42,5 @@ dp_status dp_file_replace(const char *path, const char *text, dp_error *err);
 dp_status dp_path_commit(const char *from, const char *to, dp_error *err);
 /* Removes a file, or a folder with all in it; it follows no link. True if nothing is left. */
 bool dp_path_remove(const char *path);
-/* Like mkdir -p. */
+/* Creates the missing parents too, as mkdir -p does. */
 dp_status dp_folder_create(const char *path, dp_error *err);

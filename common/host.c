@@ -38,7 +38,7 @@ static char *own_cgroup(const char *root, const char *controller) {
     return group ? group : dp_copy("");
 }
 
-/* The least that `limit` gives for that cgroup and its ancestors. A container sees only the top. */
+/* Returns the least `limit` of that cgroup and its ancestors. A container sees only the top one. */
 static double tightest_limit(const char *root, const char *controller,
                              double (*limit)(const char *folder)) {
     char *group = own_cgroup(root, controller);

@@ -14,7 +14,7 @@ int64_t dp_host_own_memory(void);
 int64_t dp_host_unflushed_bytes(void);
 /* The cgroup's CPU quota in cores, or 0 without one. */
 double dp_host_cpu_quota(void);
-/* The same on a machine whose /proc and /sys are under `root`. */
+/* Does the same for a machine whose /proc and /sys are under `root`. */
 double dp_host_cpu_quota_under(const char *root);
 /* The hardware threads that a process may run on; 0 is this one. Empty if that cannot be read. */
 cpu_set_t dp_host_affinity(pid_t process);

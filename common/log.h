@@ -1,5 +1,5 @@
 /* Messages on stderr, from any thread. Control characters are replaced, so a file name cannot drive
- * the terminal. None waits for a reader that has stalled. */
+ * the terminal. No call waits for a reader that has stalled. */
 #pragma once
 
 #include "common/base.h"
@@ -17,7 +17,7 @@ void dp_log_warning(const char *format, ...) DP_PRINTF(1);
 void dp_log_error(const char *format, ...) DP_PRINTF(1);
 /* On a terminal the next message replaces this line; elsewhere it is an ordinary line. */
 void dp_log_status(const char *format, ...) DP_PRINTF(1);
-/* Likewise, with a bar that is that full before it if the terminal has room. */
+/* Shows such a line behind a progress bar that is `share` full, if the terminal has room. */
 void dp_log_bar(double share, const char *format, ...) DP_PRINTF(2);
-/* For the file alone. */
+/* Writes to the log file alone. */
 void dp_log_detail(const char *format, ...) DP_PRINTF(1);

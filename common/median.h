@@ -2,5 +2,5 @@
 
 #include "common/base.h"
 
-/* Of at least one value; of an even number, the upper middle one. It sorts them. */
+/* Sorts the values, of which there must be one. Of two middle values it returns the upper. */
 double dp_median(double *values, int64_t count);

@@ -24,7 +24,7 @@ typedef struct {
 
 static channel channels[DP_OUTLETS];
 
-/* Also in a forked child, which has neither the threads nor a claim to what they were writing. */
+/* This also runs in a forked child, which has no threads and must not repeat their output. */
 static void reset(void) {
     for (int i = 0; i < DP_OUTLETS; i++)
         channels[i] = (channel){i == DP_OUTLET_STDOUT ? STDOUT_FILENO : STDERR_FILENO,

@@ -9,7 +9,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Guards the two below
 static char pinned_name[PATH_MAX];                       /* Empty if nothing is pinned. */
 static char handle[32];
 
-/* Without /proc there is no such path, and the name has to do. */
+/* Without /proc no path leads through a descriptor, so nothing is pinned. */
 void dp_pin(const char *name, int descriptor) {
     pthread_mutex_lock(&lock);
     snprintf(handle, sizeof handle, "/proc/self/fd/%d/", descriptor);

@@ -18,7 +18,7 @@ typedef struct {
     char path[PATH_MAX + 1];
 } dp_pinned_path;
 
-/* What to hand to a system call in place of `path`. It is for any thread, and keeps errno. */
+/* Returns what a system call should get for `path`. Any thread may call it, and errno is kept. */
 dp_pinned_path dp_pinned(const char *path);
 /* How much of `path` names the pinned folder; 0 if it lies elsewhere. */
 size_t dp_pinned_length(const char *path);

@@ -101,8 +101,9 @@ static const char *program_of(const dp_process_options *options) {
     return options->program ? options->program : options->command[0];
 }
 
-/* Returns only on failure, with an errno. */
-static int run_command(const start_plan *plan) {
+/* Returns only on failure, with an errno. This frame and the next are never left on success, so
+ * AddressSanitizer's marks for them would stay on the parent's stack. */
+__attribute__((no_sanitize("address"))) static int run_command(const start_plan *plan) {
     const dp_process_options *options = plan->options;
     if (apply_options(plan))
         execvpe(program_of(options), options->command,
@@ -121,7 +122,8 @@ __attribute__((no_sanitize("address"))) static int run_in_shared_memory(void *ar
 static int start_in_shared_memory(start_plan *plan, pid_t *pid) {
     _Alignas(16) char stack[64 * DP_KIB];
     plan->shares_memory = true;
-    *pid = clone(run_in_shared_memory, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, plan);
+    *pid =
+        clone(run_in_shared_memory, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, plan);
     if (*pid < 0)
         return errno;
     if (plan->failure)

@@ -66,7 +66,7 @@ static bool follows(const char *text, const char *at, const char *word) {
     return (size_t)(at - text) >= length && strncmp(at - length, word, length) == 0;
 }
 
-/* Where the run of letters, digits and `others` starts that ends at `at`. */
+/* Goes back from `at` over letters, digits and `others`, and returns where it stopped. */
 static const char *run_before(const char *text, const char *at, const char *others) {
     while (at > text && (isalnum((unsigned char)at[-1]) || (unsigned char)at[-1] > 0x7f ||
                          strchr(others, at[-1])))
@@ -74,14 +74,14 @@ static const char *run_before(const char *text, const char *at, const char *othe
     return at;
 }
 
-/* Without the quote or the colon that a message puts after a name. */
+/* This leaves out the quote or the colon that a message puts after a name. */
 static const char *end_of_word(const char *at) {
     const char *end = at + strcspn(at, SPACES);
     end -= end > at && *end && strchr(":;", end[-1]);
     return end - (end > at && strchr("'\"", end[-1]));
 }
 
-/* As rclone reads it: ":backend" or "name". A folder such as runs/lr=0.1,batch=8 is neither. */
+/* To rclone a remote is ":backend" or "name". A folder such as runs/lr=0.1,batch=8 is neither. */
 static bool ends_a_remote(const char *text, const char *comma) {
     const char *name = run_before(text, comma, "_.+@-");
     if (name == comma)

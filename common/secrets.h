@@ -13,7 +13,7 @@ bool dp_variable_is_secret(const char *name);
 /* Copies a message or an address, with DP_HIDDEN in place of a connection string's options, a
  * URL's login and query, and the value of a secret env.NAME=value. What does not fit is cut. */
 void dp_hide_secrets(const char *text, char *out, size_t capacity);
-/* Likewise into a copy, which the caller frees. */
+/* Does the same into a new string, which the caller frees. */
 char *dp_without_secrets(const char *text);
 bool dp_holds_secrets(const char *text);
 /* Whether the address is such a copy, and so of no use. */

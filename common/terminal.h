@@ -1,13 +1,13 @@
-/* The terminal at which stderr ends, also by way of mpirun. */
+/* Describes the terminal that shows stderr, even where mpirun carries the output there. */
 #pragma once
 
 #include "common/base.h"
 
-/* By which `dptrain launch` tells ranks on other hosts of its terminal's width. */
+/* `dptrain launch` tells ranks on other hosts its terminal's width in this variable. */
 #define DP_COLUMNS_VARIABLE "DPTRAIN_COLUMNS"
 
-/* 0 if there is none, or it cannot move its cursor. */
+/* Returns 0 if there is no terminal, or if it cannot move its cursor. */
 int dp_terminal_columns(void);
-/* Unless NO_COLOR is set. */
+/* A terminal has colour unless NO_COLOR is set. */
 bool dp_terminal_has_colour(void);
 bool dp_terminal_has_utf8(void);

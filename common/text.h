@@ -26,7 +26,7 @@ typedef struct {
 
 void dp_text_add_bytes(dp_text *text, const void *bytes, size_t length);
 void dp_text_add(dp_text *text, const char *format, ...) DP_PRINTF(2);
-/* "a, b or c", from words that end with NULL. */
+/* Appends "a, b or c". The list of choices ends with NULL. */
 void dp_text_add_choices(dp_text *text, const char *const *choices);
 
 /* Starts zeroed; owns its items. */
@@ -37,11 +37,11 @@ typedef struct {
 
 /* Takes ownership of `item`. */
 void dp_strings_add(dp_strings *list, char *item);
-/* Byte order, whatever the locale, and without repeats. */
+/* Sorts by bytes, whatever the locale, and drops repeats. */
 void dp_strings_sort_unique(dp_strings *list);
 void dp_strings_free(dp_strings *list);
 
-/* Insertions, deletions, changes and swaps between two words, ignoring case. */
+/* Counts the insertions, deletions, changes and swaps between two words, ignoring case. */
 int dp_edit_distance(const char *a, const char *b);
 /* Whether a word that far from `typed` is likely what was meant. */
 bool dp_is_near(const char *typed, int distance);

@@ -5,7 +5,7 @@
 
 #include "common/base.h"
 
-/* Starts one that takes no signals, and returns 0 or an errno. Without `out` it is detached. */
+/* Starts a thread that takes no signals. Returns 0 or an errno. Without `out` it is detached. */
 int dp_thread_start(const char *name, void *(*work)(void *), void *context, pthread_t *out);
-/* False if it still runs after that time. */
+/* Returns false if the thread still runs after that time. */
 bool dp_thread_join_within(pthread_t thread, double seconds);

@@ -1,9 +1,9 @@
-/* How long work lets its caller send heartbeats and ask for a stop. */
+/* A callback through which lengthy work lets its caller send heartbeats and ask for a stop. */
 #pragma once
 
 #include "common/error.h"
 
-/* Called between the pieces of long work. A failure ends that work. */
+/* It is called between the pieces of the work. A failure ends that work. */
 typedef struct {
     dp_status (*tick)(void *context, dp_error *err);
     void *context;

@@ -8,7 +8,7 @@ DP_BEGIN_C
 
 /* 0.5, 1e-4, 10_000. Always finite. */
 bool dp_parse_number(const char *text, double *out);
-/* Likewise, but whole: 1e4 and 12.0 count. A leading zero does not mean octal. */
+/* The value must be whole, as 1e4 and 12.0 are. A leading zero does not mean octal. */
 bool dp_parse_integer(const char *text, int64_t *out);
 /* true, yes, on and their opposites, in any case. */
 bool dp_parse_bool(const char *text, bool *out);

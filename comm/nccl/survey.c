@@ -29,5 +29,5 @@ void dp_cuda_survey(dp_survey *out) {
         out->count = (int)dp_min(count, DP_MOST_GPUS);
     for (int ordinal = 0; ordinal < out->count; ordinal++)
         describe(ordinal, out->count, &out->gpus[ordinal]);
-    cudaGetLastError(); /* Or the next launch would be blamed for a failure here. */
+    cudaGetLastError(); /* Clear it, or the next launch would be blamed for a failure here. */
 }

@@ -37,8 +37,8 @@ static ncclResult_t current_state(const nccl_transport *t) {
 
 /* Until a call has left the "in progress" state its kernel may not be on the stream, so nothing
  * may be recorded or submitted after it. */
-static dp_status settle(const nccl_transport *t, ncclResult_t result, const char *doing,
-                        dp_error *err) {
+static dp_status await_call(const nccl_transport *t, ncclResult_t result, const char *doing,
+                            dp_error *err) {
     dp_poll poll = dp_poll_start();
     if (result == ncclSuccess)
         result = current_state(t);
@@ -66,7 +66,7 @@ static ncclResult_t start(const nccl_transport *t, dp_collective kind, void *dat
 static dp_status nccl_submit(dp_transport *transport, dp_collective kind, void *data, int64_t count,
                              dp_dtype type, dp_error *err) {
     nccl_transport *t = (nccl_transport *)transport;
-    return settle(t, start(t, kind, data, count, type), "starting a reduction", err);
+    return await_call(t, start(t, kind, data, count, type), "starting a reduction", err);
 }
 
 static dp_status nccl_progress(dp_transport *transport, dp_error *err) {
@@ -76,7 +76,8 @@ static dp_status nccl_progress(dp_transport *transport, dp_error *err) {
 static void nccl_close(dp_transport *transport, bool orderly) {
     nccl_transport *t = (nccl_transport *)transport;
     dp_error ignored;
-    if (t->comm && orderly && settle(t, ncclCommFinalize(t->comm), "closing", &ignored) == DP_OK)
+    if (t->comm && orderly &&
+        await_call(t, ncclCommFinalize(t->comm), "closing", &ignored) == DP_OK)
         ncclCommDestroy(t->comm);
     else if (t->comm)
         ncclCommAbort(t->comm);
@@ -106,8 +107,9 @@ static dp_status nccl_open(dp_group *group, dp_device *device, const dp_nccl_id 
     memcpy(unique.internal, id->bytes, sizeof id->bytes);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    return settle(t, ncclCommInitRankConfig(&t->comm, group->size, unique, group->rank, &config),
-                  "connecting the ranks", err);
+    return await_call(t,
+                      ncclCommInitRankConfig(&t->comm, group->size, unique, group->rank, &config),
+                      "connecting the ranks", err);
 }
 
 static const dp_nccl_api nccl_api = {nccl_make_id, nccl_open};

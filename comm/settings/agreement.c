@@ -7,7 +7,7 @@
 #include "comm/settings/variables.h"
 #include "common/alloc.h"
 
-/* These are meant to differ. */
+/* These variables are meant to differ between ranks. */
 static const char per_rank[] = "NCCL_HOSTID NCCL_CONF_FILE NCCL_DEBUG_FILE NCCL_TOPO_DUMP_FILE "
                                "NCCL_GRAPH_DUMP_FILE NCCL_PROXY_CPUSET NCCL_RAS_ADDR";
 

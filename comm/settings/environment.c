@@ -31,7 +31,7 @@ static void override_all(dp_nccl_settings *settings, const dp_nccl_settings *str
         override(settings, s->name, s->value, s->origin, s->secret);
 }
 
-/* As NCCL does it: nothing is trimmed or unquoted, and the first line for a name counts. */
+/* This reads as NCCL does: nothing is trimmed or unquoted, and the first line for a name counts. */
 static void read_system_line(dp_nccl_settings *settings, char *line, const char *origin,
                              dp_strings *doubts) {
     char *equals = strchr(line, '=');
@@ -198,7 +198,7 @@ void dp_nccl_settings_warn(const dp_nccl_settings *configured) {
     dp_strings_free(&doubts);
 }
 
-/* The system's files too, although NCCL reads them itself: versions before 2.23 would pass over
+/* The system's files are exported too, although NCCL reads them: versions before 2.23 ignore
  * NCCL_CONF_FILE, and then other settings would be in force than those shown. */
 void dp_nccl_settings_export(const dp_nccl_settings *configured) {
     if (displaces_preset(configured))

@@ -31,7 +31,7 @@ dp_nccl_setting *dp_nccl_settings_find(const dp_nccl_settings *settings, const c
 /* Adds or replaces a setting, just as it is given. */
 dp_nccl_setting *dp_nccl_settings_put(dp_nccl_settings *settings, const char *name,
                                       const char *value, const char *origin);
-/* Likewise for what a user typed: checks the name, and expands and converts the value. */
+/* Adds what a user typed. It checks the name, and expands and converts the value. */
 dp_status dp_nccl_settings_set(dp_nccl_settings *settings, const char *name, const char *typed,
                                const char *origin, dp_error *err);
 void dp_nccl_settings_remove(dp_nccl_settings *settings, const char *name);
@@ -43,14 +43,14 @@ void dp_nccl_settings_free(dp_nccl_settings *settings);
  * ~/.nccl.conf, then the config, then this process's environment, except for the network plugin
  * that an image has preset. */
 
-/* What results from all four, sorted by name. `system_root` is "" outside tests. */
+/* Merges those four sources, and sorts by name. `system_root` is "" outside tests. */
 dp_nccl_settings dp_nccl_settings_in_force(const dp_nccl_settings *configured,
                                            const char *system_root);
 /* The same as "NAME=value (origin)" lines, with secrets hidden. The caller frees them. */
 dp_strings dp_nccl_settings_lines(const dp_nccl_settings *configured);
 /* A sentence for each name that NCCL does not read and each value that it misreads. */
 dp_strings dp_nccl_settings_doubts(const dp_nccl_settings *configured, const char *system_root);
-/* Prints those as warnings. */
+/* Prints those sentences as warnings. */
 void dp_nccl_settings_warn(const dp_nccl_settings *configured);
 
 /* Puts what is in force into the environment. Call it before any NCCL function. */

@@ -20,7 +20,7 @@ typedef struct {
     dp_transport base;
     dp_group *group;
     dp_device *device;
-    MPI_Comm comm; /* Its own, because sums start whenever their copies land. */
+    MPI_Comm comm; /* It is separate, because sums start whenever their copies land. */
     char *staging; /* NULL if the host reaches the device's memory. */
     int64_t staged_bytes;
     pending_sum *sums;

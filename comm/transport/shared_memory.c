@@ -14,7 +14,7 @@
 enum { OUTBOX_BYTES = 128 << 10, CACHE_LINE = 64, LOOKS_BEFORE_PAUSING = 2000 };
 
 typedef struct {
-    _Atomic int64_t posted; /* Rounds. */
+    _Atomic int64_t posted; /* The rank has posted that many rounds. */
     _Alignas(CACHE_LINE) char outboxes[2][OUTBOX_BYTES];
 } mailbox;
 

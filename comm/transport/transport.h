@@ -6,7 +6,7 @@
 
 typedef struct dp_transport dp_transport;
 
-/* All in place. Rank r's part of a buffer is the r-th of as many equal ones as there are ranks. */
+/* All work in place. A buffer is cut into one equal part for each rank, in rank order. */
 typedef enum {
     DP_ALL_REDUCE,
     DP_REDUCE_SCATTER, /* Only each rank's own part gets the sum; the rest stays as it is. */
@@ -27,7 +27,7 @@ struct dp_transport {
     char name[32];
 };
 
-/* The most that is submitted between two flushes. */
+/* This limits what may be submitted between two flushes. */
 typedef struct {
     int sums;
     int64_t bytes;

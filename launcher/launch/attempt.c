@@ -12,12 +12,12 @@
 #include "launcher/launch/reports.h"
 #include "launcher/launch/signals.h"
 
-/* After a request to stop. A job that is not ready has nothing to lose. */
+/* A job that is asked to stop gets this long to become ready. Until then it has nothing to lose. */
 static const double time_to_get_ready = 20;
 static const double time_after_outcome = 15;
 /* mpirun waits for ever for a host that takes the connection and then says nothing. */
 static const double least_time_to_start = 120;
-/* Beyond comm.timeout, so that ranks which can say more speak first. */
+/* This is added to comm.timeout, so that the ranks, which can say more, speak first. */
 static const double extra_silence = 3;
 static const double longest_look = 2; /* A longer one means that launch itself was suspended. */
 
@@ -79,7 +79,7 @@ static void end_by_force(attempt *a) {
 
 static void follow(attempt *a) {
     for (;;) {
-        /* Asked first, so that the reaper's last output is read. A process that cannot be killed
+        /* This comes first so that the reaper's last output is read. An unkillable process
          * may hold the pipe open after that. */
         bool has_reaper = dp_process_runs(a->reaper.pid);
         bool has_output = dp_signals_wait(a->reaper.output, has_reaper ? 1 : 0);

@@ -12,9 +12,9 @@
 #include "common/stop.h"
 #include "launcher/config/load.h"
 #include "launcher/launch/attempt.h"
-#include "launcher/launch/reaper.h"
 #include "launcher/launch/mpirun.h"
 #include "launcher/launch/on_exit.h"
+#include "launcher/launch/reaper.h"
 #include "launcher/launch/script_guard.h"
 #include "launcher/launch/script_rank.h"
 #include "launcher/launch/signals.h"
@@ -56,7 +56,7 @@ static dp_status start_job(supervisor *s, dp_error *err) {
         dp_launch_variables_count_start(s->starts);
     dp_status status =
         dp_mpirun_command(&s->options, &s->config, s->program, override, &command, err);
-    /* These worked before: the hostfile may be half rewritten, or the driver reloading. */
+    /* The same input worked before: the hostfile may be half rewritten, or the driver reloading. */
     if (status == DP_BAD_INPUT && s->starts > 0)
         status = DP_FAULT;
     if (status == DP_OK)

@@ -6,15 +6,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "comm/bridges.h"
 #include "comm/environment.h"
-#include "comm/interfaces.h"
-#include "comm/mpi_parameters.h"
+#include "comm/mpi_library.h"
 #include "common/files.h"
 #include "common/host.h"
 #include "common/log.h"
 #include "launcher/launch/gpus.h"
-#include "launcher/launch/host_names.h"
-#include "launcher/launch/hostfile.h"
+#include "launcher/launch/hosts.h"
 #include "launcher/launch/reaper.h"
 #include "launcher/launch/script_rank.h"
 #include "launcher/launch/script_variables.h"
@@ -28,13 +27,13 @@ static const char *const fixed_words[] = {
 typedef struct {
     int slots;
     char *hosts;      /* NULL where mpirun takes a scheduler's allocation, if there is one. */
-    char *hostfile;   /* Only where that list cannot say it all. */
-    int ranks_a_node; /* Over that allocation; 0 leaves it to mpirun. */
+    char *hostfile;   /* It is set only if `hosts` cannot say it all. */
+    int ranks_a_node; /* This applies to an allocation; 0 leaves it to mpirun. */
     bool needs_network;
-} layout;
+} mapping;
 
-/* Open MPI 4 does so anyway and 5 does not, and the run folder goes where rank 0 does. Returns
- * whether this host is among them. */
+/* Puts this host first, as Open MPI 4 does and 5 does not: rank 0 has the run folder. Returns
+ * whether this host is in the list at all. */
 static bool put_this_host_first(dp_hosts *hosts) {
     for (int i = 0; i < hosts->count; i++) {
         dp_host own = hosts->at[i];
@@ -47,7 +46,7 @@ static bool put_this_host_first(dp_hosts *hosts) {
     return false;
 }
 
-/* The copy is in memory, so nothing is left behind. It lasts until the next one. */
+/* The copy is in memory, so nothing is left behind. It lasts until the next call. */
 static dp_status write_hostfile(const dp_hosts *hosts, char **path, dp_error *err) {
     static int descriptor = -1;
     if (descriptor >= 0)
@@ -62,8 +61,8 @@ static dp_status write_hostfile(const dp_hosts *hosts, char **path, dp_error *er
     return status;
 }
 
-static dp_status lay_out_hosts(const dp_launch_options *options, dp_hosts *hosts, layout *out,
-                               dp_error *err) {
+static dp_status map_to_hosts(const dp_launch_options *options, dp_hosts *hosts, mapping *out,
+                              dp_error *err) {
     DP_TRY(dp_hostfile_read(options->hostfile, hosts, err));
     if (options->ranks > dp_hosts_most_ranks(hosts))
         return dp_fail(err, DP_BAD_INPUT, "-n is %d, but max_slots in %s allows only %d ranks",
@@ -74,11 +73,11 @@ static dp_status lay_out_hosts(const dp_launch_options *options, dp_hosts *hosts
     return dp_hosts_fit_in_list(hosts) ? DP_OK : write_hostfile(hosts, &out->hostfile, err);
 }
 
-static dp_status find_layout(const dp_launch_options *options, dp_device_choice device, layout *out,
-                             dp_error *err) {
+static dp_status find_mapping(const dp_launch_options *options, dp_device_choice device,
+                              mapping *out, dp_error *err) {
     if (options->hostfile) {
         dp_hosts hosts = {0};
-        dp_status status = lay_out_hosts(options, &hosts, out, err);
+        dp_status status = map_to_hosts(options, &hosts, out, err);
         dp_hosts_free(&hosts);
         return status;
     }
@@ -127,17 +126,17 @@ static void add_option(dp_strings *words, const char *name, char *value) {
     dp_strings_add(words, value);
 }
 
-static void add_layout(dp_strings *words, int ranks, const layout *l) {
-    const char *hosts = l->hosts;
+static void add_mapping(dp_strings *words, int ranks, const mapping *map) {
+    const char *hosts = map->hosts;
     dp_log_info("dptrain: starting %d rank%s%s%.1000s", ranks, ranks == 1 ? "" : "s",
                 hosts ? " on " : "", hosts ? hosts : "");
     add_option(words, "-np", dp_format("%d", ranks));
-    if (l->hostfile)
-        add_option(words, "--hostfile", dp_copy(l->hostfile));
+    if (map->hostfile)
+        add_option(words, "--hostfile", dp_copy(map->hostfile));
     else if (hosts)
         add_option(words, "--host", dp_copy(hosts));
-    if (l->ranks_a_node)
-        add_option(words, "--map-by", dp_format("ppr:%d:node", l->ranks_a_node));
+    if (map->ranks_a_node)
+        add_option(words, "--map-by", dp_format("ppr:%d:node", map->ranks_a_node));
 }
 
 static void add_training(dp_strings *words, const dp_launch_options *options,
@@ -160,19 +159,19 @@ static void add_command(dp_strings *words, const dp_launch_options *options) {
 dp_status dp_mpirun_command(const dp_launch_options *options, const dp_config *config,
                             const char *program, const char *override, dp_strings *words,
                             dp_error *err) {
-    layout l = {0};
-    dp_status status = find_layout(options, (dp_device_choice)config->run.device, &l, err);
+    mapping map = {0};
+    dp_status status = find_mapping(options, (dp_device_choice)config->run.device, &map, err);
     if (status == DP_OK) {
         if (options->command && options->hostfile)
-            setenv(DP_HOSTS_VARIABLE, l.hosts, 1);
-        if (l.needs_network) {
+            setenv(DP_HOSTS_VARIABLE, map.hosts, 1);
+        if (map.needs_network) {
             dp_keep_daemons_off_bridges();
             shield_daemons(program);
         }
         for (int i = 0; i < DP_COUNT(fixed_words); i++)
             dp_strings_add(words, dp_copy(fixed_words[i]));
         dp_launch_variables_forward(options, config, words);
-        add_layout(words, options->ranks ? options->ranks : l.slots, &l);
+        add_mapping(words, options->ranks ? options->ranks : map.slots, &map);
         dp_strings_add(words, dp_copy(program));
         if (options->command)
             add_command(words, options);
@@ -180,7 +179,7 @@ dp_status dp_mpirun_command(const dp_launch_options *options, const dp_config *c
             add_training(words, options, override);
         dp_strings_add(words, NULL);
     }
-    free(l.hosts);
-    free(l.hostfile);
+    free(map.hosts);
+    free(map.hostfile);
     return status;
 }

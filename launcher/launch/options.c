@@ -44,7 +44,7 @@ dp_status dp_launch_options_parse(int count, char *const *arguments, dp_launch_o
     int64_t ranks = 0, max_restarts = 3;
     const dp_flag flags[] = {
         {"-n", .number = &ranks, .least = 1, .most = DP_MOST_RANKS},
-        {"-np", .number = &ranks, .least = 1, .most = DP_MOST_RANKS}, /* As mpirun has it. */
+        {"-np", .number = &ranks, .least = 1, .most = DP_MOST_RANKS}, /* mpirun's spelling. */
         {"--max-restarts", .number = &max_restarts, .most = INT_MAX},
         {"--hostfile", .text = &out->hostfile},
         {"--on-exit", .text = &out->on_exit},

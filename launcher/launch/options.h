@@ -10,9 +10,9 @@ typedef struct {
     bool wants_help, leaves_unbound;
     int ranks; /* 0 unless given. */
     int max_restarts;
-    const char *hostfile, *on_exit; /* The arguments' own. */
-    dp_strings words;               /* All that is no option. The next two lists are parts of it. */
-    char **job_words;               /* The config's path and its overrides. */
+    const char *hostfile, *on_exit; /* They point into the arguments. */
+    dp_strings words; /* The words that are not options. The next two lists are parts of it. */
+    char **job_words; /* The config's path and its overrides. */
     int job_word_count;
     char *const *command; /* The words after "--", or NULL to train. */
     int command_word_count;

@@ -135,7 +135,8 @@ static void close_once(int *descriptor) {
 dp_status dp_reaper_start(char *const *command, const char *token, dp_reaper *out, dp_error *err) {
     reaper_task task = {command, token, {-1, -1}, {-1, -1}};
     /* In its own session, the reaper survives what kills the supervisor's process group. */
-    dp_process_options options = {.function = run_reaper, .context = &task, .group = DP_OWN_SESSION};
+    dp_process_options options = {
+        .function = run_reaper, .context = &task, .group = DP_OWN_SESSION};
     bool has_pipes =
         pipe2(task.orders, O_CLOEXEC | O_NONBLOCK) == 0 && pipe2(task.output, O_CLOEXEC) == 0;
     *out = (dp_reaper){.orders = task.orders[1], .output = task.output[0]};

@@ -15,7 +15,7 @@ typedef struct {
 /* `command` is mpirun's, and ends with NULL. `token` becomes the job's DP_LINK_VARIABLE. */
 dp_status dp_reaper_start(char *const *command, const char *token, dp_reaper *out, dp_error *err);
 void dp_reaper_signal(const dp_reaper *reaper, int number);
-/* Has the job ended by force, within seconds. Returns at once. */
+/* Tells the reaper to end the job by force, which takes seconds. Returns at once. */
 void dp_reaper_end_job(dp_reaper *reaper);
 /* Ends the job if need be, and waits for the reaper. */
 void dp_reaper_close(dp_reaper *reaper);

@@ -14,7 +14,7 @@ typedef struct {
     size_t held_length;
 } dp_reports;
 
-/* With a token that no other output is likely to contain. */
+/* Chooses a token that no other output is likely to contain. */
 void dp_reports_init(dp_reports *reports);
-/* Reads once. False at the end of the input. */
+/* Reads once. Returns false at the end of the input. */
 bool dp_reports_read(dp_reports *reports, int input);

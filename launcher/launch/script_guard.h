@@ -22,7 +22,7 @@ dp_status dp_guard_start(char *const *command, char *const *environment, dp_guar
 void dp_guard_look(dp_guard *guard);
 /* Sends the command SIGTERM, once. */
 void dp_guard_ask_to_stop(const dp_guard *guard);
-/* Has all of the command's processes killed. Returns at once. */
+/* Tells the guard to kill all of the command's processes. Returns at once. */
 void dp_guard_end(const dp_guard *guard);
 
 /* The guard's own main. It gets the words after DP_GUARD_OPTION, which end with NULL. */

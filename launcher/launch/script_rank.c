@@ -18,7 +18,7 @@
 #include "launcher/preemption/notice.h"
 
 typedef struct {
-    dp_group group; /* First, so that keep_waiting can find the rest. */
+    dp_group group; /* It comes first, so that keep_waiting can find the rest. */
     dp_status (*keep_waiting)(dp_group *, const dp_poll *, const char *, dp_error *);
     dp_config config;
     dp_notice *notice;

@@ -10,7 +10,7 @@
 
 #include "common/alloc.h"
 #include "launcher/cli/link.h"
-#include "launcher/launch/host_names.h"
+#include "launcher/launch/hosts.h"
 #include "launcher/placement/cores.h"
 
 static void set_number(const char *name, int value, bool replaces) {
@@ -30,16 +30,16 @@ static dp_status count_nodes(dp_group *group, int *own, int *count, dp_error *er
     return status;
 }
 
-/* A new one at each start, so that jobs can share a host and a restart meets no lingering one. */
+/* Each start takes a new port, so that jobs can share a host and a restart finds its port free. */
 static dp_status find_free_port(int *port, dp_error *err) {
     struct sockaddr_in address = {.sin_family = AF_INET};
     socklen_t length = sizeof address;
-    int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    bool found = probe >= 0 && bind(probe, (struct sockaddr *)&address, length) == 0 &&
-                 getsockname(probe, (struct sockaddr *)&address, &length) == 0;
+    int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    bool found = descriptor >= 0 && bind(descriptor, (struct sockaddr *)&address, length) == 0 &&
+                 getsockname(descriptor, (struct sockaddr *)&address, &length) == 0;
     int cause = errno;
-    if (probe >= 0)
-        close(probe);
+    if (descriptor >= 0)
+        close(descriptor);
     *port = ntohs(address.sin_port);
     return found ? DP_OK : dp_fail(err, DP_FAULT, "cannot find a free port: %s", strerror(cause));
 }

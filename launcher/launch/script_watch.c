@@ -14,7 +14,7 @@
 
 enum { LOOK_INTERVAL_MS = 100 };
 
-static const double time_after_failure = 30; /* As under torchrun. */
+static const double time_after_failure = 30; /* torchrun allows the same. */
 
 typedef struct {
     int exit_code;
@@ -126,7 +126,7 @@ static dp_status check_none_was_killed(const watch *w, double time_to_save, dp_e
     return DP_OK;
 }
 
-/* Not an error: a command that fails while stopping has often lost a peer that stopped sooner. */
+/* It only warns: a command that fails while stopping has often lost a peer that stopped sooner. */
 static void warn_of_unclean_stop(const watch *w) {
     for (int rank = 0; rank < w->group->size; rank++) {
         dp_status meaning = meaning_of(w->reports[rank].exit_code);

@@ -46,7 +46,7 @@ dp_status dp_launch_variables_set(const dp_launch_options *options, const dp_con
         if (is_needed_early(config->nccl.items[i].name))
             setenv(config->nccl.items[i].name, config->nccl.items[i].value, 0);
     }
-    if (config->run.threads != DP_UNSET) /* So that dp_calm_openmp knows of it. */
+    if (config->run.threads != DP_UNSET) /* dp_calm_openmp runs before the config is read. */
         set_number("OMP_NUM_THREADS", config->run.threads);
     if (!options->command)
         set_number(DP_COLUMNS_VARIABLE, dp_terminal_columns());

@@ -1,10 +1,12 @@
 #include "launcher/placement/assign.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "common/alloc.h"
 
-/* Enough: one each for the step loop, the loader, the checkpoint writer and NCCL's proxy. */
+/* Four cores are enough: one each for the step loop, the loader, the checkpoint writer and NCCL's
+ * proxy thread. */
 enum { LEAST_CORES = 2, ENOUGH_CORES = 4, NOBODY = INT32_MAX };
 
 typedef struct {
@@ -84,7 +86,7 @@ static void gather_each_owners_cores(core *cores, int count) {
     }
 }
 
-/* False unless it is known where every GPU is. */
+/* Returns false, having dealt nothing, unless it is known where every GPU is. */
 static bool deal_near_gpus(const dp_topology *topology, const int *gpu_nodes, int ranks,
                            core *cores, int count) {
     claimant *claimants = DP_NEW_ARRAY(claimant, ranks);
@@ -124,4 +126,32 @@ void dp_assign_cores(const dp_topology *topology, const cpu_set_t *allowed, cons
         if (cores[i].owner != NOBODY)
             add_threads(topology, allowed, cores[i].id, &shares[cores[i].owner]);
     }
+}
+
+static int count_cores(const dp_topology *topology, const cpu_set_t *cpus) {
+    cpu_set_t cores = dp_topology_cores(topology, cpus);
+    return CPU_COUNT(&cores);
+}
+
+static bool reaches_socket(const dp_topology *topology, const cpu_set_t *cpus, int socket) {
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, cpus) && topology->cpus[cpu].socket == socket)
+            return true;
+    }
+    return false;
+}
+
+const char *dp_binding_drawback(const dp_topology *topology, const dp_binding *b) {
+    double usable = fmin(count_cores(topology, &b->job), b->quota > 0 ? b->quota : INFINITY);
+    int64_t share = (int64_t)(usable / b->ranks);
+    int own = count_cores(topology, &b->own);
+    if (own == 1 && share > 1)
+        return "to one core, which its step loop, loader and checkpoint writer must share, while "
+               "other cores idle";
+    if (own < (b->threads ? dp_min(b->threads, share) : share))
+        return "to fewer cores than it could use, while others idle";
+    int socket = dp_topology_socket_of(topology, b->gpu_node);
+    if (reaches_socket(topology, &b->job, socket) && !reaches_socket(topology, &b->own, socket))
+        return "to another socket than its GPU's, which every copy and launch must then cross";
+    return NULL;
 }

@@ -11,19 +11,18 @@
 #include "common/process.h"
 #include "common/units.h"
 #include "launcher/placement/assign.h"
-#include "launcher/placement/binding.h"
 
 typedef struct {
     int64_t node;
-    cpu_set_t cores; /* Each by its first hardware thread: the second adds nothing to a product. */
+    cpu_set_t cores; /* Only cores count: a second hardware thread speeds up no matrix product. */
 } claim;
 
 typedef struct {
-    int threads;     /* That fit. */
+    int threads;     /* That many fit on this rank's share of the cores. */
     bool is_uniform; /* All of this node's ranks may run on the same cores. */
 } room;
 
-/* `wanted`, else OMP_NUM_THREADS, else 0. */
+/* Returns `wanted` if it is positive, or else OMP_NUM_THREADS, or else 0. */
 static int chosen_threads(int wanted) {
     const char *variable = getenv("OMP_NUM_THREADS");
     int64_t count = wanted;
@@ -60,15 +59,15 @@ static dp_status measure_room(dp_group *group, const dp_topology *topology, room
 }
 
 dp_status dp_own_threads(dp_group *group, int *threads, dp_error *err) {
-    dp_topology *topology = dp_topology_read("");
+    dp_topology *topology = dp_topology_read();
     room fit;
     dp_status status = measure_room(group, topology, &fit, err);
     *threads = chosen_threads(0) ? chosen_threads(0) : fit.threads;
-    free(topology);
+    dp_topology_free(topology);
     return status;
 }
 
-/* For each of this node's ranks. The caller frees them. */
+/* Returns the NUMA node of the GPU of each rank on this machine. The caller frees the array. */
 static int *find_gpu_nodes(const dp_group *group, dp_device_choice device, bool *has_gpu) {
     int *nodes = DP_NEW_ARRAY(int, group->node_size);
     *has_gpu = device != DP_CHOOSE_CPU && dp_gpu_nodes("", group->node_size, nodes);
@@ -82,8 +81,10 @@ static int bind_to_share(const dp_group *group, const dp_topology *topology, con
     cpu_set_t allowed = dp_host_affinity(0), *shares = DP_NEW_ARRAY(cpu_set_t, group->node_size);
     dp_assign_cores(topology, &allowed, gpu_nodes, group->node_size, shares);
     cpu_set_t cores = dp_topology_cores(topology, &shares[group->node_rank]);
-    if (!CPU_EQUAL(&shares[group->node_rank], &allowed))
-        dp_bind_process(&shares[group->node_rank]);
+    if (!CPU_EQUAL(&shares[group->node_rank], &allowed) &&
+        !dp_topology_bind(topology, &shares[group->node_rank]))
+        dp_log_warning("rank %d on %s cannot be bound to its cores, which may cost speed",
+                       group->rank, group->host);
     free(shares);
     return CPU_COUNT(&cores);
 }
@@ -100,14 +101,14 @@ const char *dp_binding_cost(const dp_group *group, dp_device_choice device, int 
                           .ranks = group->node_size,
                           .threads = has_gpu ? 1 : chosen_threads(wanted),
                           .gpu_node = nodes[group->node_rank]};
-    dp_topology *topology = dp_topology_read("");
-    const char *cost = dp_binding_judge(topology, &binding);
-    free(topology);
+    dp_topology *topology = dp_topology_read();
+    const char *cost = dp_binding_drawback(topology, &binding);
+    dp_topology_free(topology);
     free(nodes);
     return cost;
 }
 
-/* Collective. Yields whether this is the lowest rank for which `holds` does. */
+/* Collective. Leaves `holds` true only on the lowest rank on which it was true. */
 static dp_status is_first_with(dp_group *group, bool *holds, dp_error *err) {
     int64_t first = *holds ? group->rank : group->size;
     DP_TRY(dp_group_least(group, &first, err));
@@ -139,13 +140,13 @@ dp_status dp_take_cores(dp_group *group, dp_device_choice device, int wanted, in
                         dp_error *err) {
     bool has_gpu = false;
     int *nodes = find_gpu_nodes(group, device, &has_gpu);
-    dp_topology *topology = dp_topology_read("");
+    dp_topology *topology = dp_topology_read();
     room fit;
     dp_status status = measure_room(group, topology, &fit, err);
     /* Ranks that differ have been placed by someone who knows better. */
     if (status == DP_OK && fit.is_uniform && getenv(DP_BIND_VARIABLE))
         fit.threads = (int)dp_min(fit.threads, dp_max(bind_to_share(group, topology, nodes), 1));
-    free(topology);
+    dp_topology_free(topology);
     free(nodes);
     *threads = chosen_threads(wanted) ? chosen_threads(wanted) : fit.threads;
     DP_TRY(status);

@@ -21,7 +21,7 @@ static bool is_part_of_job(pid_t process) {
            (dp_file_first_line(path, name, sizeof name) && dp_starts_with(name, "dptrain"));
 }
 
-/* By its program, because a script gives the process its own name. */
+/* This looks at the program's file, because a script gives the process its own name. */
 static bool is_first_process_a_shell(void) {
     static const char *const shells[] = {"bash", "dash", "zsh", "sh", "busybox"};
     char path[256] = "";

@@ -4,5 +4,5 @@
 #include "comm/group.h"
 #include "trainer/options.h"
 
-/* Settles `checkpoint.every: auto` by how the job was started, and warns if it is exposed. */
+/* Resolves `checkpoint.every: auto` by how the job was started, and warns if it is exposed. */
 void dp_exposure_settle(const dp_group *group, bool is_auto, dp_checkpoint_options *options);

@@ -18,7 +18,8 @@
 
 enum { LOOK_MS = 100, MOST_SILENT_LOOKS = 100 };
 
-static int line = -1; /* To the holder. A byte is a sign of life, and the end releases mpirun. */
+static int line =
+    -1; /* A byte on this socket tells the holder that rank 0 lives. Its end frees mpirun. */
 static const char *obstacle;
 static pid_t own_mpirun; /* 0 unless this rank can outlive it. */
 static atomic_bool has_steps;

@@ -7,12 +7,12 @@
 
 #include "common/base.h"
 
-/* Before MPI or any thread starts. It does nothing where it is not needed or would not help. */
+/* Call it before MPI or any thread starts. It does nothing where a holder would not help. */
 void dp_holder_start(void);
 /* Why SIGTERM to mpirun would lose steps, as far as this process can tell; else NULL. */
 const char *dp_holder_obstacle(void);
 /* From now on there are steps to lose. */
 void dp_holder_arm(void);
 bool dp_holder_has_lost_mpirun(void);
-/* Before MPI_Finalize or MPI_Abort, which need mpirun. */
+/* Call it before MPI_Finalize or MPI_Abort, which need mpirun. */
 void dp_holder_release(void);

@@ -15,7 +15,7 @@ typedef struct {
     dp_status (*look)(dp_http *http, void *memory, dp_error *err);
     /* It leaves `is_spot` alone if it fails. */
     dp_status (*ask_if_spot)(dp_http *http, void *memory, bool *is_spot, dp_error *err);
-    bool burdens_regular_machines; /* Looking has a cost there. */
+    bool burdens_regular_machines; /* Polling has a cost on machines that are not spot. */
 } dp_provider;
 
 extern const dp_provider dp_provider_aws, dp_provider_gcp, dp_provider_azure;

@@ -14,6 +14,13 @@ enum { FIRST = 1000, COUNT = 8 };
 
 static const char variable[] = "PRETENDED_BINDING"; /* A bit for each CPU. */
 
+/* hwloc binds only to CPUs that it knows. mpirun must go on seeing the real machine. */
+__attribute__((constructor)) static void describe_to_hwloc(void) {
+    if (getenv("OMPI_COMM_WORLD_RANK"))
+        setenv("HWLOC_SYNTHETIC", "core:8 pu:1(indexes=1000,1001,1002,1003,1004,1005,1006,1007)",
+               1);
+}
+
 static bool pretends(size_t size) {
     return size == sizeof(cpu_set_t) && (getenv("OMPI_COMM_WORLD_RANK") || getenv(variable));
 }

@@ -26,6 +26,11 @@ def test_launch_divides_eight_cores(work, options, masks):
     assert sorted(run.stdout.split()) == [f"{rank}:{mask}" for rank, mask in enumerate(masks)]
 
 
+def test_finding_the_cores_loads_none_of_hwlocs_plugins(work):
+    run = work.train("train.steps=1", env={"LD_DEBUG": "files"})
+    assert "libhwloc" in run.stderr and "/hwloc_" not in run.stderr
+
+
 def spare_cores():
     """Whether mpirun's binding of a lone rank leaves a core idle that the job could use."""
     topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"

@@ -126,7 +126,8 @@ static dp_status check_progress(void *context, dp_error *err) {
 static dp_status await(const dp_rclone *rclone, const command *call, dp_child *child,
                        dp_error *err) {
     double now = dp_now();
-    progress_watch watch = {rclone, call, child, .moved_at = now, .looked_at = now, .heard_at = now};
+    progress_watch watch = {rclone,           call,           child, .moved_at = now,
+                            .looked_at = now, .heard_at = now};
     return dp_child_await(child, INFINITY, (dp_ticker){check_progress, &watch}, err);
 }
 
@@ -202,7 +203,7 @@ static dp_status run_on(const dp_rclone *rclone, command call, int position, con
     return status;
 }
 
-/* Likewise, with a local folder as the other path. rclone gets the folder's real path, which it
+/* Does the same with a local folder as the other path. rclone gets the folder's real path, which it
  * cannot take for a remote, and which is right even after the run folder was moved. */
 static dp_status copy_folder(const dp_rclone *rclone, command call, int position, const char *name,
                              const char *folder, dp_error *err) {

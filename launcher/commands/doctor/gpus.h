@@ -5,9 +5,9 @@
 #include "launcher/commands/doctor/exam.h"
 #include "launcher/commands/doctor/probe.h"
 
-/* For any one of a node's probes. */
+/* Call it once a node, with any of the node's devices. */
 void dp_examine_node_gpus(dp_exam *exam, const dp_probe *probe);
-/* For each probe. */
+/* Call it for each device. */
 void dp_examine_device(dp_exam *exam, const dp_probe *probe);
-/* What the probes' self-checks have found. */
+/* Reports what the devices' self-checks have found. */
 void dp_examine_proofs(dp_exam *exam, const dp_probes *probes);

@@ -9,8 +9,8 @@ typedef struct {
     dp_status status;
     dp_error error;
     bool on_cpu;
-    const char *reason;  /* The selection's. */
-    dp_device_info info; /* If it opened. */
+    const char *reason;  /* It says why the CPU was selected. */
+    dp_device_info info; /* It is filled in if the device opened. */
     dp_survey survey;    /* Zeroed if the CUDA module did not load. */
     dp_proof proof;
 } dp_probe;
@@ -20,9 +20,9 @@ typedef struct {
     int count;
 } dp_probes;
 
-/* In this process. The caller closes the selection's device. */
+/* Opens one device in this process. The caller closes the selection's device. */
 void dp_probe_device(dp_device_choice choice, int place, dp_selection *selection, dp_probe *out);
-/* Each visible GPU, or the CPU, in a child of its own, so that one that hangs or crashes is only a
+/* Opens each visible GPU, or the CPU, in a child of its own, so that a hang or a crash is only a
  * finding. The child also runs the config's self-check. This process must not have loaded CUDA or
  * started MPI. */
 dp_status dp_probe_all_devices(dp_group *group, const dp_config *config, dp_probes *out,

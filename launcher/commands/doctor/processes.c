@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "comm/mpi_version.h"
+#include "comm/mpi_library.h"
 #include "launcher/placement/cores.h"
 #include "trainer/remote/child.h"
 

@@ -10,5 +10,5 @@ char *dp_ask_version(dp_group *group, const char *program);
 
 /* Outside a job it also asks the mpirun on PATH for its version. */
 void dp_examine_mpi(dp_exam *exam, dp_group *group);
-/* For each rank. */
+/* Each rank calls this. */
 void dp_examine_cores(dp_exam *exam, const dp_group *group);

@@ -37,7 +37,7 @@ static dp_strings names_in(const char *folder) {
     return names;
 }
 
-/* Empty if it cannot be read. */
+/* Returns an empty text if the file cannot be read. */
 static const char *attribute(const char *folder, const char *name, char line[LINE]) {
     char *path = dp_format("%s/%s", folder, name);
     if (!dp_file_first_line(path, line, LINE))

@@ -6,11 +6,11 @@
 
 typedef struct {
     int error;     /* The errno that keeps files from being made there, or 0. */
-    int64_t bytes; /* Free. */
+    int64_t bytes; /* That many are free. */
     bool is_ephemeral;
 } dp_space;
 
-/* Where the folder is, or would be made. It writes nothing. */
+/* Examines the file system on which the folder is, or would be made. It writes nothing. */
 dp_space dp_space_at(const char *folder);
 
 void dp_examine_shared_memory(dp_exam *exam, dp_space space, const dp_survey *survey);

@@ -1,4 +1,4 @@
-/* Dividing the cores of imagined machines, which are planted as the files of /sys and /proc. */
+/* Dividing the cores of imagined machines. hwloc makes them up, or reads planted files. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,14 +10,13 @@
 #include "common/random.h"
 #include "common/text.h"
 #include "launcher/placement/assign.h"
-#include "launcher/placement/binding.h"
 #include "tests/unit/host/sandbox.h"
 #include "tests/unit/host/suites.h"
 
 enum { MOST_RANKS = 8, UNKNOWN = DP_UNKNOWN_NODE };
 
 static const char *root;
-static dp_topology topology;
+static dp_topology *topology;
 
 /* Frees both. */
 static void plant(char *path, char *text) {
@@ -26,28 +25,19 @@ static void plant(char *path, char *text) {
     free(text);
 }
 
+static void read_topology_with(const char *variable, const char *value) {
+    dp_topology_free(topology);
+    setenv(variable, value, 1);
+    topology = dp_topology_read();
+    unsetenv(variable);
+}
+
 /* As Linux numbers them, each core's second thread comes after all the first ones. */
-static void plant_machine(int sockets, int nodes_a_socket, int cores_a_node, bool has_smt) {
-    root = enter_sandbox();
-    unsetenv("CUDA_VISIBLE_DEVICES");
-    unsetenv("CUDA_DEVICE_ORDER");
-    int cores = sockets * nodes_a_socket * cores_a_node;
-    for (int cpu = 0; cpu < cores * (has_smt ? 2 : 1); cpu++) {
-        int core = cpu % cores;
-        plant(dp_format("sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu),
-              has_smt ? dp_format("%d,%d\n", core, core + cores) : dp_format("%d\n", core));
-        plant(dp_format("sys/devices/system/cpu/cpu%d/topology/physical_package_id", cpu),
-              dp_format("%d\n", core / cores_a_node / nodes_a_socket));
-    }
-    for (int first = 0; first < cores; first += cores_a_node) {
-        int last = first + cores_a_node - 1;
-        plant(dp_format("sys/devices/system/node/node%d/cpulist", first / cores_a_node),
-              has_smt ? dp_format("%d-%d,%d-%d\n", first, last, first + cores, last + cores)
-                      : dp_format("%d-%d\n", first, last));
-    }
-    dp_topology *planted = dp_topology_read(root);
-    topology = *planted;
-    free(planted);
+static void imagine_machine(int sockets, int nodes_a_socket, int cores_a_node, bool has_smt) {
+    char *description = dp_format("package:%d numa:%d core:%d pu:%s", sockets, nodes_a_socket,
+                                  cores_a_node, has_smt ? "2(indexes=core)" : "1");
+    read_topology_with("HWLOC_SYNTHETIC", description);
+    free(description);
 }
 
 static cpu_set_t span(int first, int last) {
@@ -73,9 +63,9 @@ static void add_list(dp_text *text, const cpu_set_t *cpus) {
 }
 
 /* Each rank's CPUs, as in "0-3 4-7". */
-static char *split(cpu_set_t allowed, int ranks, const int *nodes) {
+static char *list_shares(cpu_set_t allowed, int ranks, const int *nodes) {
     cpu_set_t shares[MOST_RANKS];
-    dp_assign_cores(&topology, &allowed, nodes, ranks, shares);
+    dp_assign_cores(topology, &allowed, nodes, ranks, shares);
     dp_text text = {0};
     for (int rank = 0; rank < ranks; rank++) {
         dp_text_add(&text, "%s", rank ? " " : "");
@@ -84,48 +74,83 @@ static char *split(cpu_set_t allowed, int ranks, const int *nodes) {
     return text.data;
 }
 
-#define SPLIT(allowed, ...)                                                                        \
-    split(allowed, DP_COUNT(((int[]){__VA_ARGS__})), (const int[]){__VA_ARGS__})
+#define SHARES(allowed, ...)                                                                       \
+    list_shares(allowed, DP_COUNT(((int[]){__VA_ARGS__})), (const int[]){__VA_ARGS__})
 
 static void ranks_get_whole_cores_on_their_gpus_socket(void) {
-    plant_machine(2, 1, 8, true);
-    CHECK_OWNED_TEXT(SPLIT(span(0, 31), 1, 0, 1, 0), "8-11,24-27 0-3,16-19 12-15,28-31 4-7,20-23");
-    CHECK_OWNED_TEXT(SPLIT(span(0, 31), 1), "8-15,24-31");
+    imagine_machine(2, 1, 8, true);
+    CHECK_OWNED_TEXT(SHARES(span(0, 31), 1, 0, 1, 0), "8-11,24-27 0-3,16-19 12-15,28-31 4-7,20-23");
+    CHECK_OWNED_TEXT(SHARES(span(0, 31), 1), "8-15,24-31");
 }
 
 static void a_socket_is_shared_out_with_the_gpus_node_first(void) {
-    plant_machine(2, 2, 4, false);
-    CHECK_OWNED_TEXT(SPLIT(span(0, 15), 1, 1, 3, 2), "0-1,4-5 2-3,6-7 12-15 8-11");
+    imagine_machine(2, 2, 4, false);
+    CHECK_OWNED_TEXT(SHARES(span(0, 15), 1, 1, 3, 2), "0-1,4-5 2-3,6-7 12-15 8-11");
 }
 
 static void a_far_socket_is_used_only_by_ranks_with_too_few(void) {
-    plant_machine(2, 1, 10, false);
-    CHECK_OWNED_TEXT(SPLIT(span(0, 19), 0, 0), "0-4 5-9");
-    CHECK_OWNED_TEXT(SPLIT(span(0, 19), 0, 0, 0, 1), "0-3 4-6,10 7-9,11 12-19");
-    CHECK_OWNED_TEXT(SPLIT(span(10, 17), 0, 1), "10-13 14-17");
+    imagine_machine(2, 1, 10, false);
+    CHECK_OWNED_TEXT(SHARES(span(0, 19), 0, 0), "0-4 5-9");
+    CHECK_OWNED_TEXT(SHARES(span(0, 19), 0, 0, 0, 1), "0-3 4-6,10 7-9,11 12-19");
+    CHECK_OWNED_TEXT(SHARES(span(10, 17), 0, 1), "10-13 14-17");
 }
 
 static void without_known_gpus_ranks_get_equal_runs(void) {
-    plant_machine(2, 1, 4, true);
-    CHECK_OWNED_TEXT(SPLIT(span(0, 15), UNKNOWN), "0-15");
-    CHECK_OWNED_TEXT(SPLIT(span(0, 15), UNKNOWN, UNKNOWN, UNKNOWN), "0-2,8-10 3-5,11-13 6-7,14-15");
-    CHECK_OWNED_TEXT(SPLIT(span(0, 15), 1, UNKNOWN), "0-3,8-11 4-7,12-15");
-    CHECK_OWNED_TEXT(SPLIT(span(2, 11), 9, 9), "2-3,8-11 4-7"); /* A node of memory alone. */
+    imagine_machine(2, 1, 4, true);
+    CHECK_OWNED_TEXT(SHARES(span(0, 15), UNKNOWN), "0-15");
+    CHECK_OWNED_TEXT(SHARES(span(0, 15), UNKNOWN, UNKNOWN, UNKNOWN),
+                     "0-2,8-10 3-5,11-13 6-7,14-15");
+    CHECK_OWNED_TEXT(SHARES(span(0, 15), 1, UNKNOWN), "0-3,8-11 4-7,12-15");
+    CHECK_OWNED_TEXT(SHARES(span(2, 11), 9, 9), "2-3,8-11 4-7"); /* A node of memory alone. */
 }
 
 static void nobody_is_bound_to_a_single_core(void) {
-    plant_machine(1, 1, 3, true);
-    CHECK_OWNED_TEXT(SPLIT(span(0, 5), 0, 0), "0-5 0-5");
-    CHECK_OWNED_TEXT(SPLIT(span(1, 1), 0, 0, 0), "1 1 1");
+    imagine_machine(1, 1, 3, true);
+    CHECK_OWNED_TEXT(SHARES(span(0, 5), 0, 0), "0-5 0-5");
+    CHECK_OWNED_TEXT(SHARES(span(1, 1), 0, 0, 0), "1 1 1");
+}
+
+/* Each of two sockets is a node with four cores. The cgroup has only the first socket's. */
+static void plant_confined_machine(void) {
+    root = enter_sandbox();
+    for (int cpu = 0; cpu < 8; cpu++) {
+        plant(dp_format("sys/devices/system/cpu/cpu%d/topology/core_cpus", cpu),
+              dp_format("%x\n", 1 << cpu));
+        plant(dp_format("sys/devices/system/cpu/cpu%d/topology/package_cpus", cpu),
+              dp_copy(cpu < 4 ? "0f\n" : "f0\n"));
+    }
+    write_file("sys/devices/system/node/node0/cpumap", "0f\n");
+    write_file("sys/devices/system/node/node1/cpumap", "f0\n");
+    write_file("proc/mounts", "cgroup /cg cgroup rw,cpuset 0 0\n");
+    write_file("proc/self/cpuset", "/job\n");
+    write_file("cg/job/cpuset.cpus", "0-3\n");
+    write_file("cg/job/cpuset.mems", "0\n");
+    read_topology_with("HWLOC_FSROOT", root);
+}
+
+static void a_gpu_outside_the_cgroups_nodes_is_still_located(void) {
+    plant_confined_machine();
+    CHECK(dp_topology_socket_of(topology, 0) == 0);
+    CHECK(dp_topology_socket_of(topology, 1) == 1);
+}
+
+static void reading_the_topology_leaves_the_environment_alone(void) {
+    unsetenv("HWLOC_PLUGINS_PATH");
+    read_topology_with("HWLOC_SYNTHETIC", "pu:1");
+    CHECK(!getenv("HWLOC_PLUGINS_PATH"));
+    setenv("HWLOC_PLUGINS_PATH", "/absent", 1);
+    read_topology_with("HWLOC_SYNTHETIC", "pu:1");
+    CHECK_TEXT(dp_variable("HWLOC_PLUGINS_PATH") ? getenv("HWLOC_PLUGINS_PATH") : "", "/absent");
+    unsetenv("HWLOC_PLUGINS_PATH");
 }
 
 static void check_shares(const cpu_set_t *allowed, const cpu_set_t *shares, int ranks) {
-    cpu_set_t cores = dp_topology_cores(&topology, allowed), taken = {0}, overlap;
+    cpu_set_t cores = dp_topology_cores(topology, allowed), taken = {0}, overlap;
     int fair = CPU_COUNT(&cores) / ranks;
     for (int rank = 0; rank < ranks; rank++) {
         CPU_AND(&overlap, &shares[rank], allowed);
         CHECK(CPU_EQUAL(&overlap, fair < 2 ? allowed : &shares[rank]));
-        cores = dp_topology_cores(&topology, &shares[rank]);
+        cores = dp_topology_cores(topology, &shares[rank]);
         CPU_AND(&overlap, &cores, &taken);
         CHECK(fair < 2 || CPU_COUNT(&overlap) == 0);
         CHECK(CPU_COUNT(&cores) >= dp_min(fair, 4));
@@ -133,8 +158,8 @@ static void check_shares(const cpu_set_t *allowed, const cpu_set_t *shares, int 
     }
 }
 
-static void any_split_is_disjoint_allowed_and_starves_nobody(void) {
-    plant_machine(2, 2, 6, true);
+static void any_division_is_disjoint_allowed_and_starves_nobody(void) {
+    imagine_machine(2, 2, 6, true);
     for (uint64_t seed = 0; seed < 200; seed++) {
         set_context("seed %d", (int)seed);
         int ranks = 1 + (int)(seed % MOST_RANKS), nodes[MOST_RANKS];
@@ -145,7 +170,7 @@ static void any_split_is_disjoint_allowed_and_starves_nobody(void) {
         }
         for (int rank = 0; rank < ranks; rank++)
             nodes[rank] = (int)(dp_random(seed, 100 + (uint64_t)rank) % 4);
-        dp_assign_cores(&topology, &allowed, nodes, ranks, shares);
+        dp_assign_cores(topology, &allowed, nodes, ranks, shares);
         check_shares(&allowed, shares, ranks);
     }
 }
@@ -171,7 +196,9 @@ static char *gpu_nodes(const char *visible) {
 }
 
 static void gpus_are_numbered_as_cuda_does(void) {
-    plant_machine(1, 1, 1, false);
+    root = enter_sandbox();
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    unsetenv("CUDA_DEVICE_ORDER");
     CHECK_OWNED_TEXT(gpu_nodes(NULL), "none");
     plant_gpu("b7", "A100", 0, 5, true);
     plant_gpu("0f", "A100", 3, 3, true);
@@ -192,12 +219,12 @@ static void gpus_are_numbered_as_cuda_does(void) {
 }
 
 static const char *cost(dp_binding binding) {
-    const char *text = dp_binding_judge(&topology, &binding);
+    const char *text = dp_binding_drawback(topology, &binding);
     return text ? text : "none";
 }
 
 static void a_binding_is_blamed_only_where_it_costs(void) {
-    plant_machine(2, 1, 8, false);
+    imagine_machine(2, 1, 8, false);
     cpu_set_t all = span(0, 15), first = span(0, 7);
     CHECK_CONTAINS(cost((dp_binding){span(0, 0), all, 0, 2, 1, 0}), "to one core");
     CHECK_TEXT(cost((dp_binding){span(0, 0), all, 2, 2, 0, 0}), "none");
@@ -224,11 +251,13 @@ static void threads_that_run_already_are_bound_too(void) {
     void *seen = NULL;
     pthread_barrier_init(&barrier, NULL, 2);
     REQUIRE(pthread_create(&thread, NULL, affinity_after_barrier, &barrier) == 0);
-    dp_bind_process(&one);
+    dp_topology *machine = dp_topology_read();
+    CHECK(dp_topology_bind(machine, &one));
     pthread_barrier_wait(&barrier);
     pthread_join(thread, &seen);
     pthread_barrier_destroy(&barrier);
-    dp_bind_process(&before);
+    CHECK(dp_topology_bind(machine, &before));
+    dp_topology_free(machine);
     CHECK(CPU_EQUAL((cpu_set_t *)seen, &one));
 }
 
@@ -266,7 +295,9 @@ HOST_SUITE("placement", TEST(ranks_get_whole_cores_on_their_gpus_socket),
            TEST(a_far_socket_is_used_only_by_ranks_with_too_few),
            TEST(without_known_gpus_ranks_get_equal_runs), TEST(nobody_is_bound_to_a_single_core),
            TEST(a_crowded_process_sleeps_even_in_short_waits),
-           TEST(any_split_is_disjoint_allowed_and_starves_nobody),
+           TEST(any_division_is_disjoint_allowed_and_starves_nobody),
+           TEST(a_gpu_outside_the_cgroups_nodes_is_still_located),
+           TEST(reading_the_topology_leaves_the_environment_alone),
            TEST(gpus_are_numbered_as_cuda_does), TEST(a_binding_is_blamed_only_where_it_costs),
            TEST(threads_that_run_already_are_bound_too),
            TEST(the_tightest_quota_of_either_cgroup_version_counts));

@@ -1,4 +1,4 @@
-#include "comm/mpi_parameters.h"
+#include "comm/mpi_library.h"
 
 #include <dlfcn.h>
 #include <mpi.h>
@@ -41,6 +41,13 @@ bool dp_mpi_parameter_is_set(const char *prefix) {
             return true;
     }
     return parameter_files_set(prefix);
+}
+
+char *dp_mpi_version(void) {
+    char text[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    int length = 0;
+    MPI_Get_library_version(text, &length);
+    return dp_copy_n(text, strcspn(text, ",\n"));
 }
 
 bool dp_mpi_uses_prrte(void) {

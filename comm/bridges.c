@@ -1,11 +1,11 @@
-#include "comm/interfaces.h"
+#include "comm/bridges.h"
 
 #include <fnmatch.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <stdlib.h>
 
-#include "comm/mpi_parameters.h"
+#include "comm/mpi_library.h"
 #include "common/text.h"
 
 /* Docker names the bridge of a user's network by 12 digits; br-ex and its like are real links. */

@@ -1,5 +1,4 @@
-/* A hostfile as mpirun takes it, with lines such as "[USER@]HOST slots=N max_slots=N port=N" and
- * "^HOST", or with "HOST:N". A host without a number has one slot. */
+/* The hosts of a job: reading a hostfile, and finding which machine a name stands for. */
 #pragma once
 
 #include "common/error.h"
@@ -16,13 +15,23 @@ typedef struct {
     int count, slots;
 } dp_hosts;
 
+/* Reads a hostfile as mpirun takes it, with lines such as "[USER@]HOST slots=N max_slots=N port=N"
+ * and "^HOST", or with "HOST:N". A host without a number has one slot. */
 dp_status dp_hostfile_read(const char *path, dp_hosts *hosts, dp_error *err);
 void dp_hosts_free(dp_hosts *hosts);
 
-/* The caller frees both. The list is as mpirun's --host takes it, which has only names and slots.
+/* The caller frees both texts. The list is for mpirun's --host, which takes only names and slots.
  */
 char *dp_hosts_as_list(const dp_hosts *hosts);
 char *dp_hosts_as_file(const dp_hosts *hosts);
 bool dp_hosts_fit_in_list(const dp_hosts *hosts);
 /* How many ranks max_slots allows. */
 int64_t dp_hosts_most_ranks(const dp_hosts *hosts);
+
+/* The next three may ask the DNS. */
+
+/* Tells whether the name can be looked up, and is not a loopback address. */
+bool dp_names_networked_host(const char *name);
+bool dp_names_this_host(const char *name);
+/* Finds where this machine's entry starts in a list such as "a:8,b:8", or returns NULL. */
+const char *dp_find_this_host(const char *hosts);

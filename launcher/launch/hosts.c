@@ -1,7 +1,10 @@
-#include "launcher/launch/hostfile.h"
+#include "launcher/launch/hosts.h"
 
+#include <netdb.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/alloc.h"
 #include "common/encoding.h"
@@ -199,4 +202,44 @@ int64_t dp_hosts_most_ranks(const dp_hosts *hosts) {
     for (int i = 0; i < hosts->count; i++)
         most += hosts->at[i].max_slots ? hosts->at[i].max_slots : DP_MOST_RANKS;
     return most;
+}
+
+static bool is_loopback(const struct addrinfo *found) {
+    const void *address = found->ai_addr;
+    if (found->ai_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+    return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
+bool dp_names_networked_host(const char *name) {
+    struct addrinfo *found = NULL;
+    if (getaddrinfo(name, NULL, NULL, &found) != 0)
+        return false;
+    bool is_networked = !is_loopback(found);
+    freeaddrinfo(found);
+    return is_networked;
+}
+
+bool dp_names_this_host(const char *name) {
+    struct addrinfo *found = NULL;
+    if (getaddrinfo(name, NULL, NULL, &found) != 0)
+        return false;
+    int descriptor = socket(found->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    bool is_own = descriptor >= 0 && bind(descriptor, found->ai_addr, found->ai_addrlen) == 0;
+    if (descriptor >= 0)
+        close(descriptor);
+    freeaddrinfo(found);
+    return is_own;
+}
+
+const char *dp_find_this_host(const char *hosts) {
+    for (const char *entry = hosts; entry; entry = strchr(entry, ',')) {
+        entry += *entry == ',';
+        char *name = dp_copy_n(entry, strcspn(entry, ":,"));
+        bool is_own = dp_names_this_host(name);
+        free(name);
+        if (is_own)
+            return entry;
+    }
+    return NULL;
 }
