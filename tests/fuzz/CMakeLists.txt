@@ -1,10 +1,10 @@
 # tests/fuzz/run configures this folder alone, with clang. The main build only compiles the
 # targets, so that they stay in step with the code.
 cmake_minimum_required(VERSION 3.22)
-set(targets json_lines model_config rows safetensors split_pattern text token_file tokenizer_files)
+file(GLOB targets CONFIGURE_DEPENDS *.c)
+list(FILTER targets EXCLUDE REGEX "/support\\.c$")
 
 if(TARGET dp_trainer)
-  list(TRANSFORM targets APPEND .c)
   add_library(fuzz_targets OBJECT ${targets} support.c)
   target_link_libraries(fuzz_targets PRIVATE dp_trainer)
   return()
@@ -19,23 +19,19 @@ add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,und
                     -fno-sanitize-recover=all)
 add_link_options(-fsanitize=fuzzer,address,undefined)
 
-# Only what the parsers need, which leaves out MPI and the back ends.
-add_library(parsers STATIC support.c)
-function(add_sources folder)
-  list(TRANSFORM ARGN REPLACE ".+" "${root}/${folder}/\\0.c")
-  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
-  target_sources(parsers PRIVATE ${sources})
-endfunction()
-add_sources(common *)
-add_sources(kernels device ops/workspace)
-add_sources(trainer batch formats/* graph/* graph/ops/* remote/hub/cache tokenizer/*)
-add_sources(trainer/data corpus reader sampler split */*)
-add_sources(trainer/models *config* family mlp model)
-add_sources(trainer/pretrained safetensors* weight_files)
-target_link_libraries(parsers PUBLIC csv jansson m pcre2-8 utf8proc xxhash z)
+# Whole folders, from the bottom layer up to the highest parser. The linker takes from the library
+# only what a target calls, so MPI and the back ends are not needed.
+set(folders common kernels/ops trainer/formats trainer/remote trainer/tokenizer trainer/data
+            trainer/graph trainer/models trainer/pretrained)
+list(TRANSFORM folders REPLACE ".+" "${root}/\\0/*.c")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
+file(GLOB loose_sources CONFIGURE_DEPENDS ${root}/kernels/*.c ${root}/trainer/*.c)
+add_library(parsers STATIC support.c ${sources} ${loose_sources})
+target_link_libraries(parsers PUBLIC csv jansson m pcre2-8 utf8proc xxhash z ${CMAKE_DL_LIBS})
 
-foreach(target ${targets})
-  add_executable(${target} ${target}.c)
+foreach(source ${targets})
+  get_filename_component(target ${source} NAME_WE)
+  add_executable(${target} ${source})
   target_link_libraries(${target} PRIVATE parsers)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY targets)
 endforeach()

@@ -1,5 +1,6 @@
 /* Records of every kind. The examples that come out tile the ids, and each has an answer. */
 #include "tests/fuzz/support.h"
+#include "trainer/data/formats/list.h"
 #include "trainer/data/text/records.h"
 #include "trainer/tokenizer/parts.h"
 
@@ -14,23 +15,24 @@ static void check_examples(const dp_encoded *encoded) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    static const dp_chat_layout layouts[] = {{DP_CHAT_CHATML, .default_system = "Help."},
-                                             {DP_CHAT_CHATML, .has_thoughts = true},
-                                             {DP_CHAT_LLAMA3, "<a>", .has_date = true}};
+    static const dp_chat_style styles[] = {{DP_CHAT_CHATML, .default_system = "Help."},
+                                           {DP_CHAT_CHATML, .has_thoughts = true},
+                                           {DP_CHAT_LLAMA3, "<a>", .has_date = true}};
     static dp_tokenizer *tokenizer;
     static dp_encoder *encoder;
     if (!encoder)
         encoder = dp_encoder_new(tokenizer = seed_tokenizer());
-    tokenizer->chat = layouts[size % DP_COUNT(layouts)];
-    dp_data_file file = {"input.jsonl"};
-    dp_chunk chunk = {&file, 1};
-    dp_text_add_bytes(&chunk.text, data, size);
+    tokenizer->chat = styles[size % DP_COUNT(styles)];
+    dp_data_file file = {"input.jsonl", (char *)file_with(data, size), (int64_t)size};
+    dp_chunk chunk = {&file, .first_line = 1};
+    dp_text_add_bytes(&chunk.bytes, data, size);
     dp_encoded encoded = {0};
     dp_error err;
-    if (dp_file_kind_of(file.name, data, size, &file.kind, &err) == DP_OK &&
+    if (dp_data_file_recognise(&file, NULL, &err) == DP_OK &&
+        file.format->kind == DP_HOLDS_RECORDS &&
         dp_chunk_encode(&(dp_encoding){tokenizer}, encoder, &chunk, &encoded, &err) == DP_OK)
         check_examples(&encoded);
     dp_encoded_free(&encoded);
-    free(chunk.text.data);
+    free(chunk.bytes.data);
     return 0;
 }

@@ -22,7 +22,7 @@ static void load(const dp_file_list *file, dp_row_options options) {
     dp_error err;
     int64_t kept = 0;
     dp_status status =
-        dp_rows_load((dp_row_source){file, file, 0.3}, &options, &schema, &rows, &kept, &err);
+        dp_rows_load((dp_row_files){file, file, 0.3}, &options, &schema, &rows, &kept, &err);
     REQUIRE(status != DP_FAULT);
     if (status == DP_OK)
         check_rows(&rows, &schema);

@@ -101,7 +101,7 @@ SEEDS = {
         "\ufeff" + json.dumps({"text": TEXT, "score": float("nan")}, ensure_ascii=False) + "\r\n\n",
         {"prompt": TEXT, "completion": "e end"},
         {"prompt": CHAT[:2], "completion": CHAT[2:3]},
-        *(json.dumps({"messages": CHAT}) + " " * layout for layout in range(3)),
+        *(json.dumps({"messages": CHAT}) + " " * style for style in range(3)),
     ],
     "model_config": [
         {"model_type": "gpt2", "n_embd": 8, "n_head": 2, "n_layer": 1, "n_inner": 9},
@@ -120,7 +120,7 @@ SEEDS = {
         *token_files(),
     ],
     "safetensors": safetensors(),
-    "split_pattern": [PATTERN, r"(?<=\d)[a-z\x{e9}]{2,}|(?>\P{M}.)\D"],
+    "tokenizer_pattern": [PATTERN, r"(?<=\d)[a-z\x{e9}]{2,}|(?>\P{M}.)\D"],
     "text": [TEXT * 3, b"a \xff\xe6\xa2 b" * 20],
     "token_file": token_files(),
     "tokenizer_files": tokenizer_files(),

@@ -9,14 +9,14 @@
 
 typedef struct {
     dp_strings train, validation; /* Paths, globs and addresses. One of the two may be empty. */
-    double validation_fraction;   /* Holds out part of `train` instead. */
+    double validation_fraction;   /* The share of `train` that is held out for validation. */
     dp_holdout holdout;
     bool filters; /* Training leaves out validation files, examples without an answer, and marks. */
-    bool is_known; /* A run has begun on this data, so what could be doubted has been settled. */
-    bool takes_any_bytes;      /* The user asked for token = byte, so text need not be UTF-8. */
+    bool is_known;        /* A run has begun on this data, so doubts about it only give warnings. */
+    bool takes_any_bytes; /* The user asked for token = byte, so text need not be UTF-8. */
     const char *text_encoding; /* NULL for UTF-8. */
     int64_t sequence_length;
-    bool may_shorten; /* The sequence, to the longest example. */
+    bool may_shorten; /* The sequence length may shrink to the longest sample's. */
     int64_t vocabulary;
     dp_encoding encoding;       /* Without a tokenizer, only token files will do. */
     const char *cache_dir;      /* NULL for the user's cache. */
@@ -27,7 +27,7 @@ typedef struct {
 
 /* Starts zeroed. */
 typedef struct {
-    dp_corpus *corpora[2];
+    dp_data_source *sources[2]; /* Of data.train and data.validation. Either may be NULL. */
     dp_split train, validation;
     dp_schema schema;   /* Of rows. The caller may set a trained model's, before opening. */
     dp_holdout holdout; /* What `auto` came to. */

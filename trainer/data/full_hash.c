@@ -1,7 +1,6 @@
 #include "trainer/data/full_hash.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -14,7 +13,7 @@
 #include "common/files.h"
 #include "common/random.h"
 #include "common/stop.h"
-#include "trainer/data/blocks.h"
+#include "common/thread.h"
 
 enum { SMALL_BLOCKS = 32, IDLE_MS = 1000, JOIN_MS = 200 };
 
@@ -28,7 +27,7 @@ typedef struct {
 } watched_file;
 
 struct dp_full_hash {
-    dp_corpus *corpus;
+    dp_data_source *source;
     watched_file *files; /* These two are the thread's, once it runs. */
     double look_at;
     int file_count;
@@ -47,28 +46,6 @@ struct dp_full_hash {
     int64_t first_known; /* The chain is not known before this. */
 };
 
-static void watch(dp_full_hash *h, const char *path, int64_t bytes) {
-    DP_APPEND(h->files, h->file_count, (watched_file){path, bytes});
-}
-
-/* What is in memory cannot change under the run, but no file's stamp vouches for it either. */
-static void list_files(dp_full_hash *h) {
-    const dp_corpus *corpus = h->corpus;
-    for (int i = 0; i < corpus->file_count; i++) {
-        const dp_corpus_file *file = &corpus->files[i];
-        watch(h, file->path,
-              corpus->is_text ? file->layout.data_start + file->layout.tokens
-                              : file->mapping.bytes);
-    }
-    for (int i = 0; corpus->rows && i < corpus->rows->array_count; i++) {
-        const dp_array *array = &corpus->rows->arrays[i];
-        if (array->memory)
-            h->view.trusts_stamp = false;
-        else
-            watch(h, array->name, array->mapping.bytes);
-    }
-}
-
 static uint64_t stamp_of_all(const dp_full_hash *h) {
     uint64_t stamp = 0;
     for (int i = 0; i < h->file_count; i++)
@@ -76,16 +53,19 @@ static uint64_t stamp_of_all(const dp_full_hash *h) {
     return stamp;
 }
 
-dp_status dp_full_hash_open(dp_corpus *corpus, dp_ticker ticker, dp_full_hash **out,
+dp_status dp_full_hash_open(dp_data_source *source, dp_ticker ticker, dp_full_hash **out,
                             dp_error *err) {
     dp_full_hash *h = *out = DP_NEW(dp_full_hash);
-    h->corpus = dp_corpus_hold(corpus);
-    h->view.blocks = dp_corpus_blocks(corpus);
-    h->view.trusts_stamp = h->view.blocks > SMALL_BLOCKS;
+    h->source = dp_data_source_hold(source);
+    h->view.blocks = source->blocks;
+    /* What is in memory cannot change under the run, but no file's stamp vouches for it either. */
+    h->view.trusts_stamp = h->view.blocks > SMALL_BLOCKS && !source->is_in_memory;
     h->chain = DP_NEW_ARRAY(uint64_t, h->view.blocks + 1);
     pthread_mutex_init(&h->lock, NULL);
     sem_init(&h->wake, 0, 0);
-    list_files(h);
+    for (int i = 0; i < source->file_count; i++)
+        DP_APPEND(h->files, h->file_count,
+                  (watched_file){source->files[i].path, source->files[i].bytes});
     for (int i = 0; i < h->file_count; i++) {
         h->files[i].stamp = dp_file_stamp(h->files[i].path);
         h->view.trusts_stamp &= h->files[i].stamp != 0;
@@ -100,14 +80,13 @@ void dp_full_hash_close(dp_full_hash *h) {
         return;
     h->closing = true;
     sem_post(&h->wake);
-    struct timespec deadline = dp_deadline_in(CLOCK_REALTIME, JOIN_MS);
-    if (h->has_thread && pthread_timedjoin_np(h->thread, NULL, &deadline) != 0) {
+    if (h->has_thread && !dp_thread_join_within(h->thread, JOIN_MS / 1e3)) {
         pthread_detach(h->thread);
-        return; /* It keeps what it has. */
+        return; /* The stuck thread may still use all of this. */
     }
     pthread_mutex_destroy(&h->lock);
     sem_destroy(&h->wake);
-    dp_corpus_release(h->corpus);
+    dp_data_source_release(h->source);
     free(h->chain);
     free(h->files);
     free(h);
@@ -121,7 +100,7 @@ static dp_status compare_with_known(dp_full_hash *h) {
     dp_mark read = {h->view.read, h->chain[h->view.read]};
     if (read.bytes == h->known.bytes && read.hash != h->known.hash)
         return dp_fail(&h->reason, DP_BAD_INPUT,
-                       "%s has other contents than the run was trained on", h->corpus->name);
+                       "%s has other contents than the run was trained on", h->source->name);
     h->known = read.bytes > h->known.bytes ? read : h->known;
     return DP_OK;
 }
@@ -129,7 +108,7 @@ static dp_status compare_with_known(dp_full_hash *h) {
 static void hash_next_block(dp_full_hash *h) {
     dp_error err;
     uint64_t hash = h->chain[h->view.read];
-    dp_status status = dp_corpus_hash_block(h->corpus, h->view.read, &hash, &err);
+    dp_status status = h->source->kind->hash_block(h->source, h->view.read, &hash, &err);
     h->ticks++;
     pthread_mutex_lock(&h->lock);
     if (status == DP_OK) {
@@ -142,7 +121,7 @@ static void hash_next_block(dp_full_hash *h) {
     pthread_mutex_unlock(&h->lock);
 }
 
-/* A small corpus is hashed in one go, so that no save ever finds it unchecked. */
+/* A small source is hashed in one go, so that no save ever finds it unchecked. */
 static dp_status hash_some(dp_full_hash *h, dp_ticker ticker, dp_error *err) {
     for (bool goes_on = true; goes_on && has_work(h);) {
         hash_next_block(h);
@@ -175,10 +154,10 @@ static void look_at_files(dp_full_hash *h) {
         h->files[i].stamp = stamp;
         start_over(h, &h->files[i]);
     }
-    const dp_file_list *sources = &h->corpus->sources;
+    const dp_file_list *originals = &h->source->originals;
     bool source_changed = false;
-    for (int i = 0; i < sources->count && !h->closing; i++, h->ticks++)
-        source_changed |= dp_data_file_has_changed(&sources->files[i]);
+    for (int i = 0; i < originals->count && !h->closing; i++, h->ticks++)
+        source_changed |= dp_data_file_has_changed(&originals->files[i]);
     pthread_mutex_lock(&h->lock);
     h->view.source_changed = source_changed;
     h->view.stamp = stamp_of_all(h);
@@ -194,7 +173,6 @@ static void answer(dp_full_hash *h, int64_t asked) {
 
 static void *run_thread(void *context) {
     dp_full_hash *h = context;
-    pthread_setname_np(pthread_self(), "data hash");
     for (bool has_told = false; !h->closing;) {
         dp_error ignored;
         int64_t asked = h->asked;
@@ -220,14 +198,14 @@ dp_status dp_full_hash_start(dp_full_hash *h, dp_full_hash_options options, dp_t
     h->view.follows = options.follows;
     if (options.known.bytes > h->view.blocks || options.read.bytes > h->view.blocks) {
         h->view.status = dp_fail(&h->reason, DP_BAD_INPUT,
-                                 "%s is shorter than what the run was trained on", h->corpus->name);
+                                 "%s is shorter than what the run was trained on", h->source->name);
         return DP_OK;
     }
     h->view.read = h->first_known = options.read.bytes;
     h->chain[h->view.read] = options.read.hash;
     DP_TRY(hash_some(h, ticker, err));
     h->look_at = dp_now() + IDLE_MS / 1e3;
-    int failure = pthread_create(&h->thread, NULL, run_thread, h);
+    int failure = dp_thread_start("data hash", run_thread, h, &h->thread);
     h->has_thread = failure == 0;
     return failure ? dp_fail(err, DP_FAULT, "cannot start a thread: %s", strerror(failure)) : DP_OK;
 }

@@ -1,17 +1,18 @@
-/* The hash of all that a model gets from a corpus, whatever its files' names and formats. A thread
+/* The hash of all that a model gets from a source, whatever its files' names and formats. A thread
  * takes it behind the training, block by block, and starts over if the files change.
  *
- * A mark here is a number of blocks from the corpus's start, and the chain of their hashes. */
+ * A mark here is a number of blocks from the source's start, and the chain of their hashes. */
 #pragma once
 
 #include "common/mark.h"
-#include "trainer/data/corpus.h"
+#include "trainer/data/source.h"
 
 typedef struct dp_full_hash dp_full_hash;
 
-/* Looks at the files, and reads nothing yet. It holds the corpus. The caller closes *out, also on
+/* Looks at the files, and reads nothing yet. It holds the source. The caller closes *out, also on
  * failure. */
-dp_status dp_full_hash_open(dp_corpus *corpus, dp_ticker ticker, dp_full_hash **out, dp_error *err);
+dp_status dp_full_hash_open(dp_data_source *source, dp_ticker ticker, dp_full_hash **out,
+                            dp_error *err);
 /* Does not wait for a thread that is stuck in a read. Accepts NULL. */
 void dp_full_hash_close(dp_full_hash *hash);
 
@@ -21,7 +22,7 @@ typedef struct {
     bool follows;  /* Another rank reads the same files, so it reads them only if they change. */
 } dp_full_hash_options;
 
-/* Hashes a small corpus, or the first block of a large one, and leaves the rest to the thread. What
+/* Hashes a small source, or the first block of a large one, and leaves the rest to the thread. What
  * it finds shows in the view. The thread requests a save when it finds other data. */
 dp_status dp_full_hash_start(dp_full_hash *hash, dp_full_hash_options options, dp_ticker ticker,
                              dp_error *err);
@@ -35,7 +36,8 @@ typedef struct {
     bool trusts_stamp;   /* The same stamp may stand for the same data. */
     bool follows;        /* It has read nothing, and need not. */
     bool is_current;     /* The files have been looked at since the last dp_full_hash_ask. */
-    bool source_changed; /* One of the corpus's sources has, which training no longer reads. */
+    bool source_changed; /* One of the source's originals, which training does not read, has
+                            changed. */
     int64_t ticks;       /* It grows while the thread gets anywhere. */
     /* DP_BAD_INPUT for good, if this is not the known data. DP_FAULT while it cannot be read. */
     dp_status status;

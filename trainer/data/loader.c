@@ -1,21 +1,21 @@
 #include "trainer/data/loader.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/alloc.h"
 #include "common/deadline.h"
+#include "common/thread.h"
 
 struct dp_loader {
     dp_loader_options options;
-    dp_split split; /* A copy that holds its corpus, since a stuck thread outlives the dataset. */
+    dp_split split; /* A copy that holds its source, since a stuck thread outlives the dataset. */
     char *ring;
     int64_t slot_rows;
     dp_batch_size slot_sizes[DP_LOADER_SLOTS];
     pthread_t thread;
-    dp_reader reader;     /* The thread's own, like `spans`. */
-    dp_token_span *spans; /* Of one micro-batch's samples. */
+    dp_reader reader;             /* Only the thread uses these two. */
+    dp_sample_address *addresses; /* Of one micro-batch's samples. */
 
     pthread_mutex_t lock; /* Guards the rest. */
     pthread_cond_t changed;
@@ -37,60 +37,55 @@ typedef struct {
     dp_token_count tokens; /* In the step's global batch. */
 } place;
 
-/* Fills in `spans`. */
-static dp_status find_samples(dp_loader *loader, const place *at, int64_t *samples) {
+/* Fills in `addresses`, and returns how many samples the micro-batch has. */
+static int64_t find_samples(dp_loader *loader, const place *at) {
     const dp_sampler *sampler = &loader->options.sampler;
     int64_t skipped = at->micro * sampler->micro_batch;
-    *samples = dp_min(sampler->micro_batch, at->share.count - skipped);
-    for (int64_t i = 0; i < *samples; i++) {
+    int64_t samples = dp_min(sampler->micro_batch, at->share.count - skipped);
+    for (int64_t i = 0; i < samples; i++) {
         int64_t sample = dp_sampler_sample(sampler, &at->share, at->share.first + skipped + i);
-        DP_TRY(dp_split_find(&loader->split, &loader->reader, sample, &loader->spans[i],
-                             &loader->error));
+        loader->addresses[i] = dp_split_address(&loader->split, sample);
     }
-    return DP_OK;
+    return samples;
 }
 
 /* The disk fetches the next micro-batch's samples all at once, while this one is being read. */
 static dp_status ask_for_next(dp_loader *loader, place at) {
+    const dp_data_source_kind *kind = loader->split.source->kind;
     if (++at.micro == at.share.micro_batches)
         at = (place){.share = dp_sampler_share(&loader->options.sampler, at.step + 1)};
-    int64_t samples = 0;
-    DP_TRY(find_samples(loader, &at, &samples));
-    const dp_rows *rows = loader->split.corpus->rows;
-    for (int64_t i = 0; i < samples; i++) {
-        if (rows)
-            dp_rows_read_ahead(rows, loader->spans[i].first);
-        else
-            dp_reader_read_ahead(&loader->reader, loader->spans[i]);
-    }
+    int64_t samples = find_samples(loader, &at);
+    for (int64_t i = 0; i < samples; i++)
+        DP_TRY(kind->read_ahead(&loader->reader, loader->addresses[i], &loader->error));
     return DP_OK;
 }
 
-static int64_t padded_length(const dp_loader *loader, int64_t samples) {
+static dp_status find_padded_length(dp_loader *loader, int64_t samples, int64_t *length) {
+    const dp_data_source_kind *kind = loader->split.source->kind;
     int64_t longest = 0;
-    for (int64_t i = 0; i < samples; i++)
-        longest = dp_max(longest, loader->spans[i].count - 1);
-    return dp_length_class(longest, loader->split.length);
+    for (int64_t i = 0; i < samples; i++) {
+        dp_sample_size size;
+        DP_TRY(kind->measure(&loader->reader, loader->addresses[i], &size, &loader->error));
+        longest = dp_max(longest, size.length);
+    }
+    *length = dp_length_class(longest, loader->split.length);
+    return DP_OK;
 }
 
 static dp_status read_samples(dp_loader *loader, const dp_batch *batch, int64_t samples,
                               int64_t length) {
-    const dp_rows *rows = loader->split.corpus->rows;
+    const dp_data_source_kind *kind = loader->split.source->kind;
     for (int64_t i = 0; i < samples; i++)
-        DP_TRY(rows ? dp_rows_fill(rows, loader->spans[i].first, batch, i, &loader->error)
-                    : dp_split_read_row(&loader->split, &loader->reader, loader->spans[i], length,
-                                        batch->inputs + i * length, batch->targets + i * length,
-                                        &loader->error));
-    if (!rows)
-        dp_batch_index(batch, samples * length);
+        DP_TRY(kind->fill(&loader->reader, loader->addresses[i], batch, i, length, &loader->error));
+    if (kind->finish)
+        kind->finish(batch, samples * length);
     return DP_OK;
 }
 
 static dp_status fill_slot(dp_loader *loader, const place *at) {
     const dp_sampler *sampler = &loader->options.sampler;
-    int64_t samples = 0;
-    DP_TRY(find_samples(loader, at, &samples));
-    int64_t length = padded_length(loader, samples);
+    int64_t samples = find_samples(loader, at), length = 0;
+    DP_TRY(find_padded_length(loader, samples, &length));
     dp_batch batch = dp_row_batch_view(slot_block(loader, loader->filled), loader->slot_rows,
                                        &loader->split.form);
     *batch.header = (dp_batch_header){
@@ -142,7 +137,6 @@ static dp_status load_steps(dp_loader *loader) {
 
 static void *run_thread(void *argument) {
     dp_loader *loader = argument;
-    pthread_setname_np(pthread_self(), "loader");
     dp_status status = load_steps(loader);
     pthread_mutex_lock(&loader->lock);
     loader->status = status;
@@ -156,8 +150,8 @@ static void release_resources(dp_loader *loader) {
     pthread_cond_destroy(&loader->changed);
     pthread_mutex_destroy(&loader->lock);
     dp_split_release(&loader->split);
-    dp_corpus_release(loader->split.corpus);
-    free(loader->spans);
+    dp_data_source_release(loader->split.source);
+    free(loader->addresses);
     free(loader);
 }
 
@@ -168,11 +162,11 @@ dp_status dp_loader_start(const dp_loader_options *options, void *ring, dp_loade
     loader->ring = ring;
     loader->slot_rows = options->sampler.micro_batch * options->split->length;
     loader->split = dp_split_share(options->split);
-    loader->reader.corpus = dp_corpus_hold(loader->split.corpus);
-    loader->spans = DP_NEW_ARRAY(dp_token_span, options->sampler.micro_batch);
+    loader->reader.source = dp_data_source_hold(loader->split.source);
+    loader->addresses = DP_NEW_ARRAY(dp_sample_address, options->sampler.micro_batch);
     pthread_mutex_init(&loader->lock, NULL);
     pthread_cond_init(&loader->changed, NULL);
-    int failure = pthread_create(&loader->thread, NULL, run_thread, loader);
+    int failure = dp_thread_start("loader", run_thread, loader, &loader->thread);
     if (failure) {
         release_resources(loader);
         return dp_fail(err, DP_FAULT, "cannot start the loader's thread: %s", strerror(failure));
@@ -187,8 +181,7 @@ bool dp_loader_stop(dp_loader *loader) {
     pthread_mutex_lock(&loader->lock);
     loader->stopping = true;
     unlock_and_tell(loader);
-    struct timespec deadline = dp_deadline_in(CLOCK_REALTIME, 2000);
-    if (pthread_timedjoin_np(loader->thread, NULL, &deadline) != 0) {
+    if (!dp_thread_join_within(loader->thread, 2)) {
         pthread_detach(loader->thread);
         return false;
     }

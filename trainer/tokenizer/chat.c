@@ -100,7 +100,7 @@ size_t dp_chat_last_question(const json_t *messages) {
 }
 
 typedef struct {
-    const dp_chat_layout *layout;
+    const dp_chat_style *style;
     const dp_chat_markers *markers;
     const json_t *messages;
     size_t last_question, first_learnt;
@@ -147,11 +147,11 @@ static void put_message(writer *w, size_t index) {
     bool is_answer = has_role(message, "assistant");
     put_header(w, dp_field_text(message, "role"));
     size_t start = w->script.text.length;
-    if (w->layout->has_date && index == 0 && has_role(message, "system"))
+    if (w->style->has_date && index == 0 && has_role(message, "system"))
         put(w, date_lines);
-    if (is_answer && w->layout->has_thoughts)
+    if (is_answer && w->style->has_thoughts)
         put_thoughtful_answer(w, index);
-    else if (w->layout->format == DP_CHAT_LLAMA3)
+    else if (w->style->format == DP_CHAT_LLAMA3)
         put_span(w, strip(content_of(message), is_python_space));
     else
         put_span(w, content_of(message));
@@ -165,13 +165,13 @@ static void put_message(writer *w, size_t index) {
 static dp_status encode(dp_encoder *encoder, const json_t *messages, size_t first_learnt,
                         bool opens_answer, dp_example *out, dp_error *err) {
     DP_TRY(check_messages(messages, err));
-    const dp_chat_layout *layout = &dp_encoder_tokenizer(encoder)->chat;
-    if (layout->format == DP_CHAT_AUTO)
+    const dp_chat_style *style = &dp_encoder_tokenizer(encoder)->chat;
+    if (style->format == DP_CHAT_AUTO)
         return dp_fail(err, DP_BAD_INPUT, "no chat format was chosen");
-    writer w = {layout, dp_chat_markers_of(layout->format), messages,
-                dp_chat_last_question(messages), first_learnt};
-    put(&w, layout->begin);
-    const char *default_system = layout->has_date ? date_lines : layout->default_system;
+    writer w = {style, dp_chat_markers_of(style->format), messages, dp_chat_last_question(messages),
+                first_learnt};
+    put(&w, style->begin);
+    const char *default_system = style->has_date ? date_lines : style->default_system;
     if (default_system && !has_role(json_array_get(messages, 0), "system")) {
         put_header(&w, "system");
         put(&w, default_system);
@@ -182,7 +182,7 @@ static dp_status encode(dp_encoder *encoder, const json_t *messages, size_t firs
         put_message(&w, i);
     if (opens_answer) {
         put_header(&w, "assistant");
-        put(&w, layout->opens_thought ? "<think>\n" : "");
+        put(&w, style->opens_thought ? "<think>\n" : "");
     }
     return dp_script_encode(encoder, &w.script, out, err);
 }

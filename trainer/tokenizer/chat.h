@@ -18,12 +18,12 @@ void dp_example_free(dp_example *example);
 
 /* Whether the tokenizer came with a chat template, known or not. */
 bool dp_chat_has_template(const dp_tokenizer *tokenizer);
-/* Settles the layout of conversations; call it before the functions below, and before threads share
+/* Chooses the style of conversations; call it before the functions below, and before threads share
  * the tokenizer. DP_CHAT_AUTO refuses a missing or unknown template. A named format keeps a known
  * template of its kind, and otherwise puts its plain one among the tokenizer's files, so that an
  * export is prompted as it was trained. */
 dp_status dp_chat_choose(dp_tokenizer *tokenizer, dp_chat_format format, dp_error *err);
-/* Of the chosen layout; with dp_tokenizer_fingerprint, it decides a conversation's ids. */
+/* Of the chosen style; with dp_tokenizer_fingerprint, it decides a conversation's ids. */
 uint64_t dp_chat_fingerprint(const dp_tokenizer *tokenizer);
 /* The token that ends an answer, where generation should stop; DP_NO_TOKEN before the choice. */
 int32_t dp_chat_end_of_turn(const dp_tokenizer *tokenizer);
@@ -37,7 +37,7 @@ dp_status dp_chat_encode(dp_encoder *encoder, const json_t *messages, bool opens
 /* Likewise, but only the answers from message `first_learnt` on count. */
 dp_status dp_chat_encode_from(dp_encoder *encoder, const json_t *messages, size_t first_learnt,
                               dp_example *out, dp_error *err);
-/* Whether the chosen layout shows `reasoning_content`, which it does only after the last question.
+/* Whether the chosen style shows `reasoning_content`, which it does only after the last question.
  */
 bool dp_chat_has_thoughts(const dp_tokenizer *tokenizer);
 /* The index of the user's last question among valid messages; without one, of the last message. */

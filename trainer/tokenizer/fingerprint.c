@@ -56,7 +56,7 @@ uint64_t dp_tokenizer_fingerprint(const dp_tokenizer *t) {
 }
 
 uint64_t dp_chat_fingerprint(const dp_tokenizer *t) {
-    const dp_chat_layout *layout = &t->chat;
-    uint64_t hash = with_text(with_text(layout->format, layout->begin), layout->default_system);
-    return with_number(hash, layout->has_date | layout->has_thoughts << 1);
+    const dp_chat_style *style = &t->chat;
+    uint64_t hash = with_text(with_text(style->format, style->begin), style->default_system);
+    return with_number(hash, style->has_date | style->has_thoughts << 1);
 }

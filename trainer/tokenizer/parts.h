@@ -2,7 +2,7 @@
 #pragma once
 
 #include "trainer/tokenizer/added.h"
-#include "trainer/tokenizer/chat_layout.h"
+#include "trainer/tokenizer/chat_style.h"
 #include "trainer/tokenizer/pipeline.h"
 
 struct dp_tokenizer {
@@ -12,7 +12,7 @@ struct dp_tokenizer {
     dp_pipeline pipeline;
     dp_added_tokens added;
     int32_t end_of_text;
-    dp_chat_layout chat;
+    dp_chat_style chat;
 };
 
 const dp_tokenizer *dp_encoder_tokenizer(const dp_encoder *encoder);

@@ -178,7 +178,7 @@ void dp_tokenizer_free(dp_tokenizer *t) {
     dp_vocabulary_free(&t->vocabulary);
     dp_pipeline_free(&t->pipeline);
     dp_added_free(&t->added);
-    dp_chat_layout_free(&t->chat);
+    dp_chat_style_free(&t->chat);
     free(t);
 }
 

@@ -36,7 +36,7 @@ void dp_tokenizer_free(dp_tokenizer *tokenizer);
 bool dp_tokenizer_is_bytes(const dp_tokenizer *tokenizer);
 /* One more than the largest id, added tokens included. */
 int64_t dp_tokenizer_size(const dp_tokenizer *tokenizer);
-/* Of all that decides a text's ids, the two tokens below included, but not of the files' layout
+/* Of all that decides a text's ids, the two tokens below included, but not of the files' spacing
  * or the chat template. It is the same on every machine and in every release. */
 uint64_t dp_tokenizer_fingerprint(const dp_tokenizer *tokenizer);
 /* `eos_token`, or else a token with one of the usual names, or else DP_NO_TOKEN. */

@@ -2,12 +2,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/thread.h"
 #include "tests/unit/host/sandbox.h"
 #include "tests/unit/host/suites.h"
-#include "trainer/data/reader.h"
+#include "trainer/data/tokens/reader.h"
 
 /* The second pattern is optional. */
-static dp_status open_corpus(dp_corpus **corpus, const char *first, const char *second,
+static dp_status open_corpus(dp_token_corpus **corpus, const char *first, const char *second,
                              dp_error *err) {
     dp_file_list list = {0};
     *corpus = NULL;
@@ -22,8 +23,8 @@ static dp_status open_corpus(dp_corpus **corpus, const char *first, const char *
     return status;
 }
 
-static dp_corpus *good_corpus(const char *first, const char *second) {
-    dp_corpus *corpus;
+static dp_token_corpus *good_corpus(const char *first, const char *second) {
+    dp_token_corpus *corpus;
     dp_error err;
     REQUIRE_OK(open_corpus(&corpus, first, second, &err), &err);
     if (!corpus)
@@ -32,17 +33,17 @@ static dp_corpus *good_corpus(const char *first, const char *second) {
 }
 
 static char *stream_of(const char *first, const char *second) {
-    dp_corpus *corpus = good_corpus(first, second);
+    dp_token_corpus *corpus = good_corpus(first, second);
     dp_error err;
     int32_t ids[64];
     char text[DP_COUNT(ids)] = "";
     REQUIRE(corpus->tokens < DP_COUNT(ids));
-    dp_reader reader = {.corpus = corpus};
-    REQUIRE_OK(dp_reader_read(&reader, (dp_token_span){0, corpus->tokens}, ids, &err), &err);
+    dp_corpus_reader reader = {.corpus = corpus};
+    REQUIRE_OK(dp_corpus_read(&reader, (dp_token_span){0, corpus->tokens}, ids, &err), &err);
     for (int64_t i = 0; i < corpus->tokens; i++)
         text[i] = (char)ids[i];
-    dp_reader_close(&reader);
-    dp_corpus_release(corpus);
+    dp_corpus_reader_close(&reader);
+    dp_corpus_close(corpus);
     return dp_copy(text);
 }
 
@@ -61,11 +62,11 @@ static void files_are_joined_once_each_in_sorted_order(void) {
 }
 
 static void check_refusal(const char *pattern, const char *reason) {
-    dp_corpus *corpus;
+    dp_token_corpus *corpus;
     dp_error err = {""};
     CHECK_INT(open_corpus(&corpus, "good", pattern, &err), DP_BAD_INPUT);
     CHECK_CONTAINS(err.message, reason);
-    dp_corpus_release(corpus);
+    dp_corpus_close(corpus);
 }
 
 static void unusable_files_are_named(void) {
@@ -98,34 +99,34 @@ static void reads_cross_files_from_any_offset(void) {
     uint8_t stream[12 * DP_READER_FILES];
     int32_t got[9];
     int64_t size = write_many_files(stream);
-    dp_corpus *corpus = good_corpus("*", NULL);
+    dp_token_corpus *corpus = good_corpus("*", NULL);
     dp_error err;
     CHECK_INT(corpus->tokens, size);
-    dp_reader reader = {.corpus = corpus};
+    dp_corpus_reader reader = {.corpus = corpus};
     for (int64_t i = 0; i < size; i++) {
         int64_t offset = i * 77 % size, count = dp_min(DP_COUNT(got), size - offset);
-        REQUIRE_OK(dp_reader_read(&reader, (dp_token_span){offset, count}, got, &err), &err);
+        REQUIRE_OK(dp_corpus_read(&reader, (dp_token_span){offset, count}, got, &err), &err);
         for (int64_t at = 0; at < count; at++)
             CHECK_INT(got[at], stream[offset + at]);
     }
-    dp_reader_close(&reader);
-    dp_corpus_release(corpus);
+    dp_corpus_reader_close(&reader);
+    dp_corpus_close(corpus);
 }
 
 static void check_shrinking(const char *name) {
     static const uint8_t contents[64 * DP_KIB];
     write_bytes(name, contents, sizeof contents);
-    dp_corpus *corpus = good_corpus(name, NULL);
+    dp_token_corpus *corpus = good_corpus(name, NULL);
     dp_error err;
     int32_t got[10];
     write_file(name, "");
-    dp_reader reader = {.corpus = corpus};
+    dp_corpus_reader reader = {.corpus = corpus};
     dp_token_span end = {corpus->tokens - DP_COUNT(got), DP_COUNT(got)};
-    CHECK_INT(dp_reader_read(&reader, end, got, &err), DP_FAULT);
+    CHECK_INT(dp_corpus_read(&reader, end, got, &err), DP_FAULT);
     CHECK_CONTAINS(err.message, name);
     CHECK_CONTAINS(err.message, "it has become shorter");
-    dp_reader_close(&reader);
-    dp_corpus_release(corpus);
+    dp_corpus_reader_close(&reader);
+    dp_corpus_close(corpus);
 }
 
 static void a_file_that_shrinks_is_a_fault(void) {
@@ -134,10 +135,30 @@ static void a_file_that_shrinks_is_a_fault(void) {
     check_shrinking("mapped.bin");
 }
 
+static void *read_last_byte(void *mapping) {
+    const dp_mapping *m = mapping;
+    char byte = 0;
+    return dp_mapping_read(m, m->bytes - 1, 1, &byte) ? mapping : NULL;
+}
+
+static void a_background_thread_survives_a_mapped_file_that_shrinks(void) {
+    enter_sandbox();
+    static const uint8_t contents[64 * DP_KIB];
+    write_bytes("mapped.bin", contents, sizeof contents);
+    dp_token_corpus *corpus = good_corpus("mapped.bin", NULL);
+    write_file("mapped.bin", "");
+    pthread_t thread;
+    void *result = corpus;
+    REQUIRE(dp_thread_start("reader", read_last_byte, &corpus->files[0].mapping, &thread) == 0);
+    pthread_join(thread, &result);
+    CHECK(result == NULL);
+    dp_corpus_close(corpus);
+}
+
 static uint64_t fingerprint_of(const char *pattern) {
-    dp_corpus *corpus = good_corpus(pattern, NULL);
+    dp_token_corpus *corpus = good_corpus(pattern, NULL);
     uint64_t fingerprint = corpus->fingerprint;
-    dp_corpus_release(corpus);
+    dp_corpus_close(corpus);
     return fingerprint;
 }
 
@@ -167,5 +188,6 @@ static void the_number_of_mapped_files_has_a_limit(void) {
 
 HOST_SUITE("corpus", TEST(files_are_joined_once_each_in_sorted_order),
            TEST(unusable_files_are_named), TEST(reads_cross_files_from_any_offset),
-           TEST(a_file_that_shrinks_is_a_fault), TEST(the_fingerprint_is_of_the_contents),
-           TEST(the_number_of_mapped_files_has_a_limit));
+           TEST(a_file_that_shrinks_is_a_fault),
+           TEST(a_background_thread_survives_a_mapped_file_that_shrinks),
+           TEST(the_fingerprint_is_of_the_contents), TEST(the_number_of_mapped_files_has_a_limit));

@@ -4,18 +4,14 @@
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
-#include <zlib.h>
 
 #include "common/alloc.h"
 #include "common/files.h"
 #include "common/units.h"
-
-/* A format shows in fewer bytes than a table's rows do. */
-enum { HEAD_BYTES = 4096, FORMAT_BYTES = 512 };
+#include "trainer/data/formats/list.h"
 
 void dp_file_list_add(dp_file_list *list, char *name, char *path) {
     DP_APPEND(list->files, list->count, (dp_data_file){.name = name, .path = path});
@@ -94,69 +90,6 @@ static dp_status measure(dp_data_file *file, dp_error *err) {
     return DP_OK;
 }
 
-/* A damaged archive has no head here; reading it in full says what is wrong. */
-static size_t read_unpacked_head(const char *path, uint8_t *head) {
-    gzFile archive = gzopen(path, "rbe");
-    int length = archive ? gzread(archive, head, HEAD_BYTES) : 0;
-    if (archive)
-        gzclose(archive);
-    return length > 0 ? (size_t)length : 0;
-}
-
-/* In UTF-16, a zero comes with each ASCII character, and always on the same side. */
-static bool look_like_utf16(const size_t zeros[2], size_t length) {
-    return length >= 8 &&
-           ((zeros[0] > length / 3 && zeros[1] == 0) || (zeros[1] > length / 3 && zeros[0] == 0));
-}
-
-/* A byte that is not text ends the look. Reading the file in full reports it. */
-static dp_status look_at_text(dp_data_file *file, const char *encoding, const uint8_t *head,
-                              size_t length, dp_error *err) {
-    dp_text_decoder decoder = {dp_data_text_source(file, encoding)};
-    dp_text start = {0};
-    dp_text_decoder_add(&decoder, head, length, length < HEAD_BYTES, &start, err);
-    dp_text_decoder_close(&decoder);
-    file->is_utf8 = dp_encoding_is_utf8(dp_encoding_of_file(head, length, encoding));
-    file->mark_bytes = (int)dp_utf8_mark_length((const char *)head, length);
-    const char *bytes = file->is_utf8 ? (const char *)head : start.data;
-    size_t count = (size_t)dp_min((int64_t)(file->is_utf8 ? length : start.length), FORMAT_BYTES);
-    size_t zeros[2] = {0};
-    for (size_t i = 0; i < count; i++)
-        zeros[i % 2] += bytes[i] == 0;
-    file->is_binary = zeros[0] + zeros[1] > count / 16;
-    dp_status status = DP_OK;
-    if (look_like_utf16(zeros, count))
-        status = dp_fail(err, DP_BAD_INPUT,
-                         "%s:1: it has zero bytes, as UTF-16 does, and no byte order mark; name "
-                         "its encoding, such as utf-16le, in %s",
-                         file->name, dp_data_text_source(file, encoding).setting);
-    else if (file->kind == DP_HOLDS_TEXT)
-        status = dp_refuse_records_as_text(file->name, start.data, err);
-    free(start.data);
-    return status;
-}
-
-static dp_status recognise(dp_data_file *file, const char *encoding, dp_error *err) {
-    uint8_t head[HEAD_BYTES];
-    FILE *stream = fopen(file->path, "rbe");
-    if (!stream)
-        return dp_fail(err, DP_FAULT, "cannot read %s: %s", file->name, strerror(errno));
-    size_t length = fread(head, 1, sizeof head, stream);
-    fclose(stream);
-    const char *extension = strrchr(file->name, '.');
-    bool may_be_bare_ids = extension && strcasecmp(extension, ".bin") == 0;
-    file->is_gzipped = dp_is_gzip(head, length) && !may_be_bare_ids;
-    if (file->is_gzipped)
-        length = read_unpacked_head(file->path, head);
-    dp_error complaint;
-    if (dp_file_kind_of(file->name, head, (size_t)dp_min((int64_t)length, FORMAT_BYTES),
-                        &file->kind, &complaint) != DP_OK)
-        return dp_fail(err, DP_BAD_INPUT, "%s %s", file->name, complaint.message);
-    if (file->kind == DP_HOLDS_TOKENS && file->is_gzipped)
-        return dp_fail(err, DP_BAD_INPUT, "%s is a gzipped token file; unpack it", file->name);
-    return file->kind == DP_HOLDS_TOKENS ? DP_OK : look_at_text(file, encoding, head, length, err);
-}
-
 dp_status dp_file_list_measure(dp_file_list *list, dp_ticker ticker, dp_error *err) {
     sort_unique(list);
     list->bytes = 0;
@@ -172,9 +105,9 @@ dp_status dp_file_list_recognise(dp_file_list *list, dp_ticker ticker, dp_error 
     for (int i = 0; i < list->count; i++) {
         dp_data_file *file = &list->files[i], *first = &list->files[0];
         DP_TRY(dp_tick(ticker, err));
-        DP_TRY(recognise(file, list->encoding, err));
-        bool has_tokens = file->kind == DP_HOLDS_TOKENS;
-        if (has_tokens != (first->kind == DP_HOLDS_TOKENS))
+        DP_TRY(dp_data_file_recognise(file, list->encoding, err));
+        bool has_tokens = file->format->kind == DP_HOLDS_TOKENS;
+        if (has_tokens != (first->format->kind == DP_HOLDS_TOKENS))
             return dp_fail(err, DP_BAD_INPUT, "%s holds tokens and %s does not; list only one kind",
                            (has_tokens ? file : first)->name, (has_tokens ? first : file)->name);
     }

@@ -1,22 +1,7 @@
 /* The files that a list of paths and globs stands for. */
 #pragma once
 
-#include "common/encoding.h"
-#include "common/ticker.h"
-#include "trainer/data/files/file_kind.h"
-
-typedef struct {
-    char *name; /* For messages and the order: the path, or where it was staged from. */
-    char *path; /* Absolute. */
-    /* The rest is known once the list is finished. */
-    int64_t bytes;
-    uint64_t stamp; /* Changes when the file is written or replaced. */
-    dp_file_kind kind;
-    bool is_gzipped;
-    bool is_utf8;   /* Neither a byte order mark nor the list names another encoding. */
-    int mark_bytes; /* The length of UTF-8's byte order mark, if it starts with one. */
-    bool is_binary; /* Its first characters have more zeros than a stray one. */
-} dp_data_file;
+#include "trainer/data/formats/format.h"
 
 /* Starts zeroed. */
 typedef struct {
@@ -33,9 +18,9 @@ void dp_file_list_add(dp_file_list *list, char *name, char *path);
 dp_status dp_file_list_add_matches(dp_file_list *list, const char *pattern, dp_error *err);
 /* Sorts by name, drops repeats, and finds each file's size and stamp. */
 dp_status dp_file_list_measure(dp_file_list *list, dp_ticker ticker, dp_error *err);
-/* After that, finds what kind of text each holds. Token files do not mix with others. */
+/* After that, finds each one's format. Token files do not mix with others. */
 dp_status dp_file_list_recognise(dp_file_list *list, dp_ticker ticker, dp_error *err);
-/* Both of these. */
+/* Measures the list, and then recognises it. */
 dp_status dp_file_list_finish(dp_file_list *list, dp_ticker ticker, dp_error *err);
 /* Removes the files for which `is_dropped` holds, and keeps the order of the rest. */
 void dp_file_list_drop(dp_file_list *list, const bool *is_dropped);
@@ -43,10 +28,6 @@ void dp_file_list_free(dp_file_list *list);
 
 /* Each token file or array takes one of the process's memory mappings. Refuses too many. */
 dp_status dp_check_mapped_files(int64_t count, dp_error *err);
-
-static inline dp_text_source dp_data_text_source(const dp_data_file *file, const char *encoding) {
-    return (dp_text_source){file->name, encoding, "data.encoding (or --encoding)"};
-}
 
 bool dp_data_file_has_changed(const dp_data_file *file);
 /* "a.txt", or "a.txt and 2 more files". The caller frees it. */

@@ -24,6 +24,18 @@ static void catch_bus_errors(void) {
     sigaction(SIGBUS, &action, &earlier_action);
 }
 
+/* Background threads start with all signals blocked, and a blocked SIGBUS kills the process. */
+static void unblock_bus_errors(void) {
+    static _Thread_local bool is_unblocked;
+    if (is_unblocked)
+        return;
+    sigset_t bus;
+    sigemptyset(&bus);
+    sigaddset(&bus, SIGBUS);
+    pthread_sigmask(SIG_UNBLOCK, &bus, NULL);
+    is_unblocked = true;
+}
+
 bool dp_mapping_open(dp_mapping *mapping, int descriptor, int64_t bytes) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, catch_bus_errors);
@@ -44,6 +56,7 @@ void dp_mapping_close(dp_mapping *mapping) {
 
 bool dp_mapping_read(const dp_mapping *mapping, int64_t offset, int64_t bytes, void *out) {
     sigjmp_buf here;
+    unblock_bus_errors();
     if (sigsetjmp(here, 0) != 0) {
         escape = NULL;
         return false;

@@ -6,11 +6,12 @@
 #include "common/log.h"
 #include "common/units.h"
 #include "trainer/data/tables/table.h"
+#include "trainer/data/tables/targets.h"
 
 #define COUNT(value) dp_count_label(value).text
 
 typedef struct {
-    dp_row_source source;
+    dp_row_files from;
     const dp_row_options *options;
     dp_schema *schema;
     dp_rows *rows;
@@ -90,7 +91,7 @@ static dp_status append_labels(loading *l, const dp_array *from, const dp_array 
 }
 
 static dp_status read_label_arrays(loading *l, dp_error *err) {
-    const dp_file_list *files = l->source.labels;
+    const dp_file_list *files = l->from.labels;
     if (files->count != l->rows->array_count)
         return dp_fail(err, DP_BAD_INPUT,
                        "each array needs a file of labels, but there are %d and %d",
@@ -109,7 +110,7 @@ static dp_status read_label_arrays(loading *l, dp_error *err) {
 }
 
 static dp_status read_inputs(loading *l, bool is_table, dp_error *err) {
-    const dp_file_list *files = l->source.files;
+    const dp_file_list *files = l->from.files;
     l->rows->arrays = DP_NEW_ARRAY(dp_array, files->count);
     if (is_table) {
         DP_TRY(dp_table_read(files, l->options, l->schema, &l->table, &l->labels, err));
@@ -126,9 +127,9 @@ static dp_status read_inputs(loading *l, bool is_table, dp_error *err) {
 /* Both parts keep the files' order. */
 static dp_status hold_out(loading *l, int64_t *kept, dp_error *err) {
     dp_rows *rows = l->rows;
-    int64_t held = llround((double)rows->count * l->source.held_out);
+    int64_t held = llround((double)rows->count * l->from.held_out);
     *kept = rows->count - held;
-    if (l->source.held_out == 0)
+    if (l->from.held_out == 0)
         return DP_OK;
     if (held == 0 || *kept == 0)
         return dp_fail(err, DP_BAD_INPUT,
@@ -136,7 +137,7 @@ static dp_status hold_out(loading *l, int64_t *kept, dp_error *err) {
                        COUNT(rows->count), held ? "training" : "validation");
     int64_t *order = DP_NEW_ARRAY(int64_t, rows->count), next[2] = {0, *kept};
     for (int64_t i = 0; i < rows->count; i++)
-        order[next[dp_is_held_out(l->source.holdout, i, rows->count, held)]++] = rows->order[i];
+        order[next[dp_is_held_out(l->from.holdout, i, rows->count, held)]++] = rows->order[i];
     free(rows->order);
     rows->order = order;
     return DP_OK;
@@ -153,7 +154,7 @@ static dp_status learn_figures(loading *l, int64_t kept, dp_error *err) {
             return dp_fail(err, DP_BAD_INPUT,
                            "%s: column '%.80s' has no number in any training row; list it in "
                            "data.ignore_columns",
-                           l->source.files->files[0].name, s->columns.items[i]);
+                           l->from.files->files[0].name, s->columns.items[i]);
     }
     return DP_OK;
 }
@@ -171,7 +172,7 @@ static void encode_table(loading *l) {
     const dp_schema *s = l->schema;
     if (s->columns.count > 0)
         l->rows->arrays[l->rows->array_count++] = dp_array_of_floats(
-            l->source.files->files[0].name,
+            l->from.files->files[0].name,
             standardised(l->table.values, l->all, s->inputs, s->spreads), l->all, s->inputs);
 }
 
@@ -215,9 +216,9 @@ static dp_status load(loading *l, int64_t *kept, dp_error *err) {
     return DP_OK;
 }
 
-dp_status dp_rows_load(dp_row_source source, const dp_row_options *options, dp_schema *schema,
+dp_status dp_rows_load(dp_row_files from, const dp_row_options *options, dp_schema *schema,
                        dp_rows *rows, int64_t *kept, dp_error *err) {
-    loading l = {source, options, schema, rows, .learns = schema->inputs == 0};
+    loading l = {from, options, schema, rows, .learns = schema->inputs == 0};
     dp_status status = load(&l, kept, err);
     dp_table_free(&l.table);
     dp_labels_free(&l.labels);

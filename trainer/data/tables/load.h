@@ -11,11 +11,11 @@ typedef struct {
     const dp_file_list *labels; /* For arrays. */
     double held_out; /* The share to put last, and to leave out of the schema's figures. */
     dp_holdout holdout;
-} dp_row_source;
+} dp_row_files;
 
 /* An empty schema is learnt from these rows. `kept` is how many are not held out. The caller frees
  * the rows, also on failure. */
-dp_status dp_rows_load(dp_row_source source, const dp_row_options *options, dp_schema *schema,
+dp_status dp_rows_load(dp_row_files from, const dp_row_options *options, dp_schema *schema,
                        dp_rows *rows, int64_t *kept, dp_error *err);
 /* Every row, without labels, and the cells of the options' copied columns. */
 dp_status dp_rows_load_inputs(const dp_file_list *files, const dp_row_options *options,

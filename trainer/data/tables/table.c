@@ -74,7 +74,7 @@ static dp_status vote_on_mark(void *context, const dp_sheet_row *row, dp_error *
 }
 
 /* 1,234 can be read in two ways, so the file's other cells decide, or else its delimiter. */
-static dp_status settle_mark(reading *r, dp_error *err) {
+static dp_status choose_decimal_mark(reading *r, dp_error *err) {
     r->mark = r->options->mark;
     if (r->mark != DP_MARK_AUTO)
         return DP_OK;
@@ -281,7 +281,7 @@ static dp_status read_sheet(reading *r, const dp_data_file *file, dp_error *err)
     DP_TRY(find_columns(r, err));
     if (r->learns && r->labels->file_count > 0)
         warn_of_more_columns(r);
-    DP_TRY(settle_mark(r, err));
+    DP_TRY(choose_decimal_mark(r, err));
     DP_APPEND(r->labels->files, r->labels->file_count, (dp_label_file){file->name, rows_before});
     DP_TRY(dp_sheet_visit(&r->sheet, add_row, r, err));
     if (r->table->rows > rows_before || r->options->predicts)

@@ -3,6 +3,8 @@
 
 #include "trainer/data/files/file_list.h"
 #include "trainer/data/tables/labels.h"
+#include "trainer/data/tables/options.h"
+#include "trainer/data/tables/schema.h"
 
 /* Starts zeroed. */
 typedef struct {

@@ -1,34 +1,19 @@
-/* Reads text and JSON Lines, plain or gzipped, as UTF-8 in chunks that can be tokenized apart. */
+/* The chunks of a list of files, one file after the other, whatever their formats. */
 #pragma once
 
-#include "common/encoding.h"
-#include "common/ticker.h"
 #include "trainer/data/files/file_list.h"
-#include "trainer/tokenizer/tokenizer.h"
 
-/* Starts zeroed, and may be filled again and again. The owner frees text.data. */
-typedef struct {
-    const dp_data_file *file; /* NULL after the last chunk. */
-    int64_t first_line;       /* From 1. */
-    dp_text text;
-} dp_chunk;
-
-/* Starts zeroed but for the first four. */
+/* Starts zeroed but for the first two. */
 typedef struct {
     const dp_file_list *list;
-    const dp_tokenizer *tokenizer;
-    int64_t chunk_bytes; /* A chunk is larger only where it cannot be cut sooner. */
-    dp_ticker ticker;
+    dp_chunk_options options;
 
     int64_t bytes_read; /* Of the files as they are stored. */
     int64_t bytes_before_file;
-    int next_file;
-    struct gzFile_s *stream; /* NULL between files. */
-    bool is_verbatim;        /* Its bytes are its tokens. */
-    dp_text_decoder decoder;
-    int64_t line;
-    dp_text rest;
+    int file;     /* The one that is open, or is next. */
+    void *reader; /* Its format's, or NULL between files. */
 } dp_chunker;
 
+/* After the last chunk, it sets the chunk's file to NULL. */
 dp_status dp_chunker_next(dp_chunker *chunker, dp_chunk *chunk, dp_error *err);
 void dp_chunker_close(dp_chunker *chunker);

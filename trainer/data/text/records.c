@@ -1,11 +1,9 @@
 #include "trainer/data/text/records.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/alloc.h"
-#include "trainer/data/text/json_line.h"
 #include "trainer/data/text/unread_fields.h"
 
 typedef struct {
@@ -132,7 +130,7 @@ static dp_status refuse_fields(json_t *record, dp_error *err) {
     return DP_BAD_INPUT;
 }
 
-static dp_status add_record(work *w, json_t *record, dp_error *err) {
+static dp_status add_fields(work *w, json_t *record, dp_error *err) {
     json_t *messages = field(record, "messages"), *text = field(record, "text");
     json_t *prompt = field(record, "prompt"), *completion = field(record, "completion");
     bool is_pair = prompt && completion;
@@ -147,43 +145,21 @@ static dp_status add_record(work *w, json_t *record, dp_error *err) {
     return is_pair ? add_completion(w, prompt, completion, err) : add_document(w, text, err);
 }
 
-/* The text ends in a zero, but may hold others. */
-static size_t line_length(const char *line, const char *end) {
-    const char *at = line;
-    while ((at += strcspn(at, "\r\n")) < end && *at == '\0')
-        at++;
-    return (size_t)(at - line);
-}
-
-static dp_status add_lines(work *w, dp_text *text, dp_error *err) {
-    char *end = text->data + text->length;
-    for (char *line = text->data; line < end; w->line++) {
-        size_t length = line_length(line, end);
-        json_t *record = NULL;
-        DP_TRY(dp_json_line_parse(line, length, &record, err));
-        dp_status status = record ? add_record(w, record, err) : DP_OK;
-        json_decref(record);
-        DP_TRY(status);
-        line += length;
-        line += line[0] == '\r' && line[1] == '\n' ? 2 : line < end;
-    }
-    return DP_OK;
-}
-
-static dp_status add_text(work *w, const dp_text *text, dp_error *err) {
+static dp_status add_record(void *context, const dp_record *record, dp_error *err) {
+    work *w = context;
+    w->line = record->line;
+    if (record->fields)
+        return add_fields(w, record->fields, err);
     w->out->stream_line = w->line;
-    return dp_encode(w->encoder, text->data, text->length, &w->out->ids, err);
+    return dp_encode(w->encoder, record->text, record->length, &w->out->ids, err);
 }
 
 dp_status dp_chunk_encode(const dp_encoding *encoding, dp_encoder *encoder, dp_chunk *chunk,
                           dp_encoded *out, dp_error *err) {
     free(out->entries);
     *out = (dp_encoded){.ids = {out->ids.items, 0, out->ids.capacity}};
-    work w = {encoding, encoder, out, .line = chunk->first_line};
-    dp_status status = chunk->file->kind == DP_HOLDS_JSON_LINES ? add_lines(&w, &chunk->text, err)
-                                                                : add_text(&w, &chunk->text, err);
+    work w = {encoding, encoder, out};
+    dp_status status = chunk->file->format->visit_records(chunk, add_record, &w, err);
     dp_example_free(&w.example);
-    if (status != DP_OK)
-        dp_error_prefix(err, "%s:%" PRId64, chunk->file->name, w.line);
     return status;
 }

@@ -1,8 +1,9 @@
-/* From a chunk of text or of JSON Lines to ids. */
+/* What a record means, and so which ids it gives: running text, a document, a prompt with its
+ * completion, or a conversation. This is the same for every file format. */
 #pragma once
 
-#include "trainer/data/files/token_file.h"
-#include "trainer/data/text/chunker.h"
+#include "trainer/data/formats/format.h"
+#include "trainer/data/formats/token_file.h"
 #include "trainer/tokenizer/chat.h"
 
 /* All that decides a file's ids. Borrowed. */
@@ -11,7 +12,7 @@ typedef struct {
     const char *no_chats; /* Why conversations are refused; NULL if they are not. */
 } dp_encoding;
 
-/* Chooses the layout of conversations. If there is none, the reason goes into `no_chats`, and is an
+/* Chooses the style of conversations. If there is none, the reason goes into `no_chats`, and is an
  * error only once a conversation turns up. `tokenizer` may be NULL. */
 dp_encoding dp_encoding_of(dp_tokenizer *tokenizer, dp_chat_format format, dp_error *no_chats);
 
@@ -21,11 +22,11 @@ typedef struct {
     dp_example_entry *entries; /* Their first tokens count within `ids`. */
     int64_t examples;
     int64_t left_out; /* Examples without an answer. */
-    /* The first line of each of these, or 0. */
+    /* The first line that has text without an answer, and the first with an example; 0 if none. */
     int64_t stream_line, example_line;
 } dp_encoded;
 
 void dp_encoded_free(dp_encoded *encoded);
-/* It may change the chunk's text. A failure names the file and the line. */
+/* It may change the chunk's bytes. A failure names the file and the line. */
 dp_status dp_chunk_encode(const dp_encoding *encoding, dp_encoder *encoder, dp_chunk *chunk,
                           dp_encoded *out, dp_error *err);

@@ -16,7 +16,7 @@ typedef struct {
     dp_shard_totals totals;
     char *path; /* Of the open shard, or NULL. */
     int descriptor;
-    dp_token_layout layout;
+    dp_token_header header;
     dp_example_entry *index;
     int64_t left_out_so_far; /* In the shards that are closed. */
 } dp_shard_writer;

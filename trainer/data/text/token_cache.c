@@ -42,7 +42,7 @@ static uint64_t hash_of_encoding(const request *r) {
         hash = dp_random_named(hash, r->list->encoding);
     bool has_records = false, has_marks = false;
     for (int i = 0; i < r->list->count; i++) {
-        has_records |= r->list->files[i].kind == DP_HOLDS_JSON_LINES;
+        has_records |= r->list->files[i].format->kind == DP_HOLDS_RECORDS;
         has_marks |= r->list->files[i].mark_bytes > 0;
     }
     if (has_marks && r->list->keeps_marks)
@@ -53,7 +53,7 @@ static uint64_t hash_of_encoding(const request *r) {
 }
 
 static dp_status hash_file(hasher *h, const dp_data_file *file, dp_ticker ticker, dp_error *err) {
-    int64_t facts[] = {file->kind, file->bytes};
+    int64_t facts[] = {file->format->cache_id, file->bytes};
     XXH3_128bits_update(h->state, facts, sizeof facts);
     int descriptor = open(file->path, O_RDONLY | O_CLOEXEC);
     dp_status status = DP_OK;
@@ -101,7 +101,7 @@ static char *shortcut_path(const request *r) {
 static bool is_whole(const char *path) {
     uint8_t head[DP_SHARD_HEADER_BYTES];
     struct stat info;
-    dp_token_layout layout;
+    dp_token_header header;
     dp_error ignored;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
@@ -109,7 +109,7 @@ static bool is_whole(const char *path) {
     bool whole = fstat(descriptor, &info) == 0 &&
                  read(descriptor, head, sizeof head) == sizeof head &&
                  dp_token_file_has_header(head, sizeof head) &&
-                 dp_token_layout_parse(head, sizeof head, info.st_size, &layout, &ignored) == DP_OK;
+                 dp_token_header_parse(head, sizeof head, info.st_size, &header, &ignored) == DP_OK;
     close(descriptor);
     return whole;
 }

@@ -1,4 +1,4 @@
-/* Text and JSON Lines that are tokenized once, into one token file that is named after their
+/* Text and records that are tokenized once, into one token file that is named after their
  * contents and their tokenizer. */
 #pragma once
 

@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,8 +13,10 @@
 #include "common/deadline.h"
 #include "common/host.h"
 #include "common/log.h"
+#include "common/thread.h"
 #include "common/units.h"
 #include "trainer/data/files/meter.h"
+#include "trainer/data/text/chunker.h"
 
 typedef struct {
     dp_chunk chunk;
@@ -61,7 +62,6 @@ static slot *claim(pipeline *p) {
 static void *run_worker(void *argument) {
     pipeline *p = argument;
     const dp_encoding *encoding = &p->options->encoding;
-    pthread_setname_np(pthread_self(), "tokenizer");
     sched_setaffinity(0, sizeof p->processors, &p->processors);
     dp_encoder *encoder = dp_encoder_new(encoding->tokenizer);
     for (slot *s = NULL; (s = claim(p));) {
@@ -102,7 +102,7 @@ static dp_status start_workers(pipeline *p, dp_error *err) {
     p->slots = DP_NEW_ARRAY(slot, p->slot_count);
     p->workers = DP_NEW_ARRAY(pthread_t, threads);
     for (; p->worker_count < threads; p->worker_count++) {
-        int failure = pthread_create(&p->workers[p->worker_count], NULL, run_worker, p);
+        int failure = dp_thread_start("tokenizer", run_worker, p, &p->workers[p->worker_count]);
         if (failure)
             return dp_fail(err, DP_FAULT, "cannot start a thread: %s", strerror(failure));
     }
@@ -117,7 +117,7 @@ static void stop_workers(pipeline *p) {
     for (int i = 0; i < p->worker_count; i++)
         pthread_join(p->workers[i], NULL);
     for (int i = 0; i < p->slot_count; i++) {
-        free(p->slots[i].chunk.text.data);
+        free(p->slots[i].chunk.bytes.data);
         dp_encoded_free(&p->slots[i].encoded);
     }
     free(p->slots);
@@ -200,13 +200,17 @@ static dp_status conclude(const pipeline *p, double seconds, dp_error *err) {
 dp_status dp_tokenize_files(const dp_file_list *list, const dp_tokenize_options *options,
                             const char *folder, dp_shard_totals *totals, dp_error *err) {
     const dp_tokenizer *tokenizer = options->encoding.tokenizer;
-    const int64_t chunk_bytes = 256 * DP_KIB;
+    dp_chunk_options chunks = {.encoding = list->encoding,
+                               .keeps_marks = list->keeps_marks,
+                               .tokenizer = tokenizer,
+                               .chunk_bytes = 256 * DP_KIB,
+                               .ticker = options->ticker};
     double begun_at = dp_now();
     pipeline p = {.options = options,
                   .lock = PTHREAD_MUTEX_INITIALIZER,
                   .has_work = PTHREAD_COND_INITIALIZER,
                   .has_result = PTHREAD_COND_INITIALIZER,
-                  .chunker = {list, tokenizer, chunk_bytes, options->ticker},
+                  .chunker = {list, chunks},
                   .writer = {folder, tokenizer, options->shard_tokens}};
     dp_status status = start_workers(&p, err);
     if (status == DP_OK)

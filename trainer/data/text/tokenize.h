@@ -1,6 +1,7 @@
-/* Text and JSON Lines to token shards, on many cores. The shards do not depend on their number. */
+/* Turns text and records into token shards on many cores, whose number changes no byte. */
 #pragma once
 
+#include "trainer/data/files/file_list.h"
 #include "trainer/data/text/shard_writer.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "trainer/tokenizer/chat_layout.h"
+#include "trainer/tokenizer/chat_style.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
@@ -7,11 +7,11 @@
 #include "trainer/tokenizer/parts.h"
 
 /* A template is a program, so only one that is known to the letter can be reproduced. These are
- * hash_template's values; tests/parity/test_chat_layouts.py compares the layouts with the
+ * hash_template's values; tests/parity/test_chat_layouts.py compares the styles with the
  * templates. */
 static const struct {
     uint64_t hash;
-    dp_chat_layout layout;
+    dp_chat_style style;
 } known_templates[] = {
     /* Plain ChatML, as in SmolLM */
     {0x408946d744ba89ee, {DP_CHAT_CHATML}},
@@ -43,7 +43,7 @@ static const struct {
 
 static const struct {
     dp_chat_markers markers;
-    const char *begin, *template; /* Of the plain layout. */
+    const char *begin, *template; /* Of the plain style. */
 } formats[] = {
     [DP_CHAT_CHATML] =
         {{"<|im_start|>", "\n", "<|im_end|>", "\n"},
@@ -65,10 +65,10 @@ const dp_chat_markers *dp_chat_markers_of(dp_chat_format format) {
     return &formats[format].markers;
 }
 
-void dp_chat_layout_free(dp_chat_layout *layout) {
-    free(layout->begin);
-    free(layout->default_system);
-    *layout = (dp_chat_layout){0};
+void dp_chat_style_free(dp_chat_style *style) {
+    free(style->begin);
+    free(style->default_system);
+    *style = (dp_chat_style){0};
 }
 
 /* NULL if there is none. A config may hold a list of named ones. */
@@ -125,27 +125,27 @@ static uint64_t hash_template(const char *template, const char *default_system) 
     return hash;
 }
 
-static dp_chat_layout plain_layout(dp_chat_format format) {
-    return (dp_chat_layout){format, formats[format].begin ? dp_copy(formats[format].begin) : NULL};
+static dp_chat_style plain_style(dp_chat_format format) {
+    return (dp_chat_style){format, formats[format].begin ? dp_copy(formats[format].begin) : NULL};
 }
 
-static dp_chat_layout layout_of(const dp_tokenizer *t, const char *template) {
+static dp_chat_style style_of(const dp_tokenizer *t, const char *template) {
     for (dp_chat_format format = DP_CHAT_CHATML; format <= DP_CHAT_LLAMA3; format++)
         if (strcmp(template, formats[format].template) == 0)
-            return plain_layout(format);
+            return plain_style(format);
     char *default_system = find_default_system(template);
     uint64_t hash = hash_template(template, default_system);
     for (int i = 0; i < DP_COUNT(known_templates); i++) {
         if (known_templates[i].hash != hash)
             continue;
-        dp_chat_layout layout = known_templates[i].layout;
-        layout.default_system = default_system;
-        if (layout.format == DP_CHAT_LLAMA3)
-            layout.begin = dp_copy(dp_added_text(dp_field(t->config, "bos_token")));
-        return layout;
+        dp_chat_style style = known_templates[i].style;
+        style.default_system = default_system;
+        if (style.format == DP_CHAT_LLAMA3)
+            style.begin = dp_copy(dp_added_text(dp_field(t->config, "bos_token")));
+        return style;
     }
     free(default_system);
-    return (dp_chat_layout){0};
+    return (dp_chat_style){0};
 }
 
 /* Into its own file, which Transformers prefers, and over the config's, which others read. */
@@ -160,15 +160,15 @@ static void replace_template(dp_tokenizer *t, const char *template) {
 }
 
 dp_status dp_chat_choose(dp_tokenizer *t, dp_chat_format format, dp_error *err) {
-    dp_chat_layout_free(&t->chat);
+    dp_chat_style_free(&t->chat);
     if (dp_chat_has_template(t)) {
         char *template = as_jinja_reads(template_of(t));
-        t->chat = layout_of(t, template);
+        t->chat = style_of(t, template);
         free(template);
     }
     if (format != DP_CHAT_AUTO && format != t->chat.format) {
-        dp_chat_layout_free(&t->chat);
-        t->chat = plain_layout(format);
+        dp_chat_style_free(&t->chat);
+        t->chat = plain_style(format);
         replace_template(t, formats[format].template);
     }
     if (t->chat.format != DP_CHAT_AUTO)

@@ -1,59 +1,11 @@
-#include "trainer/data/files/file_kind.h"
-
-#include <ctype.h>
+/* Running text, in which each chunk is one record. Any file that no other format claims ends up
+ * here, so most of this file makes sure that it is not records under another name. */
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "trainer/data/files/token_file.h"
-#include "trainer/formats/signature.h"
-
-static bool ends_in(const char *name, size_t length, const char *ending) {
-    size_t count = strlen(ending);
-    return length >= count && strncasecmp(name + length - count, ending, count) == 0;
-}
-
-static bool has_extension(const char *name, const char *extension) {
-    size_t length = strlen(name);
-    return ends_in(name, length - (ends_in(name, length, ".gz") ? 3 : 0), extension);
-}
-
-dp_file_kind dp_file_kind_by_name(const char *name) {
-    if (has_extension(name, ".bin") || has_extension(name, ".npy"))
-        return DP_HOLDS_TOKENS;
-    bool is_json = has_extension(name, ".jsonl") || has_extension(name, ".json") ||
-                   has_extension(name, ".ndjson");
-    return is_json ? DP_HOLDS_JSON_LINES : DP_HOLDS_TEXT;
-}
-
-bool dp_is_gzip(const uint8_t *head, size_t length) {
-    return length >= 3 && memcmp(head, "\x1f\x8b\x08", 3) == 0;
-}
-
-/* Bare ids can look like any short magic, but hardly like lines of words. */
-static bool is_printable(const uint8_t *head, size_t length) {
-    for (size_t i = 0; i < length; i++) {
-        if (head[i] >= 0x80 || (head[i] < ' ' && !isspace(head[i])))
-            return false;
-    }
-    return length >= 64 && (memchr(head, ' ', length) || memchr(head, '\n', length));
-}
-
-dp_status dp_file_kind_of(const char *name, const uint8_t *head, size_t length, dp_file_kind *kind,
-                          dp_error *err) {
-    *kind = dp_token_file_has_header(head, length) ? DP_HOLDS_TOKENS : dp_file_kind_by_name(name);
-    if (dp_token_file_has_header(head, length))
-        return DP_OK;
-    const char *impostor = dp_name_impostor(
-        *kind == DP_HOLDS_TOKENS ? DP_GIVEN_AS_TOKENS : DP_GIVEN_AS_TEXT, head, length);
-    if (impostor)
-        return dp_fail(err, DP_BAD_INPUT, "is %s", impostor);
-    if (has_extension(name, ".bin") && is_printable(head, length))
-        return dp_fail(err, DP_BAD_INPUT,
-                       "holds text, and its name says token ids; end it in .txt or .jsonl");
-    if (has_extension(name, ".parquet") || has_extension(name, ".arrow"))
-        return dp_fail(err, DP_BAD_INPUT, "is a Parquet or Arrow file; convert it to JSON Lines");
-    return DP_OK;
-}
+#include "trainer/data/formats/text_reader.h"
+#include "trainer/tokenizer/encoder.h"
 
 static const char *skip_space(const char *text) {
     return text + strspn(text, " \t\r\n");
@@ -162,15 +114,16 @@ static bool is_table(const char *text) {
     return has_columns(text, ',') || has_columns(text, ';') || has_columns(text, '\t');
 }
 
-dp_status dp_refuse_records_as_text(const char *name, const char *start, dp_error *err) {
+/* `start` is the file's first characters. */
+static dp_status refuse_records(const char *name, const char *start, dp_error *err) {
     const char *body = skip_comments(start);
     if (starts_as_json(start) || is_json_lines(body, 1) || is_json_lines(next_line(body), 3))
         return dp_fail(err, DP_BAD_INPUT,
                        "%s holds JSON records, which would be trained on as raw text; its name "
                        "must end in .jsonl, with one record a line and nothing else",
                        name);
-    if (has_extension(name, ".csv") || has_extension(name, ".tsv") || starts_as_table(start) ||
-        is_table(body))
+    if (dp_has_extension(name, ".csv") || dp_has_extension(name, ".tsv") ||
+        starts_as_table(start) || is_table(body))
         return dp_fail(err, DP_BAD_INPUT,
                        "%s is a table of records (CSV or TSV), which would be trained on as raw "
                        "text; convert it to JSON Lines, or to predict a column set "
@@ -178,3 +131,61 @@ dp_status dp_refuse_records_as_text(const char *name, const char *start, dp_erro
                        name);
     return DP_OK;
 }
+
+static dp_status inspect(dp_data_file *file, const dp_file_head *head, const char *encoding,
+                         dp_error *err) {
+    if (dp_has_extension(file->name, ".parquet") || dp_has_extension(file->name, ".arrow"))
+        return dp_fail(err, DP_BAD_INPUT, "%s is a Parquet or Arrow file; convert it to JSON Lines",
+                       file->name);
+    dp_text start = {0};
+    dp_status status = dp_inspect_text(file, head, encoding, &start, err);
+    if (status == DP_OK)
+        status = refuse_records(file->name, start.data, err);
+    free(start.data);
+    return status;
+}
+
+/* Looks near the end first, and then at all that is new. A cut depends on the text around it, so
+ * one may have appeared just before the new text. */
+static size_t find_cut(const dp_tokenizer *tokenizer, const dp_text *text, size_t seen) {
+    const int64_t margin = 1024;
+    int64_t starts[] = {(int64_t)text->length - margin, (int64_t)seen - margin};
+    for (int i = 0; i < DP_COUNT(starts); i++) {
+        size_t cut = dp_tokenizer_next_cut(tokenizer, text->data, text->length,
+                                           (size_t)dp_max(starts[i], 1));
+        if (cut < text->length)
+            return cut;
+    }
+    return 0;
+}
+
+static dp_status open_file(const dp_data_file *file, const dp_chunk_options *options, void **reader,
+                           dp_error *err) {
+    dp_text_rules rules = {.find_cut = find_cut,
+                           .is_verbatim =
+                               file->is_utf8 && dp_tokenizer_is_bytes(options->tokenizer)};
+    if (file->is_binary && !rules.is_verbatim)
+        return dp_fail(err, DP_BAD_INPUT,
+                       "%s is not text; if it holds token ids, its name must end in .bin, and if "
+                       "it is UTF-16, set data.encoding",
+                       file->name);
+    return dp_text_reader_open(file, options, rules, reader, err);
+}
+
+static dp_status visit_records(dp_chunk *chunk, dp_record_visitor visit, void *context,
+                               dp_error *err) {
+    dp_record record = {
+        .text = chunk->bytes.data, .length = chunk->bytes.length, .line = chunk->first_line};
+    return dp_blame_line(chunk->file, record.line, visit(context, &record, err), err);
+}
+
+const dp_file_format dp_plain_text_format = {
+    .kind = DP_HOLDS_TEXT,
+    .cache_id = 0,
+    .extensions = (const char *const[]){".txt", NULL},
+    .inspect = inspect,
+    .open = open_file,
+    .next_chunk = dp_text_reader_next_chunk,
+    .close = dp_text_reader_close,
+    .visit_records = visit_records,
+};

@@ -1,8 +1,10 @@
-#include "trainer/data/files/token_file.h"
+#include "trainer/data/formats/token_file.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "common/units.h"
+#include "trainer/data/formats/format.h"
 #include "trainer/formats/npy.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ids are read as they lie in the file");
@@ -41,33 +43,34 @@ bool dp_token_file_has_header(const uint8_t *head, size_t length) {
     return format_of(head, length) || dp_is_npy(head, length);
 }
 
-static dp_status parse_shard(const uint8_t *head, size_t length, dp_token_layout *layout,
+static dp_status parse_shard(const uint8_t *head, size_t length, dp_token_header *header,
                              dp_error *err) {
     const shard_format *format = format_of(head, length);
-    shard_header h;
+    shard_header stored;
     if (length < DP_SHARD_HEADER_BYTES)
         return dp_fail(err, DP_BAD_INPUT, "its header is cut short");
-    memcpy(&h, head, sizeof h);
-    if (h.version != format->version)
+    memcpy(&stored, head, sizeof stored);
+    if (stored.version != format->version)
         return dp_fail(err, DP_BAD_INPUT, "it is a shard of version %u, and only %u is known",
-                       h.version, format->version);
-    uint64_t tokens = (uint64_t)h.tokens_high << 32 | h.tokens_low;
+                       stored.version, format->version);
+    uint64_t tokens = (uint64_t)stored.tokens_high << 32 | stored.tokens_low;
     bool has_examples = format == &formats[EXAMPLES];
-    bool counts_fit = h.examples > 0 && h.examples <= most_items && h.longest >= 2 &&
-                      h.longest <= INT32_MAX && h.left_out >= 0 && h.left_out <= INT64_C(1) << 40;
+    bool counts_fit = stored.examples > 0 && stored.examples <= most_items && stored.longest >= 2 &&
+                      stored.longest <= INT32_MAX && stored.left_out >= 0 &&
+                      stored.left_out <= INT64_C(1) << 40;
     if (tokens > (uint64_t)most_items || (has_examples && !counts_fit))
         return dp_fail(err, DP_BAD_INPUT, "its header is damaged");
-    *layout = (dp_token_layout){DP_SHARD_HEADER_BYTES, (int64_t)tokens, format->id_bytes,
-                                .tokenizer = h.tokenizer};
+    *header = (dp_token_header){DP_SHARD_HEADER_BYTES, (int64_t)tokens, format->id_bytes,
+                                .tokenizer = stored.tokenizer};
     if (has_examples) {
-        layout->examples = h.examples;
-        layout->longest = h.longest;
-        layout->left_out = h.left_out;
+        header->examples = stored.examples;
+        header->longest = stored.longest;
+        header->left_out = stored.left_out;
     }
     return DP_OK;
 }
 
-static dp_status parse_array(const uint8_t *head, size_t length, dp_token_layout *layout,
+static dp_status parse_array(const uint8_t *head, size_t length, dp_token_header *header,
                              dp_error *err) {
     dp_npy npy;
     DP_TRY(dp_npy_parse(head, length, &npy, err));
@@ -84,7 +87,7 @@ static dp_status parse_array(const uint8_t *head, size_t length, dp_token_layout
                        npy.item_bytes);
     if (npy.is_fortran_order && npy.dimensions > 1)
         return dp_fail(err, DP_BAD_INPUT, "it is in Fortran order; save it with .ravel()");
-    *layout = (dp_token_layout){npy.data_start, npy.count, npy.item_bytes, npy.kind == 'i'};
+    *header = (dp_token_header){npy.data_start, npy.count, npy.item_bytes, npy.kind == 'i'};
     return DP_OK;
 }
 
@@ -104,10 +107,10 @@ static bool look_wider(const uint8_t *head, size_t length) {
     return pairs >= 16 && highest < 8 && 4 * larger >= pairs;
 }
 
-dp_status dp_token_layout_parse(const uint8_t *head, size_t length, int64_t bytes,
-                                dp_token_layout *layout, dp_error *err) {
+dp_status dp_token_header_parse(const uint8_t *head, size_t length, int64_t bytes,
+                                dp_token_header *header, dp_error *err) {
     if (!dp_token_file_has_header(head, length)) {
-        *layout = (dp_token_layout){.tokens = bytes / 2, .id_bytes = 2};
+        *header = (dp_token_header){.tokens = bytes / 2, .id_bytes = 2};
         if (look_wider(head, length))
             return dp_fail(err, DP_BAD_INPUT,
                            "a file without a header is read as 16-bit ids, but every second one "
@@ -118,28 +121,57 @@ dp_status dp_token_layout_parse(const uint8_t *head, size_t length, int64_t byte
                                         "it has no known header, and an odd number of bytes "
                                         "cannot be 16-bit ids");
     }
-    DP_TRY((dp_is_npy(head, length) ? parse_array : parse_shard)(head, length, layout, err));
+    DP_TRY((dp_is_npy(head, length) ? parse_array : parse_shard)(head, length, header, err));
     int64_t expected =
-        dp_example_index_start(layout) + layout->examples * (int64_t)sizeof(dp_example_entry);
+        dp_example_index_start(header) + header->examples * (int64_t)sizeof(dp_example_entry);
     if (bytes != expected)
         return dp_fail(err, DP_BAD_INPUT, "it has %s bytes, and its header promises %s%s",
                        dp_count_label(bytes).text, dp_count_label(expected).text,
                        bytes < expected ? "; was a download cut short?" : "");
-    return layout->tokens > 0 ? DP_OK : dp_fail(err, DP_BAD_INPUT, "it holds no tokens");
+    return header->tokens > 0 ? DP_OK : dp_fail(err, DP_BAD_INPUT, "it holds no tokens");
 }
 
-void dp_shard_header_render(const dp_token_layout *layout, uint8_t out[DP_SHARD_HEADER_BYTES]) {
-    const shard_format *format = &formats[layout->examples        ? EXAMPLES
-                                          : layout->id_bytes == 2 ? NARROW
+void dp_shard_header_render(const dp_token_header *header, uint8_t out[DP_SHARD_HEADER_BYTES]) {
+    const shard_format *format = &formats[header->examples        ? EXAMPLES
+                                          : header->id_bytes == 2 ? NARROW
                                                                   : WIDE];
-    shard_header header = {.magic = format->magic,
+    shard_header stored = {.magic = format->magic,
                            .version = format->version,
-                           .tokens_low = (uint32_t)layout->tokens,
-                           .tokens_high = (uint32_t)(layout->tokens >> 32),
-                           .tokenizer = layout->tokenizer,
-                           .examples = layout->examples,
-                           .longest = layout->longest,
-                           .left_out = layout->left_out};
+                           .tokens_low = (uint32_t)header->tokens,
+                           .tokens_high = (uint32_t)(header->tokens >> 32),
+                           .tokenizer = header->tokenizer,
+                           .examples = header->examples,
+                           .longest = header->longest,
+                           .left_out = header->left_out};
     memset(out, 0, DP_SHARD_HEADER_BYTES);
-    memcpy(out, &header, sizeof header);
+    memcpy(out, &stored, sizeof stored);
 }
+
+/* Bare ids can look like any short magic, but hardly like lines of words. */
+static bool is_printable(const uint8_t *head, size_t length) {
+    for (size_t i = 0; i < length; i++) {
+        if (head[i] >= 0x80 || (head[i] < ' ' && !isspace(head[i])))
+            return false;
+    }
+    return length >= 64 && (memchr(head, ' ', length) || memchr(head, '\n', length));
+}
+
+static dp_status inspect(dp_data_file *file, const dp_file_head *head, const char *encoding,
+                         dp_error *err) {
+    size_t length = (size_t)dp_min((int64_t)head->length, DP_SIGNATURE_BYTES);
+    if (dp_has_extension(file->name, ".bin") && is_printable(head->bytes, length))
+        return dp_fail(err, DP_BAD_INPUT,
+                       "%s holds text, and its name says token ids; end it in .txt or .jsonl",
+                       file->name);
+    if (file->is_gzipped)
+        return dp_fail(err, DP_BAD_INPUT, "%s is a gzipped token file; unpack it", file->name);
+    return DP_OK;
+}
+
+const dp_file_format dp_token_format = {
+    .kind = DP_HOLDS_TOKENS,
+    .cache_id = 2,
+    .extensions = (const char *const[]){".bin", ".npy", NULL},
+    .has_signature = dp_token_file_has_header,
+    .inspect = inspect,
+};

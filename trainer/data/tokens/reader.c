@@ -1,4 +1,4 @@
-#include "trainer/data/reader.h"
+#include "trainer/data/tokens/reader.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +11,8 @@
 enum { PIECE_BYTES = 32768 };
 
 /* The file that holds a token or, if `is_example`, an example. */
-static const dp_corpus_file *file_at(const dp_corpus *corpus, int64_t place, bool is_example) {
+static const dp_corpus_file *file_at(const dp_token_corpus *corpus, int64_t place,
+                                     bool is_example) {
     int low = 0, high = corpus->file_count - 1;
     while (low < high) {
         int middle = low + (high - low + 1) / 2;
@@ -25,7 +26,7 @@ static const dp_corpus_file *file_at(const dp_corpus *corpus, int64_t place, boo
 }
 
 /* A corpus may have more files than a process may keep open. Negative on failure. */
-static int descriptor_of(dp_reader *reader, const dp_corpus_file *file) {
+static int descriptor_of(dp_corpus_reader *reader, const dp_corpus_file *file) {
     int number = (int)(file - reader->corpus->files);
     __typeof__(reader->cache[0]) *slot = &reader->cache[number % DP_READER_FILES];
     if (slot->open && slot->file == number)
@@ -38,7 +39,7 @@ static int descriptor_of(dp_reader *reader, const dp_corpus_file *file) {
     return slot->descriptor;
 }
 
-static dp_status read_unmapped(dp_reader *reader, const dp_corpus_file *file, int64_t offset,
+static dp_status read_unmapped(dp_corpus_reader *reader, const dp_corpus_file *file, int64_t offset,
                                int64_t bytes, uint8_t *out, dp_error *err) {
     for (int64_t done = 0; done < bytes;) {
         int descriptor = descriptor_of(reader, file);
@@ -55,9 +56,9 @@ static dp_status read_unmapped(dp_reader *reader, const dp_corpus_file *file, in
     return DP_OK;
 }
 
-static dp_status read_bytes(dp_reader *reader, const dp_corpus_file *file, int64_t offset,
+static dp_status read_bytes(dp_corpus_reader *reader, const dp_corpus_file *file, int64_t offset,
                             int64_t bytes, void *out, dp_error *err) {
-    const dp_corpus *corpus = reader->corpus;
+    const dp_token_corpus *corpus = reader->corpus;
     if (!file->mapping.start || reader->avoids_mappings)
         return read_unmapped(reader, file, offset, bytes, out, err);
     /* Otherwise a long run's resident size would grow to the corpus's. */
@@ -78,70 +79,71 @@ typedef union {
     int64_t i64[PIECE_BYTES / 8];
 } piece;
 
-static inline int64_t id_at(const piece *p, const dp_token_layout *layout, int64_t i) {
-    switch (layout->id_bytes) {
-    case 1: return layout->is_signed ? (int64_t)(int8_t)p->u8[i] : p->u8[i];
-    case 2: return layout->is_signed ? (int64_t)(int16_t)p->u16[i] : p->u16[i];
-    case 4: return layout->is_signed ? (int64_t)(int32_t)p->u32[i] : p->u32[i];
+static inline int64_t id_at(const piece *p, const dp_token_header *header, int64_t i) {
+    switch (header->id_bytes) {
+    case 1: return header->is_signed ? (int64_t)(int8_t)p->u8[i] : p->u8[i];
+    case 2: return header->is_signed ? (int64_t)(int16_t)p->u16[i] : p->u16[i];
+    case 4: return header->is_signed ? (int64_t)(int32_t)p->u32[i] : p->u32[i];
     default: return p->i64[i];
     }
 }
 
 /* `first` counts from the start of the file, and the ids fit in a piece. */
-static dp_status read_piece(dp_reader *reader, const dp_corpus_file *file, int64_t first,
+static dp_status read_piece(dp_corpus_reader *reader, const dp_corpus_file *file, int64_t first,
                             int64_t count, int32_t *ids, dp_error *err) {
-    const dp_token_layout layout = file->layout;
-    int64_t offset = layout.data_start + first * layout.id_bytes;
-    int64_t vocabulary = reader->corpus->vocabulary, flag = layout.examples ? DP_ANSWER_BIT : 0;
+    const dp_token_header header = file->header;
+    int64_t offset = header.data_start + first * header.id_bytes;
+    int64_t vocabulary = reader->corpus->vocabulary, flag = header.examples ? DP_ANSWER_BIT : 0;
     piece stored;
-    DP_TRY(read_bytes(reader, file, offset, count * layout.id_bytes, &stored, err));
+    DP_TRY(read_bytes(reader, file, offset, count * header.id_bytes, &stored, err));
     for (int64_t i = 0; i < count; i++) {
-        int64_t flagged = id_at(&stored, &layout, i), id = flagged & ~flag;
+        int64_t flagged = id_at(&stored, &header, i), id = flagged & ~flag;
         if (id < 0 || id >= vocabulary)
             return dp_fail(err, DP_BAD_INPUT,
                            "%s: the id at token offset %" PRId64 " (byte %" PRId64 ") is %" PRId64
                            ", beyond the vocabulary of %s (model.vocab_size); was the file made "
                            "with another tokenizer?",
-                           file->name, first + i, offset + i * layout.id_bytes, id,
+                           file->name, first + i, offset + i * header.id_bytes, id,
                            dp_count_label(vocabulary).text);
         ids[i] = (int32_t)flagged;
     }
     return DP_OK;
 }
 
-dp_status dp_reader_read(dp_reader *reader, dp_token_span span, int32_t *ids, dp_error *err) {
+dp_status dp_corpus_read(dp_corpus_reader *reader, dp_token_span span, int32_t *ids,
+                         dp_error *err) {
     for (int64_t done = 0; done < span.count;) {
         const dp_corpus_file *file = file_at(reader->corpus, span.first + done, false);
         int64_t first = span.first + done - file->first_token;
-        int64_t count = dp_min(dp_min(span.count - done, file->layout.tokens - first),
-                               PIECE_BYTES / file->layout.id_bytes);
+        int64_t count = dp_min(dp_min(span.count - done, file->header.tokens - first),
+                               PIECE_BYTES / file->header.id_bytes);
         DP_TRY(read_piece(reader, file, first, count, ids + done, err));
         done += count;
     }
     return DP_OK;
 }
 
-void dp_reader_read_ahead(dp_reader *reader, dp_token_span span) {
+void dp_corpus_read_ahead(dp_corpus_reader *reader, dp_token_span span) {
     for (int64_t done = 0; done < span.count && !reader->corpus->is_text;) {
         const dp_corpus_file *file = file_at(reader->corpus, span.first + done, false);
-        const dp_token_layout *layout = &file->layout;
+        const dp_token_header *header = &file->header;
         int64_t first = span.first + done - file->first_token;
-        int64_t count = dp_min(span.count - done, layout->tokens - first);
-        dp_mapping_read_ahead(&file->mapping, layout->data_start + first * layout->id_bytes,
-                              count * layout->id_bytes);
+        int64_t count = dp_min(span.count - done, header->tokens - first);
+        dp_mapping_read_ahead(&file->mapping, header->data_start + first * header->id_bytes,
+                              count * header->id_bytes);
         done += count;
     }
 }
 
-dp_status dp_reader_find_example(dp_reader *reader, int64_t example, dp_example_entry *entry,
+dp_status dp_corpus_find_example(dp_corpus_reader *reader, int64_t example, dp_example_entry *entry,
                                  dp_error *err) {
     const dp_corpus_file *file = file_at(reader->corpus, example, true);
-    const dp_token_layout *layout = &file->layout;
+    const dp_token_header *header = &file->header;
     int64_t number = example - file->first_example, size = sizeof *entry;
     DP_TRY(
-        read_bytes(reader, file, dp_example_index_start(layout) + number * size, size, entry, err));
-    if (entry->tokens < 2 || entry->tokens > layout->longest || entry->first_token < 0 ||
-        entry->first_token > layout->tokens - entry->tokens || entry->targets < 1 ||
+        read_bytes(reader, file, dp_example_index_start(header) + number * size, size, entry, err));
+    if (entry->tokens < 2 || entry->tokens > header->longest || entry->first_token < 0 ||
+        entry->first_token > header->tokens - entry->tokens || entry->targets < 1 ||
         entry->targets >= entry->tokens)
         return dp_fail(err, DP_BAD_INPUT, "%s: its index is damaged at example %" PRId64,
                        file->name, number);
@@ -149,7 +151,7 @@ dp_status dp_reader_find_example(dp_reader *reader, int64_t example, dp_example_
     return DP_OK;
 }
 
-void dp_reader_close(dp_reader *reader) {
+void dp_corpus_reader_close(dp_corpus_reader *reader) {
     for (int i = 0; i < DP_READER_FILES; i++) {
         if (reader->cache[i].open)
             close(reader->cache[i].descriptor);

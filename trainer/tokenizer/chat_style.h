@@ -1,4 +1,4 @@
-/* How a conversation is laid out, and which published chat template means which layout. */
+/* How a conversation is written out as text, for each chat template that dptrain knows. */
 #pragma once
 
 #include "trainer/tokenizer/chat.h"
@@ -11,7 +11,7 @@ typedef struct {
     bool has_date;      /* Llama 3.1: a system message always comes first, and starts with dates. */
     bool has_thoughts;  /* Qwen3: answers to the last question start with a <think> block. */
     bool opens_thought; /* The generation prompt ends with <think>. */
-} dp_chat_layout;
+} dp_chat_style;
 
 /* The texts around a turn: role, text and end follow each other in this order. */
 typedef struct {
@@ -19,4 +19,4 @@ typedef struct {
 } dp_chat_markers;
 
 const dp_chat_markers *dp_chat_markers_of(dp_chat_format format);
-void dp_chat_layout_free(dp_chat_layout *layout);
+void dp_chat_style_free(dp_chat_style *style);

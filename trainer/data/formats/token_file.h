@@ -18,6 +18,7 @@ typedef struct {
     int32_t tokens, targets;
 } dp_example_entry;
 
+/* What a token file says about itself. For bare ids, which say nothing, it is assumed. */
 typedef struct {
     int64_t data_start, tokens;
     int id_bytes;
@@ -27,15 +28,16 @@ typedef struct {
     int64_t examples;   /* 0 in a stream. */
     int64_t longest;    /* The most tokens in an example. */
     int64_t left_out;   /* Examples that had no answer. */
-} dp_token_layout;
+} dp_token_header;
 
 bool dp_token_file_has_header(const uint8_t *head, size_t length);
-/* `head` is the start of a file of `bytes`, which the layout is checked against. */
-dp_status dp_token_layout_parse(const uint8_t *head, size_t length, int64_t bytes,
-                                dp_token_layout *layout, dp_error *err);
+/* `head` is the start of a file of `bytes`, which the header is checked against. */
+dp_status dp_token_header_parse(const uint8_t *head, size_t length, int64_t bytes,
+                                dp_token_header *header, dp_error *err);
 /* For unsigned ids of 2 or 4 bytes, and of 4 with examples. */
-void dp_shard_header_render(const dp_token_layout *layout, uint8_t out[DP_SHARD_HEADER_BYTES]);
+void dp_shard_header_render(const dp_token_header *header, uint8_t out[DP_SHARD_HEADER_BYTES]);
 
-static inline int64_t dp_example_index_start(const dp_token_layout *layout) {
-    return layout->data_start + layout->tokens * layout->id_bytes;
+static inline int64_t dp_example_index_start(const dp_token_header *header) {
+    return header->data_start + header->tokens * header->id_bytes;
 }
+typedef dp_token_header dp_token_layout; /* Old name. */
