@@ -9,7 +9,7 @@
 #include "launcher/cli/command.h"
 #include "launcher/cli/link.h"
 #include "launcher/commands/train.h"
-#include "launcher/config/config.h"
+#include "launcher/config/help.h"
 #include "launcher/job/conclude.h"
 #include "launcher/job/job_config.h"
 #include "launcher/job/stop_requests.h"

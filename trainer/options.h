@@ -1,4 +1,4 @@
-/* What a run is, with every "auto" that the config can settle settled. */
+/* What the trainer is asked to do. The config's keys fill most of these fields directly. */
 #pragma once
 
 #include "comm/reducer.h"
@@ -15,6 +15,10 @@ typedef struct {
     double every_seconds;   /* 0: not by time. */
     double exposed_seconds; /* If not 0, it takes over while a preemption would leave no time. */
     int64_t keep, keep_every;
+    /* Where a start looks for a checkpoint, and which it accepts. The two places are optional. */
+    const char *mirror, *init_from;
+    dp_resume resume;
+    bool new_data, allow_changes;
     double grace;                   /* From a preemption's notice to the kill; 0 if unknown. */
     void (*on_saved)(int64_t step); /* Optional; called from another thread. */
 } dp_checkpoint_options;
@@ -27,7 +31,8 @@ typedef struct {
     uint64_t seed;
     dp_model_options model;
     dp_pretrained *pretrained; /* The first weights; NULL to draw them from the seed. */
-    /* For model/, and for every checkpoint if the identity has their mark. Rank 0's count. */
+    /* They go into model/, and into every checkpoint if the identity has their mark. Only rank 0's
+     * are used. */
     const dp_model_files *model_files;
     dp_dtype dtype;
     bool tf32, recompute;
@@ -53,7 +58,7 @@ static inline const char *dp_precision_name(const dp_train_options *options) {
     return options->dtype == DP_BF16 ? "bf16" : "fp16";
 }
 
-/* What speeds are counted in. */
+/* The unit that speeds are counted in. */
 static inline const char *dp_input_unit(const dp_train_options *options) {
     return options->model.task == DP_TASK_TEXT ? "tokens" : "samples";
 }

@@ -8,6 +8,7 @@
 #include "launcher/cli/command.h"
 #include "launcher/cli/flags.h"
 #include "launcher/cli/output.h"
+#include "launcher/config/load.h"
 #include "launcher/job/job.h"
 #include "trainer/trainer.h"
 
@@ -24,8 +25,7 @@ static const char usage[] =
 typedef struct {
     dp_job job;
     dp_strings words;
-    const char *chosen; /* --checkpoint. */
-    char *checkpoint;   /* On rank 0; NULL for model.from. */
+    char *checkpoint; /* On rank 0; NULL for model.from. */
     int64_t step;
     dp_verifier verifier;
 } evaluation;
@@ -41,7 +41,7 @@ static dp_status try_checkpoint(evaluation *e, char *checkpoint, dp_error *err) 
         status = dp_config_parse(&stored, "its config", state.config, err);
     if (status == DP_OK)
         status =
-            dp_config_compare(&e->job.config, &stored, DP_EFFECT_SHAPE, "in the checkpoint", err);
+            dp_config_compare(e->job.config, &stored, DP_EFFECT_SHAPE, "in the checkpoint", err);
     if (status == DP_OK)
         status = dp_verify_file(&e->verifier, checkpoint, dp_tensor_file_names[DP_MODEL_FILE],
                                 state.files[DP_MODEL_FILE], err);
@@ -76,49 +76,38 @@ static dp_status try_named(evaluation *e, const char *folder, dp_error *err) {
 }
 
 static dp_status find_weights(evaluation *e, dp_error *err) {
-    const dp_config *c = &e->job.config;
+    const dp_config *c = e->job.config;
     const char *parent = c->checkpoint.init_from;
     DP_TRY(try_newest(e, c->run.dir, err));
     if (!e->checkpoint && parent)
         DP_TRY(try_newest(e, parent, err));
     if (!e->checkpoint && parent)
         DP_TRY(try_named(e, parent, err));
-    if (!e->checkpoint && (!c->model.from || c->model.random_weights))
+    if (!e->checkpoint && (!c->model_source.from || c->model_source.random_weights))
         return dp_fail(err, DP_BAD_INPUT,
                        "%s has no checkpoint to evaluate; set run.dir, --checkpoint or model.from",
                        c->run.dir);
     if (e->checkpoint)
         dp_log_info("evaluating %s", e->checkpoint);
     else
-        dp_log_info("%s has no checkpoint; evaluating %s", c->run.dir, c->model.from);
+        dp_log_info("%s has no checkpoint; evaluating %s", c->run.dir, c->model_source.from);
     return DP_OK;
 }
 
-static void replace(char **field, const char *text) {
-    free(*field);
-    *field = text ? dp_copy(text) : NULL;
-}
-
 static dp_status configure(evaluation *e, int count, char *const *arguments, dp_error *err) {
-    dp_config *c = &e->job.config;
-    const dp_flag flags[] = {{"--checkpoint", .text = &e->chosen}, {0}};
+    const dp_flag flags[] = {{"--checkpoint", .text = &e->job.checkpoint}, {0}};
     dp_status status = dp_flags_parse_with_config(flags, "eval", count, arguments, &e->words, err);
     DP_TRY(dp_group_agree(e->job.group, status, err));
     dp_strings_add(&e->words, dp_copy("checkpoint.mirror=null"));
     DP_TRY(dp_job_configure(&e->job, e->words.count, e->words.items, err));
-    if (c->data.validation.count == 0 && c->data.validation_fraction == 0)
-        return dp_config_refuse(c, "data.validation", err,
-                                "missing; set it, or data.validation_fraction");
-    c->optimizer.schedule_steps = DP_UNSET; /* No step is taken, so any schedule will do. */
-    if (e->chosen) { /* The model's files are looked for in these two places as well. */
-        replace(&c->run.dir, e->chosen);
-        replace(&c->checkpoint.init_from, e->chosen);
-    }
-    return DP_OK;
+    if (dp_config_validates(e->job.config))
+        return DP_OK;
+    return dp_config_refuse(e->job.config, "data.validation", err,
+                            "missing; set it, or data.validation_fraction");
 }
 
 static dp_status print_result(const evaluation *e, const dp_step_result *r, dp_error *err) {
-    const char *model = e->checkpoint ? e->checkpoint : e->job.config.model.from;
+    const char *model = e->checkpoint ? e->checkpoint : e->job.config->model_source.from;
     json_t *line = json_pack("{s:o, s:I, s:o}", "model", dp_json_text(model), "step",
                              (json_int_t)e->step, "loss", dp_json_number(r->loss));
     json_object_set_new(line, r->score_name ? r->score_name : "perplexity",
@@ -134,25 +123,23 @@ static dp_status evaluate(evaluation *e, int count, char *const *arguments, dp_e
     dp_job *job = &e->job;
     dp_group *group = job->group;
     DP_TRY(configure(e, count, arguments, err));
-    DP_TRY(dp_inputs_settle_model(&job->inputs, group, &job->config, err));
+    DP_TRY(dp_job_open_model(job, err));
     dp_status status = group->rank == 0 ? find_weights(e, err) : DP_OK;
     /* Trying again would find the same damage. */
     DP_TRY(dp_group_agree(group, status == DP_FAULT ? DP_BAD_INPUT : status, err));
-    if (job->config.data.validation.count > 0)
-        dp_strings_free(&job->config.data.train); /* It may be huge, or on another machine. */
-    DP_TRY(dp_inputs_open_data(&job->inputs, group, &job->config, err));
+    DP_TRY(dp_job_open_data(job, err));
+    DP_TRY(dp_job_assume_fresh_start(job, group->size, err));
     DP_TRY(dp_job_open_device(job, err));
-    dp_train_options options;
+    dp_train_options options = dp_job_options(job);
     dp_step_result result;
-    DP_TRY(dp_job_fresh_options(job, group->size, &options, err));
-    DP_TRY(dp_evaluate(group, &job->selection, &job->inputs.dataset, &options, e->checkpoint,
-                       &result, err));
+    DP_TRY(
+        dp_evaluate(group, &job->selection, &job->dataset, &options, e->checkpoint, &result, err));
     return dp_group_agree(group, group->rank == 0 ? print_result(e, &result, err) : DP_OK, err);
 }
 
 static dp_status run(dp_group *group, int count, char *const *arguments, dp_error *err) {
     evaluation *e = DP_NEW(evaluation);
-    e->job.group = group;
+    e->job = (dp_job){group, .only_validates = true};
     dp_output_reserve();
     dp_status status = evaluate(e, count, arguments, err);
     if (group->broken)

@@ -8,6 +8,7 @@
 #include "launcher/cli/flags.h"
 #include "launcher/cli/output.h"
 #include "launcher/config/load.h"
+#include "launcher/config/values.h"
 #include "trainer/checkpoint/export.h"
 #include "trainer/checkpoint/folder.h"
 
@@ -18,27 +19,12 @@ static const char usage[] =
     "\n"
     "Exit status: 0 all verify; 1 one does not; 2 PATH holds no checkpoint.\n";
 
-/* Format 1 stored secrets in its config, which a fresh rendering leaves out. */
-static json_t *describe_state(const dp_state *state) {
-    json_t *report = dp_state_to_json(state);
-    if (!state->older_format)
-        return report;
-    dp_config config = {0};
-    dp_error ignored;
-    bool is_readable = dp_config_parse_partial(&config, "", state->config, &ignored) == DP_OK;
-    char *text = is_readable ? dp_config_render(&config, true) : dp_copy("");
-    json_object_set_new(report, "config", dp_json_text(text));
-    free(text);
-    dp_config_free(&config);
-    return report;
-}
-
 static json_t *examine(const char *checkpoint) {
     dp_state state;
     dp_error err;
     dp_verifier verifier = {0};
     dp_status status = dp_verify_state(&verifier, checkpoint, &state, &err);
-    json_t *report = status == DP_OK ? describe_state(&state) : json_object();
+    json_t *report = status == DP_OK ? dp_state_to_json(&state) : json_object();
     if (status == DP_OK)
         status = dp_verify_checkpoint(&verifier, checkpoint, &state, &err);
     json_object_set_new(report, "path", dp_json_text(checkpoint));
@@ -83,15 +69,28 @@ static const json_t *newest_good(const json_t *reports) {
     return NULL;
 }
 
+/* "gpt2: layers 4, heads 4, ...", from the keys that the model has. */
+static void describe_model(dp_text *out, const dp_config *c) {
+    const char *separator = ":";
+    dp_text_add(out, "model    %s", dp_family_name(c->model.family));
+    for (const dp_key *key = dp_keys; key < dp_keys + dp_key_count; key++) {
+        if (!dp_key_shapes_model(key) || key == dp_key_find("model.family") ||
+            dp_key_is_default(key, c))
+            continue;
+        char *value = dp_key_render(key, c, DP_STYLE_SHOWN);
+        dp_text_add(out, "%s %s %s", separator, strchr(key->name, '.') + 1, value);
+        free(value);
+        separator = ",";
+    }
+    dp_text_add(out, "\n");
+}
+
 static void describe_run(dp_text *out, const json_t *newest, int64_t exported) {
     dp_config c = {0};
     dp_error ignored;
     dp_text_add(out, "run      %s\n", text_in(newest, "run_id"));
     if (dp_config_parse(&c, "", text_in(newest, "config"), &ignored) == DP_OK) {
-        dp_text_add(out, "model    %s: layers %s, heads %s, width %s, context %s\n",
-                    dp_family_name((dp_family)c.model.family), dp_count_label(c.model.layers).text,
-                    dp_count_label(c.model.heads).text, dp_count_label(c.model.width).text,
-                    dp_count_label(c.model.context).text);
+        describe_model(out, &c);
         dp_text_add(out, "batch    %s, last in micro-batches of %s with a rank count of %s\n",
                     dp_count_label(c.train.global_batch).text,
                     dp_count_label(count_in(newest, "micro_batch")).text,

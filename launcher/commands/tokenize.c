@@ -145,9 +145,11 @@ static dp_status fill_cache(dp_group *group, int count, char *const *arguments, 
     dp_job job = {group};
     dp_status status = dp_job_configure(&job, count, arguments, err);
     if (status == DP_OK)
-        status = dp_job_open_inputs(&job, err);
+        status = dp_job_open_model(&job, err);
+    if (status == DP_OK)
+        status = dp_job_open_data(&job, err);
     if (status == DP_OK) {
-        char *samples = dp_dataset_describe(&job.inputs.dataset);
+        char *samples = dp_dataset_describe(&job.dataset);
         dp_log_info("the data is ready: %s", samples);
         free(samples);
     }

@@ -5,11 +5,10 @@
 
 #include "common/alloc.h"
 #include "common/log.h"
-#include "common/stop.h"
+#include "launcher/config/check.h"
+#include "launcher/config/load.h"
 #include "launcher/job/job.h"
-#include "launcher/job/resume_rules.h"
 #include "launcher/job/stop_requests.h"
-#include "launcher/job/train_options.h"
 #include "launcher/preemption/exposure.h"
 #include "launcher/preemption/holder.h"
 #include "launcher/preemption/notice.h"
@@ -20,14 +19,11 @@ typedef struct {
     dp_job job;
     dp_notice *notice;
     dp_request_files request_files;
-    char *asked;
-    dp_intent intent;
-    dp_start start;
-    dp_state identity;
+    char *stored_config;
 } training;
 
 static dp_status watch_cloud(training *t, bool is_on_real_gpu, dp_error *err) {
-    const dp_config *config = &t->job.config;
+    const dp_config *config = t->job.config;
     if (t->job.group->node_rank != 0)
         return DP_OK;
     return dp_notice_start((dp_cloud)config->preemption.notice, config->preemption.endpoint,
@@ -48,41 +44,21 @@ static bool is_real_gpu(const dp_selection *selection) {
 
 static dp_status listen_for_stops(training *t, dp_error *err) {
     const dp_job *j = &t->job;
-    const dp_config *config = &j->config;
+    const dp_config *config = j->config;
     dp_status status = device_decides_on_cloud(config) ? DP_OK : watch_cloud(t, false, err);
     if (status == DP_OK && j->group->rank == 0)
         status = dp_request_files_watch(&t->request_files, config->run.dir, err);
     return dp_group_agree(j->group, status, err);
 }
 
-static dp_status find_start(training *t, dp_error *err) {
-    dp_job *j = &t->job;
-    dp_config *config = &j->config;
-    t->asked = dp_config_render(config, false);
-    t->intent = (dp_intent){config, &j->inputs.dataset, j->group->size, t->asked};
-    dp_recovery_options options = {.run_dir = config->run.dir,
-                                   .mirror = config->checkpoint.mirror,
-                                   .init_from = config->checkpoint.init_from,
-                                   .resume = (dp_resume)config->checkpoint.resume,
-                                   .judge = dp_judge_checkpoint,
-                                   .context = &t->intent,
-                                   .kinship = {dp_judge_kinship, &t->intent}};
-    DP_TRY(dp_start_find(j->group, &options, &t->start, err));
-    if (t->start.kind == DP_START_FINISHED)
-        return DP_OK;
-    dp_status status =
-        dp_config_continue(config, &t->intent, &t->start.state, t->start.kind, &t->identity, err);
-    return dp_group_agree(j->group, status == DP_OK ? dp_stop_check(err) : status, err);
-}
-
 /* A stored config that does not read back would make every checkpoint useless. */
 static dp_status render_config(training *t, dp_error *err) {
     dp_job *j = &t->job;
     dp_config copy = {0};
-    char *keys = dp_config_render(&j->config, true);
-    t->identity.config = dp_format("%s\n%s", DP_CONFIG_HEADING, keys);
+    char *keys = dp_config_render(j->config, DP_STYLE_STORED);
+    t->stored_config = dp_format("%s\n%s", DP_CONFIG_HEADING, keys);
     free(keys);
-    dp_status status = dp_config_parse(&copy, "the resolved config", t->identity.config, err);
+    dp_status status = dp_config_parse(&copy, "the resolved config", t->stored_config, err);
     if (status != DP_OK)
         dp_error_prefix(err, "this config could not be read back; are all paths UTF-8?");
     dp_config_free(&copy);
@@ -93,24 +69,25 @@ static dp_status train(training *t, int count, char *const *arguments, dp_error 
     dp_job *j = &t->job;
     DP_TRY(dp_job_configure(j, count, arguments, err));
     DP_TRY(listen_for_stops(t, err));
-    DP_TRY(dp_job_open_inputs(j, err));
-    DP_TRY(find_start(t, err));
-    if (t->start.kind == DP_START_FINISHED) {
-        DP_TRY(
-            dp_data_check_finished(j->group, j->inputs.dataset.train.corpus, &t->start.state, err));
-        dp_log_info("this run has finished already; its model is in %s/model", j->config.run.dir);
+    DP_TRY(dp_job_open_model(j, err));
+    DP_TRY(dp_job_open_data(j, err));
+    DP_TRY(dp_job_find_start(j, err));
+    if (j->start.kind == DP_START_FINISHED) {
+        DP_TRY(dp_data_check_finished(j->group, j->dataset.train.corpus, &j->start.state, err));
+        dp_log_info("this run has finished already; its model is in %s/model", j->config->run.dir);
         return DP_OK;
     }
     DP_TRY(dp_job_open_device(j, err));
-    if (device_decides_on_cloud(&j->config))
+    if (device_decides_on_cloud(j->config))
         DP_TRY(dp_group_agree(j->group, watch_cloud(t, is_real_gpu(&j->selection), err), err));
     DP_TRY(render_config(t, err));
     if (j->group->rank == 0)
-        dp_config_warn(&j->config);
-    dp_train_options options = dp_train_options_of(&j->config, &j->inputs, &t->identity);
-    dp_exposure_settle(j->group, j->config.checkpoint.every.steps == DP_UNSET, &options.checkpoint);
+        dp_config_warn(j->config);
+    dp_train_options options = dp_job_options(j);
+    options.identity.config = t->stored_config;
+    dp_exposure_settle(j->group, j->config->save_every.is_auto, &options.checkpoint);
     dp_holder_arm();
-    return dp_train(j->group, &j->selection, &j->inputs.dataset, &t->start, &options, err);
+    return dp_train(j->group, &j->selection, &j->dataset, &j->start, &options, err);
 }
 
 dp_status dp_train_command(dp_group *group, int count, char *const *arguments, dp_error *err) {
@@ -121,10 +98,8 @@ dp_status dp_train_command(dp_group *group, int count, char *const *arguments, d
         return status; /* Threads may still be using it. */
     dp_notice_stop(t->notice);
     dp_request_files_close(&t->request_files, status);
-    dp_start_free(&t->start);
-    free(t->asked);
-    dp_state_free(&t->identity);
     dp_job_close(&t->job);
+    free(t->stored_config);
     free(t);
     return status;
 }

@@ -1,14 +1,92 @@
-/* What no single key can know: missing keys and contradictions. */
+#include "launcher/config/check.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "comm/settings/variables.h"
 #include "common/encoding.h"
 #include "common/log.h"
-#include "launcher/config/keys.h"
-#include "launcher/config/origin.h"
-#include "trainer/options.h"
+#include "launcher/config/help.h"
+#include "launcher/config/values.h"
+
+static unsigned kind_of_data(const dp_config *c) {
+    return c->rows.label_column    ? DP_FOR_TABLES
+           : dp_config_has_rows(c) ? DP_FOR_ARRAYS
+                                   : DP_FOR_TEXT;
+}
+
+static bool suits_data(const dp_key *key, const dp_config *c) {
+    return !key->data || key->data & kind_of_data(c);
+}
+
+static bool has_family(const dp_config *c) {
+    return !c->is_null[dp_key_find("model.family") - dp_keys];
+}
+
+bool dp_key_applies(const dp_key *key, const dp_config *c) {
+    return (!has_family(c) || dp_key_suits_family(key, c->model.family)) && suits_data(key, c);
+}
+
+static dp_status refuse_for_family(const dp_config *c, const dp_key *key, dp_family family,
+                                   dp_error *err) {
+    dp_family owner = 0;
+    while (!dp_family_lists(owner, key->name))
+        owner++;
+    if (dp_key_family_count(key) == 1)
+        dp_config_refuse(c, key->name, err, "only the %s family has it", dp_family_name(owner));
+    else
+        dp_config_refuse(c, key->name, err, "the %s family does not have it",
+                         dp_family_name(family));
+    const char *advice = dp_family_of(family)->key_advice;
+    return advice ? dp_fail(err, DP_BAD_INPUT, "%s; %s", err->message, advice) : DP_BAD_INPUT;
+}
+
+static dp_status refuse_for_data(const dp_config *c, const dp_key *key, dp_error *err) {
+    static const char *const meant_for[] = {[DP_FOR_TEXT] = "text",
+                                            [DP_FOR_TABLES] = "tables",
+                                            [DP_FOR_ARRAYS] = "arrays",
+                                            [DP_FOR_TEXT | DP_FOR_TABLES] = "text and tables",
+                                            [DP_FOR_ROWS] = "tables and arrays"};
+    static const char *const reasons[] = {
+        [DP_FOR_TEXT] = "without data.label_column or data.train_labels the data is text",
+        [DP_FOR_TABLES] = "with data.label_column the data is a table",
+        [DP_FOR_ARRAYS] = "with data.train_labels the data is an array"};
+    return dp_config_refuse(c, key->name, err, "it is for %s, and %s", meant_for[key->data],
+                            reasons[kind_of_data(c)]);
+}
+
+static dp_status refuse_rows(const dp_config *c, dp_family family, dp_error *err) {
+    dp_family other = 0;
+    while (!dp_family_of(other)->takes_rows)
+        other++;
+    return dp_config_refuse(c, c->rows.label_column ? "data.label_column" : "data.train_labels",
+                            err,
+                            "%s learns from text; for tables and arrays, set model.family to %s",
+                            dp_family_name(family), dp_family_name(other));
+}
+
+dp_status dp_config_check_family(const dp_config *c, dp_family family, dp_error *err) {
+    if (dp_config_has_rows(c) && !dp_family_of(family)->takes_rows)
+        return refuse_rows(c, family, err);
+    if (!dp_config_has_rows(c) && !dp_family_of(family)->takes_text)
+        return dp_config_refuse(
+            c, "data.label_column", err,
+            "missing; name the column to predict, or for arrays set data.train_labels");
+    for (const dp_key *key = dp_keys; key < dp_keys + dp_key_count; key++) {
+        if (!dp_key_suits_family(key, family) && !dp_key_is_default(key, c))
+            return refuse_for_family(c, key, family, err);
+        if (!suits_data(key, c) && !dp_key_is_default(key, c))
+            return refuse_for_data(c, key, err);
+    }
+    if (kind_of_data(c) == DP_FOR_ARRAYS && c->data.validation.count > 0 &&
+        c->data.validation_labels.count == 0)
+        return dp_config_refuse(c, "data.validation_labels", err,
+                                "missing; data.validation's arrays need labels");
+    if (c->data.validation.count == 0 && c->data.validation_labels.count > 0)
+        return dp_config_refuse(c, "data.validation_labels", err,
+                                "there is no data.validation for them");
+    return DP_OK;
+}
 
 static dp_status refuse_both(const dp_config *config, const char *key, const char *other,
                              dp_error *err) {
@@ -28,7 +106,7 @@ static dp_status require_one_of(const dp_config *config, const char *key, const 
 
 static dp_status check_required(const dp_config *config, dp_error *err) {
     for (int i = 0; i < dp_key_count; i++) {
-        bool is_inherited = config->model.from && dp_starts_with(dp_keys[i].name, "model.");
+        bool is_inherited = config->model_source.from && dp_starts_with(dp_keys[i].name, "model.");
         if (!dp_keys[i].required || config->origins[i] || is_inherited ||
             !dp_key_applies(&dp_keys[i], config))
             continue;
@@ -41,55 +119,48 @@ static dp_status check_required(const dp_config *config, dp_error *err) {
     return require_one_of(config, "train.global_batch", "train.accumulation_steps", err);
 }
 
-static dp_status check_llama_heads(const dp_config *c, dp_error *err) {
-    const int64_t largest_head = 1024, heads = c->model.heads;
-    bool has_own_size = c->model.head_size != DP_UNSET;
-    int64_t size = has_own_size ? c->model.head_size : c->model.width / heads;
-    if (c->model.kv_heads != DP_UNSET && heads % c->model.kv_heads != 0)
-        return dp_config_refuse(c, "model.kv_heads", err,
-                                "%" PRId64 " does not divide model.heads, %" PRId64 " (%s)",
-                                c->model.kv_heads, heads, dp_config_place(c, "model.heads"));
-    if (size % 2 != 0 || size > largest_head)
-        return dp_config_refuse(c, has_own_size ? "model.head_size" : "model.heads", err,
-                                "a head's size must be even and at most 1,024, but it is %" PRId64,
-                                size);
-    return DP_OK;
+static dp_status ask_family(const dp_config *c, dp_error *err) {
+    const dp_family_descriptor *family = dp_family_of(c->model.family);
+    dp_model_objection objection =
+        family->check ? family->check(&c->model) : (dp_model_objection){0};
+    if (!objection.key)
+        return DP_OK;
+    if (!objection.other)
+        return dp_config_refuse(c, objection.key, err, "%s", objection.reason);
+    return dp_config_refuse(c, objection.key, err, "%s (%s)", objection.reason,
+                            dp_config_place(c, objection.other));
 }
 
 static dp_status check_model(const dp_config *c, dp_error *err) {
-    if (c->model.from) /* Its config.json is checked instead. */
+    if (c->model_source.from) /* Its config.json is checked instead. */
         return DP_OK;
-    if (dp_is_transformer((dp_family)c->model.family) && c->model.head_size == DP_UNSET &&
-        c->model.width % c->model.heads != 0)
-        return dp_config_refuse(c, "model.heads", err,
-                                "%" PRId64 " heads do not divide model.width, %" PRId64 " (%s)",
-                                c->model.heads, c->model.width, dp_config_place(c, "model.width"));
+    DP_TRY(ask_family(c, err));
     if (c->data.sequence_length > c->model.context)
         return dp_config_refuse(c, "data.sequence_length", err,
                                 "%" PRId64 " is longer than model.context, %" PRId64 " (%s)",
                                 c->data.sequence_length, c->model.context,
                                 dp_config_place(c, "model.context"));
-    return c->model.family == DP_FAMILY_LLAMA ? check_llama_heads(c, err) : DP_OK;
+    return DP_OK;
 }
 
 static dp_status check_training(const dp_config *c, dp_error *err) {
     if (c->data.validation.count > 0 && c->data.validation_fraction > 0)
         return refuse_both(c, "data.validation_fraction", "data.validation", err);
     dp_error why;
-    if (!dp_encoding_is_utf8(c->data.encoding) &&
-        dp_encoding_check(c->data.encoding, &why) != DP_OK)
+    if (!dp_encoding_is_utf8(c->data.text_encoding) &&
+        dp_encoding_check(c->data.text_encoding, &why) != DP_OK)
         return dp_config_refuse(c, "data.encoding", err, "%s", why.message);
-    if (c->train.accumulation_steps != DP_UNSET && c->train.micro_batch == DP_UNSET)
+    if (c->accumulation_steps != DP_UNSET && c->train.micro_batch == DP_UNSET)
         return dp_config_refuse(
             c, "train.accumulation_steps", err,
             "it needs a number in train.micro_batch; or set train.global_batch instead");
-    if (c->optimizer.min_lr > c->optimizer.lr)
+    if (c->train.schedule.min_lr > c->train.schedule.lr)
         return dp_config_refuse(c, "optimizer.min_lr", err, "%g is above optimizer.lr, %g (%s)",
-                                c->optimizer.min_lr, c->optimizer.lr,
+                                c->train.schedule.min_lr, c->train.schedule.lr,
                                 dp_config_place(c, "optimizer.lr"));
-    if (c->train.min_loss_scale > c->train.loss_scale)
+    if (c->loss_scale.least > c->loss_scale.first)
         return dp_config_refuse(c, "train.loss_scale", err, "%g is below train.min_loss_scale, %g",
-                                c->train.loss_scale, c->train.min_loss_scale);
+                                c->loss_scale.first, c->loss_scale.least);
     if (c->comm.backend == DP_BACKEND_NCCL && c->run.device == DP_CHOOSE_CPU)
         return dp_config_refuse(c, "comm.backend", err,
                                 "nccl needs GPUs, but run.device is cpu (%s)",
@@ -101,24 +172,23 @@ static dp_status check_training(const dp_config *c, dp_error *err) {
     return DP_OK;
 }
 
-dp_status dp_config_check(dp_config *config, dp_error *err) {
-    if (!config->model.from && config->model.family != DP_UNSET)
-        DP_TRY(dp_config_check_kind(config, (dp_family)config->model.family, err));
+dp_status dp_config_check(const dp_config *config, dp_error *err) {
+    if (!config->model_source.from && has_family(config))
+        DP_TRY(dp_config_check_family(config, config->model.family, err));
     DP_TRY(check_required(config, err));
     DP_TRY(check_model(config, err));
     return check_training(config, err);
 }
 
-/* Not an error, so that one override can switch a config to another optimizer or schedule. */
+/* This is not an error, so that one override can switch a config to another optimizer or schedule.
+ */
 static void warn_if_changed(const dp_config *config, const char *name, const char *reason) {
-    const dp_key *key = dp_key_find(name);
-    char *value = dp_key_render(key, config, false);
-    if (strcmp(value, key->fallback) != 0)
+    if (!dp_key_is_default(dp_key_find(name), config))
         dp_log_warning("%s: %s has no effect %s", dp_config_place(config, name), name, reason);
-    free(value);
 }
 
-/* Not an error: older versions of NCCL fall back to a ring, and some machines have another way. */
+/* This is not an error: older versions of NCCL fall back to a ring, and some machines have another
+ * way. */
 static void warn_if_sharding_lacks_rings(const dp_config *c) {
     dp_nccl_settings settings = dp_nccl_settings_in_force(&c->nccl, "");
     const dp_nccl_setting *algo = dp_nccl_settings_find(&settings, "NCCL_ALGO");
@@ -131,28 +201,28 @@ static void warn_if_sharding_lacks_rings(const dp_config *c) {
 }
 
 void dp_config_warn(const dp_config *c) {
-    if (c->optimizer.shard && c->comm.backend != DP_BACKEND_MPI)
+    if (c->train.optimizer.shard && c->comm.backend != DP_BACKEND_MPI)
         warn_if_sharding_lacks_rings(c);
-    if (c->optimizer.name == DP_OPTIMIZER_SGD) {
+    if (c->train.optimizer.kind == DP_OPTIMIZER_SGD) {
         warn_if_changed(c, "optimizer.betas", "with SGD");
         warn_if_changed(c, "optimizer.eps", "with SGD");
     } else {
         warn_if_changed(c, "optimizer.momentum", "with AdamW");
     }
-    if (c->optimizer.schedule != DP_SCHEDULE_WSD)
+    if (c->train.schedule.kind != DP_SCHEDULE_WSD)
         warn_if_changed(c, "optimizer.decay_steps", "unless the schedule is wsd");
-    if (c->optimizer.schedule == DP_SCHEDULE_CONSTANT)
+    if (c->train.schedule.kind == DP_SCHEDULE_CONSTANT)
         warn_if_changed(c, "optimizer.min_lr", "with a constant schedule");
-    if (c->data.validation.count == 0 && c->data.validation_fraction == 0) {
+    if (!dp_config_validates(c)) {
         warn_if_changed(c, "train.eval_every", "without validation data");
         warn_if_changed(c, "train.eval_samples", "without validation data");
     }
     if (c->data.validation_fraction == 0)
         warn_if_changed(c, "data.holdout", "without data.validation_fraction");
-    if (c->train.precision != DP_PRECISION_FP16)
+    if (c->precision != DP_PRECISION_FP16)
         warn_if_changed(c, "train.loss_scale", "unless the precision is fp16");
-    dp_steps warmup = c->optimizer.warmup_steps;
-    int64_t length = c->optimizer.schedule_steps - c->optimizer.schedule_start;
+    dp_steps warmup = c->warmup_steps;
+    int64_t length = c->train.schedule.steps - c->train.schedule.start;
     if (!warmup.is_percentage && warmup.amount > (double)length)
         dp_log_warning("%s: optimizer.warmup_steps is longer than the schedule, so optimizer.lr is "
                        "not reached in it",

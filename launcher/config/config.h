@@ -1,12 +1,15 @@
-/* A run's config. keys.c defines each field: its name, default, range and help. */
+/* A run's config. keys.c says which field each key fills; most are fields of a module's own
+ * options. load.h fills a config, launcher/job/job.c resolves it, and all other code only reads it.
+ */
 #pragma once
 
 #include "comm/settings/settings.h"
 #include "common/text.h"
-#include "trainer/models/model.h"
+#include "trainer/options.h"
+#include "trainer/tokenizer/chat.h"
 
-/* In a numeric field or a choice: null, or the key's special word, such as "auto" or "all". */
-enum { DP_UNSET = -1 };
+/* What a number holds for null, or for its key's special word, such as "auto" or "all". */
+enum { DP_UNSET = 0 };
 
 typedef enum {
     DP_PRECISION_AUTO,
@@ -16,10 +19,7 @@ typedef enum {
     DP_PRECISION_FP16
 } dp_precision;
 
-typedef enum { DP_RECOMPUTE_NONE, DP_RECOMPUTE_BLOCK } dp_recompute;
-typedef enum { DP_MISSING_ERROR, DP_MISSING_MEAN } dp_missing;
-typedef enum { DP_BAD_ROWS_ERROR, DP_BAD_ROWS_SKIP } dp_bad_rows;
-typedef enum { DP_REDUCE_FP32, DP_REDUCE_EXACT } dp_reduce;
+extern const char *const dp_precision_names[]; /* It ends with NULL. */
 
 /* What changing a key does to a run that has begun. Each includes the ones before it. */
 typedef enum {
@@ -29,10 +29,11 @@ typedef enum {
     DP_EFFECT_SHAPE,   /* The checkpoint's tensors no longer fit. */
 } dp_effect;
 
-/* One of the two is 0. For "auto", `steps` is DP_UNSET. */
+/* At most one of the three is set. */
 typedef struct {
     int64_t steps;
     double seconds;
+    bool is_auto;
 } dp_interval;
 
 /* A number of steps, or a percentage of the schedule's. */
@@ -43,112 +44,93 @@ typedef struct {
 
 enum { DP_MOST_KEYS = 128 };
 
-/* Starts zeroed. Choices are ints that index the key's words. */
+/* Starts zeroed. It owns every text that a key fills, although the fields are const. */
 typedef struct {
+    /* The modules' options. They get these whole, so a new key of theirs needs no other code. */
+    dp_model_options model;
+    dp_data_options data;
+    dp_row_options rows;
+    dp_train_options train;
+    dp_checkpoint_options checkpoint;
+
+    /* The keys that the launcher acts on itself, or turns into something else. */
     struct {
-        char *dir;
-        int64_t seed, threads;
-        int device;
-        bool self_check;
+        const char *dir;
+        int64_t threads;
+        dp_device_choice device;
     } run;
     struct {
-        char *from;
+        const char *from, *library;
         bool random_weights;
-        int family, tie_embeddings;
-        int64_t layers, heads, width, context, vocab_size, ffn_width, kv_heads, head_size;
-        double rope_theta, dropout;
-        dp_sizes hidden; /* Its count may be DP_UNSET. */
-        int activation, norm;
-        char *library;
         json_t *options; /* Texts and lists of texts, by name. */
-        dp_strings freeze;
-        dp_model_options settled; /* No key: it also holds what only a config.json can say. */
-    } model;
+    } model_source;
     struct {
-        dp_strings train, validation;
-        double validation_fraction;
-        char *tokenizer, *cache_dir;
-        int64_t sequence_length;
-        int chat_format;
-        bool shuffle;
-        dp_strings train_labels, validation_labels, ignore_columns;
-        char *label_column;
-        int task, missing, bad_rows, decimal_mark, class_case, holdout;
-        char *encoding;
-        bool filter;
-    } data;
+        const char *tokenizer;
+        dp_chat_format chat_format;
+    } text;
+    double epochs;
+    int64_t accumulation_steps;
+    dp_steps warmup_steps, decay_steps;
+    dp_precision precision;
     struct {
-        int64_t steps, global_batch, micro_batch, accumulation_steps, eval_every, eval_samples;
-        double epochs, label_smoothing;
-        int precision, recompute, cuda_graphs;
-        double loss_scale, loss_scale_growth, loss_scale_backoff, min_loss_scale;
-        int64_t loss_scale_window, max_skipped;
-    } train;
+        double first, growth, backoff, least;
+    } loss_scale; /* It applies only in fp16. */
     struct {
-        int name, schedule;
-        double lr, betas[2], eps, momentum, weight_decay, clip_norm, min_lr;
-        dp_steps warmup_steps, decay_steps;
-        int64_t schedule_steps;
-        int64_t schedule_start; /* No key: the step at which a branch came to other data. */
-        bool shard;
-    } optimizer;
-    struct {
-        int backend, reduce;
-        int64_t bucket_size;
+        dp_backend backend;
         double timeout;
     } comm;
+    dp_interval save_every;
     struct {
-        dp_interval every;
-        int64_t keep, keep_every;
-        int resume;
-        char *init_from, *mirror;
-        bool new_data, allow_changes;
-    } checkpoint;
-    struct {
-        int notice;
-        char *endpoint;
+        int notice; /* A dp_cloud. */
+        const char *endpoint;
         double grace;
     } preemption;
-    struct {
-        bool timing, tensorboard, html;
-        char *prometheus;
-    } report;
-    struct {
-        int64_t steps[2];
-    } profile;
-    char *nccl_file;       /* Only while loading. */
+    const char *nccl_file; /* It stays NULL, since the file's settings join `nccl`. */
     dp_nccl_settings nccl; /* The file's, with the section's on top. */
 
-    char *name;                  /* The file that was loaded. */
-    dp_strings overrides;        /* As they were typed, for a message that repeats the command. */
-    char *origins[DP_MOST_KEYS]; /* By key: "file:line", "command line", or NULL for a default. */
+    char *name;           /* The file that was loaded. */
+    dp_strings overrides; /* As they were typed, for a message that repeats the command. */
+    /* These two are in the order of the keys. */
+    char *origins[DP_MOST_KEYS]; /* "file:line", "command line", or NULL for a default. */
+    bool is_null[DP_MOST_KEYS];  /* For a key whose field cannot show that, as a choice cannot. */
 } dp_config;
 
-/* Reads the file and its includes, applies the "key=value" overrides, and checks the result. The
- * caller frees the config, also on failure. */
-dp_status dp_config_load(dp_config *config, const char *path, int override_count,
-                         char *const *overrides, dp_error *err);
-/* Likewise from text that dp_config_render wrote. */
-dp_status dp_config_parse(dp_config *config, const char *name, const char *text, dp_error *err);
 void dp_config_free(dp_config *config);
 
 /* Whether the data is tables or arrays, and not text. */
 static inline bool dp_config_has_rows(const dp_config *config) {
-    return config->data.label_column || config->data.train_labels.count > 0;
+    return config->rows.label_column || config->data.train_labels.count > 0;
 }
 
-/* Every key as YAML. With `absolute`, it means the same from any folder. The caller frees it. */
-char *dp_config_render(const dp_config *config, bool absolute);
-/* Fails with "key is X here and Y <elsewhere>" for the first key of at least that effect
- * on which the two differ. */
+static inline bool dp_config_validates(const dp_config *config) {
+    return config->data.validation.count > 0 || config->data.validation_fraction > 0;
+}
+
+/* Returns config->nccl with training's own defaults. The result borrows from the config. */
+dp_nccl_settings dp_config_training_variables(const dp_config *config);
+
+/* How values are written as YAML. */
+typedef enum {
+    DP_STYLE_TYPED,  /* Paths stay as they were typed. */
+    DP_STYLE_SHOWN,  /* Likewise, but without the secrets of addresses and variables. */
+    DP_STYLE_EXACT,  /* Paths are absolute, so they mean the same from any folder. */
+    DP_STYLE_STORED, /* Likewise, but without the secrets. */
+} dp_style;
+
+/* Returns every key as YAML. The caller frees it. */
+char *dp_config_render(const dp_config *config, dp_style style);
+/* Fails with "key is X here and Y <elsewhere>" for the first key of at least that effect on which
+ * the two differ. */
 dp_status dp_config_compare(const dp_config *here, const dp_config *other, dp_effect least,
                             const char *elsewhere, dp_error *err);
-/* Of the keys that have an effect. */
+/* Hashes the keys that have an effect, but not those at their defaults, so that a new key changes
+ * no run's id. */
 uint64_t dp_config_hash(const dp_config *config);
+
+/* Where a key was set: a file and a line, or the command line. NULL if it was not set. */
+const char *dp_config_origin(const dp_config *config, const char *key);
+/* Likewise, but the config's name if the key was not set. */
+const char *dp_config_place(const dp_config *config, const char *key);
 /* Fails with the message, after where the key was set and its name. */
 dp_status dp_config_refuse(const dp_config *config, const char *key, dp_error *err,
                            const char *format, ...) DP_PRINTF(4);
-/* Warns of settings that have no effect, once the schedule's length is known. */
-void dp_config_warn(const dp_config *config);
-/* The reference tables, in Markdown. The caller frees them. */
-char *dp_config_reference(void);

@@ -2,25 +2,25 @@
 #pragma once
 
 #include "launcher/config/config.h"
-#include "launcher/config/yaml_tree.h"
 
+/* keys.c says which type of field each needs. */
 typedef enum {
-    DP_KEY_INTEGER,  /* int64_t */
-    DP_KEY_NUMBER,   /* double */
-    DP_KEY_PAIR,     /* double[2] */
-    DP_KEY_BOOL,     /* bool */
-    DP_KEY_CHOICE,   /* int */
-    DP_KEY_SIZE,     /* int64_t, bytes */
-    DP_KEY_DURATION, /* double, seconds */
-    DP_KEY_STEPS,    /* dp_steps */
-    DP_KEY_INTERVAL, /* dp_interval */
-    DP_KEY_RANGE,    /* int64_t[2], both 0 for null */
-    DP_KEY_PATH,     /* char * */
-    DP_KEY_PATHS,    /* dp_strings */
-    DP_KEY_TEXT,     /* char * */
-    DP_KEY_TEXTS,    /* dp_strings */
-    DP_KEY_SIZES,    /* dp_sizes */
-    DP_KEY_OPTIONS,  /* json_t * */
+    DP_KEY_INTEGER,
+    DP_KEY_NUMBER,
+    DP_KEY_PAIR,
+    DP_KEY_BOOL,
+    DP_KEY_CHOICE,   /* The field holds the word's index. A bool will do for two words. */
+    DP_KEY_SIZE,     /* In bytes. */
+    DP_KEY_DURATION, /* In seconds. */
+    DP_KEY_STEPS,
+    DP_KEY_INTERVAL,
+    DP_KEY_RANGE,
+    DP_KEY_PATH,
+    DP_KEY_PATHS,
+    DP_KEY_TEXT,
+    DP_KEY_TEXTS,
+    DP_KEY_SIZES,
+    DP_KEY_OPTIONS,
 } dp_key_type;
 
 /* Kinds of data, as bits. */
@@ -36,18 +36,17 @@ enum {
 
 typedef struct {
     const char *name;
-    size_t offset;
+    size_t offset, size; /* Of its field in a dp_config. */
     dp_key_type type;
     dp_effect effect;
-    unsigned families, data; /* Bits of those that have the key; 0 for all. */
-    bool required;           /* Of those. */
-    bool may_be_remote;      /* A path with a colon in it is an address. */
-    bool may_be_hub_id;      /* So is a hub id, or one of the key's choices. */
-    bool below_max;          /* `max` itself is out of range. */
-    const char *fallback;    /* The default, as YAML; without one the key is null. */
-    const char *usual;       /* What an "auto" default comes to, if that is a constant. */
+    unsigned data;        /* The kinds of data that have the key; 0 for all. */
+    bool required;        /* Where the family and the kind of data have it. */
+    bool may_be_remote;   /* A path with a colon in it is an address. */
+    bool may_be_hub_id;   /* So is a hub id, or one of the key's choices. */
+    bool below_max;       /* `max` itself is out of range. */
+    const char *fallback; /* The default, as YAML; without one the key is null. */
     double min, max;
-    const char *word;           /* Stands for DP_UNSET, such as "auto". */
+    const char *word; /* Such as "auto". The field is then zero, so `min` must be above that. */
     const char *const *choices; /* Ends with NULL. */
     const char *help;
 } dp_key;
@@ -55,34 +54,19 @@ typedef struct {
 extern const dp_key dp_keys[];
 extern const int dp_key_count;
 
-/* NULL if there is none. */
+/* Returns NULL if there is no such key. */
 const dp_key *dp_key_find(const char *name);
-/* The key or section that `name` is probably a slip for, or NULL. The caller frees it. */
-char *dp_key_suggest(const char *name);
 bool dp_is_section(const char *name);
 
-/* Parses and stores a value that is not null. The message does not name the key. */
-dp_status dp_key_set(const dp_key *key, dp_config *config, const dp_yaml *value, dp_error *err);
-/* Sets one of model.options, or removes it for a null. */
-dp_status dp_option_set(dp_config *config, const char *name, const dp_yaml *value, dp_error *err);
-/* Frees the key's value and makes it null. */
-void dp_key_clear(const dp_key *key, dp_config *config);
-/* What the key takes, in words. The caller frees it. */
-char *dp_key_expectation(const dp_key *key);
-/* The value as YAML that reads back the same. The caller frees it. */
-char *dp_key_render(const dp_key *key, const dp_config *config, bool absolute);
-/* Whether one of the key's paths means a place on this machine, and not an address or a word. */
-bool dp_key_path_is_local(const dp_key *key, const char *path);
-/* Whether the key is as it would be in a release that did not have it yet. */
-bool dp_key_is_default(const dp_key *key, const dp_config *config);
+/* How many families list the key. If none does, all have it. */
+int dp_key_family_count(const dp_key *key);
+bool dp_key_suits_family(const dp_key *key, dp_family family);
+/* Whether it fills one of the model's options that a config.json has too, such as the width. */
+bool dp_key_shapes_model(const dp_key *key);
 
-/* Refuses missing keys and keys that contradict each other. */
-dp_status dp_config_check(dp_config *config, dp_error *err);
-/* The part of that which needs the family: refuses keys that it, or the kind of data, does not
- * have. */
-dp_status dp_config_check_kind(const dp_config *config, dp_family family, dp_error *err);
-/* Whether the config's family and kind of data have the key. */
-bool dp_key_applies(const dp_key *key, const dp_config *config);
+static inline bool dp_key_is_in_model(const dp_key *key) {
+    return key->offset - offsetof(dp_config, model) < sizeof(dp_model_options);
+}
 
 static inline void *dp_key_field(const dp_key *key, const dp_config *config) {
     return (char *)config + key->offset;

@@ -6,8 +6,9 @@
 #include <string.h>
 
 #include "common/files.h"
-#include "launcher/config/keys.h"
+#include "launcher/config/check.h"
 #include "launcher/config/sources.h"
+#include "launcher/config/values.h"
 #include "trainer/checkpoint/folder.h"
 
 static const dp_setting *last_of(const dp_sources *sources, const char *key) {
@@ -72,8 +73,7 @@ static dp_status join_items(const dp_yaml *value, dp_text *joined, dp_error *err
     return DP_OK;
 }
 
-static dp_status apply_variable(dp_config *config, const dp_setting *setting, bool stored,
-                                dp_error *err) {
+static dp_status apply_variable(dp_config *config, const dp_setting *setting, dp_error *err) {
     const char *name = strchr(setting->key, '.') + 1;
     if (setting->value->kind == DP_YAML_NULL) {
         dp_nccl_settings_remove(&config->nccl, name);
@@ -84,8 +84,7 @@ static dp_status apply_variable(dp_config *config, const dp_setting *setting, bo
     if (status == DP_OK)
         status = dp_nccl_settings_set(&config->nccl, name, joined.data, setting->origin, err);
     free(joined.data);
-    /* A checkpoint stays readable although an older version let a bad value through. */
-    return stored ? DP_OK : status;
+    return status;
 }
 
 /* A null for all of model.options removes those before it. */
@@ -106,7 +105,7 @@ static dp_status apply_options(dp_config *config, const dp_sources *sources, dp_
     return DP_OK;
 }
 
-static dp_status apply(dp_config *config, dp_sources *sources, bool stored, dp_error *err) {
+static dp_status apply(dp_config *config, dp_sources *sources, dp_error *err) {
     const dp_setting *files = winner(sources, "nccl.file");
     for (int i = 0; i < dp_key_count; i++) {
         if (strcmp(dp_keys[i].name, "nccl.file") != 0)
@@ -119,7 +118,7 @@ static dp_status apply(dp_config *config, dp_sources *sources, bool stored, dp_e
         const dp_setting *setting = &sources->settings[i];
         if (!dp_key_find(setting->key) && !dp_starts_with(setting->key, DP_OPTION_PREFIX) &&
             last_of(sources, setting->key) == setting)
-            DP_TRY(blame(setting, apply_variable(config, setting, stored, err), err));
+            DP_TRY(blame(setting, apply_variable(config, setting, err), err));
     }
     if (!config->run.dir) {
         char *stem = dp_path_stem(config->name);
@@ -134,7 +133,8 @@ static const char *text_of(const dp_sources *sources, const char *key) {
     return setting ? dp_yaml_item_text(setting->value, 0) : NULL;
 }
 
-/* A run's own config.yaml has the number that `auto` came to, which is its length. */
+/* A run's own config.yaml holds the number that `schedule_steps: auto` came to. An override of the
+ * run's length must move it, as it would have moved `auto`. */
 static bool has_resolved_schedule(const dp_sources *sources, const char *path) {
     char heading[sizeof DP_CONFIG_HEADING] = "";
     const char *steps = text_of(sources, "train.steps");
@@ -162,7 +162,7 @@ static dp_status load(dp_config *config, const char *path, int override_count,
         (is_overridden(&sources, "train.steps") || is_overridden(&sources, "train.epochs")))
         status = dp_sources_add_override(&sources, "optimizer.schedule_steps=auto", err);
     if (status == DP_OK)
-        status = apply(config, &sources, false, err);
+        status = apply(config, &sources, err);
     dp_sources_free(&sources);
     return status;
 }
@@ -178,7 +178,7 @@ dp_status dp_config_parse_partial(dp_config *config, const char *name, const cha
     config->name = dp_copy(name);
     dp_status status = dp_sources_add_text(&sources, name, text, err);
     if (status == DP_OK)
-        status = apply(config, &sources, true, err);
+        status = apply(config, &sources, err);
     dp_sources_free(&sources);
     return status;
 }
@@ -192,15 +192,4 @@ dp_status dp_config_load(dp_config *config, const char *path, int override_count
 dp_status dp_config_parse(dp_config *config, const char *name, const char *text, dp_error *err) {
     DP_TRY(dp_config_parse_partial(config, name, text, err));
     return dp_config_check(config, err);
-}
-
-void dp_config_free(dp_config *config) {
-    for (int i = 0; i < dp_key_count; i++) {
-        dp_key_clear(&dp_keys[i], config);
-        free(config->origins[i]);
-    }
-    dp_nccl_settings_free(&config->nccl);
-    free(config->name);
-    dp_strings_free(&config->overrides);
-    *config = (dp_config){0};
 }

@@ -5,7 +5,7 @@
 
 #include "common/alloc.h"
 #include "common/files.h"
-#include "launcher/config/keys.h"
+#include "launcher/config/help.h"
 
 static const char command_line[] = "command line";
 

@@ -5,7 +5,7 @@
 
 #include "common/files.h"
 #include "common/secrets.h"
-#include "launcher/config/keys.h"
+#include "launcher/config/check.h"
 #include "launcher/config/load.h"
 #include "trainer/checkpoint/folder.h"
 #include "trainer/checkpoint/format/migrate.h"
@@ -28,12 +28,6 @@ bool dp_is_same_name(const char *typed, const char *stored) {
         return false;
     return length == whole || (stored[0] == '/' && stored[whole - length - 1] == '/');
 }
-
-typedef struct {
-    bool resumes, is_known, filter;
-    int holdout, class_case;
-    char encoding[128]; /* Empty if the config's stays. */
-} settings;
 
 /* A state that cannot be read is reported when the checkpoint is judged. */
 static void read_state(const char *checkpoint, dp_state *state) {
@@ -71,78 +65,77 @@ static dp_status search_mirror(const char *destination, dp_group *group, dp_stat
     return status;
 }
 
+/* A stored address lacks its secrets. */
 static bool names_same_files(const dp_strings *typed, const dp_strings *stored) {
     bool same = typed->count == stored->count;
-    for (int i = 0; same && i < typed->count; i++)
-        same = dp_is_same_name(typed->items[i], stored->items[i]);
+    for (int i = 0; same && i < typed->count; i++) {
+        char *shown = dp_without_secrets(typed->items[i]);
+        same = dp_is_same_name(typed->items[i], stored->items[i]) ||
+               strcmp(shown, stored->items[i]) == 0;
+        free(shown);
+    }
     return same;
 }
 
-static bool is_left_open(const dp_config *c, const char *name) {
-    const dp_key *key = dp_key_find(name);
-    return !c->origins[key - dp_keys] && dp_key_applies(key, c);
+static bool is_left_open(const dp_config *c, const char *key) {
+    return !dp_config_origin(c, key) && dp_key_applies(dp_key_find(key), c);
 }
 
-static void take_settings(const dp_config *c, const dp_config *stored, const dp_state *state,
-                          const dp_data_options *data, dp_ticker ticker, settings *s) {
-    if (s->holdout == DP_HOLDOUT_AUTO && c->data.validation_fraction > 0)
-        s->holdout = stored->data.holdout;
-    if (s->class_case == DP_CASE_AUTO && c->data.label_column)
-        s->class_case = stored->data.class_case;
+/* Without the training files, the job is an evaluation, whose files may be any. */
+static bool has_own_files(const dp_config *c, const dp_config *stored) {
+    return c->data.train.count > 0 ||
+           names_same_files(&c->data.validation, &stored->data.validation);
+}
+
+static void take_over(const dp_config *c, const dp_config *stored, const dp_state *state,
+                      const dp_data_options *data, dp_ticker ticker, dp_data_reading *r) {
+    if (r->holdout == DP_HOLDOUT_AUTO && c->data.validation_fraction > 0)
+        r->holdout = stored->data.holdout;
+    if (r->class_case == DP_CASE_AUTO && c->rows.label_column)
+        r->class_case = stored->rows.class_case;
     if (is_left_open(c, "data.filter"))
-        s->filter = stored->data.filter;
-    /* Without the training files, this is an evaluation, whose files may be any. */
-    bool has_own_files =
-        c->data.train.count > 0 || names_same_files(&c->data.validation, &stored->data.validation);
-    s->is_known = s->resumes && has_own_files;
-    if (!has_own_files || !is_left_open(c, "data.encoding"))
+        r->filters = stored->data.filters;
+    if (!has_own_files(c, stored) || !is_left_open(c, "data.encoding"))
         return;
-    const char *encoding = stored->data.encoding;
+    const char *encoding = stored->data.text_encoding;
     dp_migrate_encoding(state, data, ticker, &encoding);
-    snprintf(s->encoding, sizeof s->encoding, "%s", encoding);
+    snprintf(r->encoding, sizeof r->encoding, "%s", encoding);
 }
 
 static dp_status recall(const dp_config *c, const dp_data_options *data, bool asks_mirror,
-                        dp_group *group, dp_state *own, settings *s, dp_error *err) {
+                        dp_group *group, dp_state *own, dp_data_reading *reading, dp_error *err) {
     search_folder(c->run.dir, own);
     if (!own->config && c->checkpoint.mirror && !data->only_look && asks_mirror)
         DP_TRY(search_mirror(c->checkpoint.mirror, group, own, err));
-    s->resumes = own->config != NULL;
+    bool resumes = own->config != NULL;
     dp_state parent = {0};
-    if (!s->resumes && c->checkpoint.init_from)
+    if (!resumes && c->checkpoint.init_from)
         search_folder(c->checkpoint.init_from, &parent);
-    if (!s->resumes && c->checkpoint.init_from && !parent.config)
+    if (!resumes && c->checkpoint.init_from && !parent.config)
         read_state(c->checkpoint.init_from, &parent);
-    const dp_state *state = s->resumes ? own : &parent;
+    const dp_state *state = resumes ? own : &parent;
     dp_config stored = {0};
     if (state->config &&
         dp_config_parse_partial(&stored, "its config", state->config, err) == DP_OK &&
-        (s->resumes || names_same_files(&c->data.train, &stored.data.train)))
-        take_settings(c, &stored, state, data, dp_group_ticker(group), s);
+        (resumes || names_same_files(&c->data.train, &stored.data.train))) {
+        take_over(c, &stored, state, data, dp_group_ticker(group), reading);
+        reading->is_known = resumes && has_own_files(c, &stored);
+    }
     dp_config_free(&stored);
     dp_state_free(&parent);
     return DP_OK;
 }
 
-dp_status dp_recall_data_settings(dp_config *c, const dp_data_options *data, bool asks_mirror,
-                                  dp_group *group, dp_state *own, bool *is_known, dp_error *err) {
-    settings s = {
-        .filter = c->data.filter, .holdout = c->data.holdout, .class_case = c->data.class_case};
-    DP_TRY(dp_group_agree(
-        group, group->rank == 0 ? recall(c, data, asks_mirror, group, own, &s, err) : DP_OK, err));
-    DP_TRY(dp_group_broadcast(group, 0, &s, sizeof s, err));
-    *is_known = s.is_known;
-    c->data.filter = s.filter;
-    c->data.holdout = s.holdout;
-    c->data.class_case = s.class_case;
-    if (s.encoding[0]) {
-        free(c->data.encoding);
-        c->data.encoding = dp_copy(s.encoding);
-    }
-    return DP_OK;
+dp_status dp_recall_data_reading(const dp_config *c, const dp_data_options *data, bool asks_mirror,
+                                 dp_group *group, dp_state *own, dp_data_reading *reading,
+                                 dp_error *err) {
+    dp_status status =
+        group->rank == 0 ? recall(c, data, asks_mirror, group, own, reading, err) : DP_OK;
+    DP_TRY(dp_group_agree(group, status, err));
+    return dp_group_broadcast(group, 0, reading, sizeof *reading, err);
 }
 
-/* As a shell must get it. */
+/* Quotes the word for a shell, if it needs that. */
 static void add_word(dp_text *command, const char *word) {
     const char *quote = strpbrk(word, " \t'\"\\$`*?[]{}()<>|&;#!") ? "'" : "";
     dp_text_add(command, " %s", quote);
@@ -166,7 +159,7 @@ static bool is_repeated_in_a_branch(const char *override) {
     return true;
 }
 
-/* The caller frees it. */
+/* The caller frees the command. */
 static char *branch_command(const dp_config *c, const char *parent) {
     int length = (int)strlen(c->run.dir);
     length -= length > 1 && c->run.dir[length - 1] == '/';

@@ -81,9 +81,9 @@ static dp_status compare_own_file(const request *r, const dp_config *first, dp_e
     dp_status status = load(r, &own, err);
     if (status == DP_OK) {
         /* Only rank 0 uses the run folder, whose default follows the file's name. */
-        free(own.run.dir);
-        own.run.dir = dp_copy(first->run.dir);
-        status = dp_config_compare(&own, first, DP_EFFECT_NONE, "on rank 0", err);
+        dp_config compared = own;
+        compared.run.dir = first->run.dir;
+        status = dp_config_compare(&compared, first, DP_EFFECT_NONE, "on rank 0", err);
         if (status != DP_OK)
             dp_error_prefix(err, "the ranks' configs differ");
     }
@@ -112,7 +112,7 @@ static dp_status share(dp_group *group, const request *r, dp_config *config, dp_
     command_line first = joined(r);
     dp_text first_config = {0};
     if (group->rank == 0) {
-        first_config.data = dp_config_render(config, false);
+        first_config.data = dp_config_render(config, DP_STYLE_TYPED);
         first_config.length = strlen(first_config.data);
     }
     dp_status status = dp_group_broadcast_text(group, &first.typed, err);
@@ -143,23 +143,24 @@ static void warn_of_late_variables(const dp_group *group, const dp_nccl_settings
     }
 }
 
-static dp_status apply(dp_group *group, const dp_config *config, dp_error *err) {
+static dp_status apply(dp_group *group, const dp_nccl_settings *variables, dp_error *err) {
     dp_strings disagreements = {0};
     if (group->rank == 0)
-        dp_nccl_settings_warn(&config->nccl);
+        dp_nccl_settings_warn(variables);
     if (group->node_rank == 0)
-        warn_of_late_variables(group, &config->nccl);
-    dp_nccl_settings_export(&config->nccl);
-    dp_status status = dp_nccl_compare_ranks(group, &config->nccl, &disagreements, err);
+        warn_of_late_variables(group, variables);
+    dp_nccl_settings_export(variables);
+    dp_status status = dp_nccl_compare_ranks(group, variables, &disagreements, err);
     for (int i = 0; i < disagreements.count; i++)
         dp_log_warning("%s", disagreements.items[i]);
     dp_strings_free(&disagreements);
     return status;
 }
 
-dp_status dp_job_config_apply_for_training(dp_group *group, dp_config *config, dp_error *err) {
-    config->nccl.must_repeat = config->comm.reduce != DP_REDUCE_EXACT;
-    return apply(group, config, err);
+dp_status dp_job_config_apply_for_training(dp_group *group, const dp_config *config,
+                                           dp_error *err) {
+    dp_nccl_settings variables = dp_config_training_variables(config);
+    return apply(group, &variables, err);
 }
 
 dp_status dp_job_config_load(dp_group *group, int count, char *const *arguments, dp_config *config,
@@ -180,7 +181,7 @@ dp_status dp_job_config_read_partial(dp_group *group, int count, char *const *ar
 dp_status dp_job_config_load_partial(dp_group *group, int count, char *const *arguments,
                                      dp_config *config, dp_error *err) {
     DP_TRY(dp_job_config_read_partial(group, count, arguments, config, err));
-    return apply(group, config, err);
+    return apply(group, &config->nccl, err);
 }
 
 void dp_job_config_preload(int count, char *const *arguments) {

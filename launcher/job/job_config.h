@@ -19,8 +19,8 @@ dp_status dp_job_config_load(dp_group *group, int count, char *const *arguments,
  * training's defaults for NCCL. The path may be missing too. */
 dp_status dp_job_config_load_partial(dp_group *group, int count, char *const *arguments,
                                      dp_config *config, dp_error *err);
-/* Collective. The same without exporting or warning. */
+/* Collective. Likewise, but it neither exports nor warns. */
 dp_status dp_job_config_read_partial(dp_group *group, int count, char *const *arguments,
                                      dp_config *config, dp_error *err);
-/* Collective. What dp_job_config_load does once it has read the config. */
-dp_status dp_job_config_apply_for_training(dp_group *group, dp_config *config, dp_error *err);
+/* Collective. Exports the variables and warns, as dp_job_config_load does after reading. */
+dp_status dp_job_config_apply_for_training(dp_group *group, const dp_config *config, dp_error *err);

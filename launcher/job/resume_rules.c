@@ -7,7 +7,8 @@
 #include "common/files.h"
 #include "common/log.h"
 #include "common/units.h"
-#include "launcher/config/keys.h"
+#include "launcher/config/load.h"
+#include "launcher/config/values.h"
 #include "launcher/job/earlier_start.h"
 
 #define COUNT(value) dp_count_label(value).text
@@ -18,32 +19,26 @@ static dp_mark mark_of(const dp_split *split) {
     return (dp_mark){split->size, split->corpus ? split->corpus->fingerprint ^ split->choice : 0};
 }
 
-int64_t dp_last_step(const dp_config *c, const dp_dataset *dataset, dp_place origin) {
+static int64_t last_step_of(const dp_config *c, const dp_dataset *dataset, dp_place origin) {
     dp_sampler sampler = {
         .origin = origin, .samples = dataset->train.samples, .global_batch = c->train.global_batch};
-    return c->train.steps == DP_UNSET ? dp_sampler_steps_for(&sampler, c->train.epochs)
-                                      : c->train.steps;
+    return c->train.steps == DP_UNSET ? dp_sampler_steps_for(&sampler, c->epochs) : c->train.steps;
 }
 
 static int64_t resolve_steps(dp_steps steps, int64_t whole) {
     return llround(steps.is_percentage ? steps.amount * (double)whole / 100 : steps.amount);
 }
 
-dp_schedule dp_schedule_of(const dp_config *c) {
-    int64_t length = c->optimizer.schedule_steps - c->optimizer.schedule_start;
-    return (dp_schedule){
-        .kind = (dp_schedule_kind)c->optimizer.schedule,
-        .lr = c->optimizer.lr,
-        .min_lr = c->optimizer.min_lr,
-        .steps = c->optimizer.schedule_steps,
-        .warmup_steps = resolve_steps(c->optimizer.warmup_steps, length),
-        .decay_steps = resolve_steps(c->optimizer.decay_steps, length),
-        .start = c->optimizer.schedule_start,
-    };
+static dp_schedule schedule_of(const dp_config *c) {
+    int64_t length = c->train.schedule.steps - c->train.schedule.start;
+    dp_schedule schedule = c->train.schedule;
+    schedule.warmup_steps = resolve_steps(c->warmup_steps, length);
+    schedule.decay_steps = resolve_steps(c->decay_steps, length);
+    return schedule;
 }
 
 static int64_t last_useful_step(const dp_config *c) {
-    dp_schedule schedule = dp_schedule_of(c);
+    dp_schedule schedule = schedule_of(c);
     return dp_schedule_last_useful_step(&schedule);
 }
 
@@ -55,12 +50,11 @@ static bool has_same_samples(const dp_config *c, const dp_config *stored, const 
 }
 
 static void take_over(dp_config *c, const dp_config *stored, const dp_state *state) {
-    if (c->train.precision == DP_PRECISION_AUTO)
-        c->train.precision = stored->train.precision;
-    if (!c->checkpoint.init_from && stored->checkpoint.init_from)
-        c->checkpoint.init_from = dp_copy(stored->checkpoint.init_from);
-    if (c->train.micro_batch == DP_UNSET && c->comm.reduce == DP_REDUCE_EXACT &&
-        stored->comm.reduce == DP_REDUCE_EXACT)
+    if (c->precision == DP_PRECISION_AUTO)
+        c->precision = stored->precision;
+    if (!c->checkpoint.init_from)
+        c->checkpoint.init_from = stored->checkpoint.init_from;
+    if (c->train.micro_batch == DP_UNSET && c->train.exact && stored->train.exact)
         c->train.micro_batch = state->micro_batch;
 }
 
@@ -69,17 +63,17 @@ static void take_over(dp_config *c, const dp_config *stored, const dp_state *sta
  * of settings, so `stored` gets it too. */
 static void resume_schedule(dp_config *c, dp_config *stored, const dp_dataset *dataset,
                             dp_place place) {
-    int64_t last = dp_last_step(c, dataset, place);
-    bool is_auto = c->optimizer.schedule_steps == DP_UNSET;
+    int64_t last = last_step_of(c, dataset, place);
+    bool is_auto = c->train.schedule.steps == DP_UNSET;
     if (is_auto)
-        c->optimizer.schedule_steps = stored->optimizer.schedule_steps;
-    bool is_unfit = last != dp_last_step(stored, dataset, place) || last > last_useful_step(stored);
-    if (is_unfit && last > place.step && (is_auto || c->optimizer.schedule_steps == last))
-        c->optimizer.schedule_steps = stored->optimizer.schedule_steps = last;
+        c->train.schedule.steps = stored->train.schedule.steps;
+    bool is_unfit = last != last_step_of(stored, dataset, place) || last > last_useful_step(stored);
+    if (is_unfit && last > place.step && (is_auto || c->train.schedule.steps == last))
+        c->train.schedule.steps = stored->train.schedule.steps = last;
 }
 
-/* From what decides the result, so that a replacement machine that finds no checkpoint yet has the
- * same id as the machine it replaces, and another experiment has not. */
+/* The id hashes what decides the result. So a replacement machine that finds no checkpoint yet gets
+ * the same id as the machine it replaces, and another experiment gets another. */
 static void name_run(const dp_config *c, const dp_state *parent, dp_state *identity) {
     uint64_t hash = dp_random(dp_config_hash(c), identity->training_data.hash);
     hash = dp_random(dp_random_named(hash, parent->run_id), (uint64_t)parent->place.step);
@@ -88,7 +82,8 @@ static void name_run(const dp_config *c, const dp_state *parent, dp_state *ident
     snprintf(identity->run_id, sizeof identity->run_id, "%016" PRIx64, hash);
 }
 
-/* `stored` is not looked at for a fresh start. */
+/* `c` is a shallow copy of the intent's config, and borrows from `stored` afterwards. A fresh start
+ * does not look at `stored`. */
 static void continue_from(dp_config *c, dp_config *stored, const dp_intent *intent,
                           const dp_state *state, dp_start_kind kind, dp_state *identity) {
     bool resumes = kind == DP_START_RESUME;
@@ -106,19 +101,19 @@ static void continue_from(dp_config *c, dp_config *stored, const dp_intent *inte
         if (!resumes)
             identity->training_hash.unchecked_steps = 0;
     }
-    c->optimizer.schedule_start = identity->schedule_start;
-    stored->optimizer.schedule_start = state->schedule_start;
-    if (c->train.accumulation_steps != DP_UNSET) {
+    c->train.schedule.start = identity->schedule_start;
+    stored->train.schedule.start = state->schedule_start;
+    if (c->accumulation_steps != DP_UNSET) {
         c->train.global_batch =
-            c->train.accumulation_steps * c->train.micro_batch * identity->first_ranks;
-        c->train.accumulation_steps = DP_UNSET;
+            c->accumulation_steps * c->train.micro_batch * identity->first_ranks;
+        c->accumulation_steps = DP_UNSET;
     }
     if (resumes) {
         take_over(c, stored, state);
         resume_schedule(c, stored, intent->dataset, identity->place);
     }
-    if (c->optimizer.schedule_steps == DP_UNSET)
-        c->optimizer.schedule_steps = dp_last_step(c, intent->dataset, identity->place);
+    if (c->train.schedule.steps == DP_UNSET)
+        c->train.schedule.steps = last_step_of(c, intent->dataset, identity->place);
     if (resumes)
         memcpy(identity->run_id, state->run_id, sizeof identity->run_id);
     else
@@ -128,12 +123,12 @@ static void continue_from(dp_config *c, dp_config *stored, const dp_intent *inte
 static dp_status check_schedule(const dp_config *c, int64_t done, int64_t last, dp_error *err) {
     if (last <= done) /* It has finished, or its epochs have no length until the data is here. */
         return DP_OK;
-    bool falls = c->optimizer.schedule != DP_SCHEDULE_CONSTANT;
-    if (falls && c->optimizer.schedule_steps <= c->optimizer.schedule_start)
+    bool falls = c->train.schedule.kind != DP_SCHEDULE_CONSTANT;
+    if (falls && c->train.schedule.steps <= c->train.schedule.start)
         return dp_config_refuse(c, "optimizer.schedule_steps", err,
                                 "the schedule would end at step %s, and this branch counts on from "
                                 "step %s; raise it, or set it to auto",
-                                COUNT(c->optimizer.schedule_steps), COUNT(done));
+                                COUNT(c->train.schedule.steps), COUNT(done));
     if (last <= last_useful_step(c))
         return DP_OK;
     return dp_config_refuse(c, "optimizer.schedule_steps", err,
@@ -144,7 +139,7 @@ static dp_status check_schedule(const dp_config *c, int64_t done, int64_t last, 
 
 static void announce_schedule(const dp_config *c, int64_t old_end, dp_start_kind kind,
                               int64_t next) {
-    dp_schedule schedule = dp_schedule_of(c);
+    dp_schedule schedule = schedule_of(c);
     if (kind == DP_START_RESUME && schedule.steps != old_end &&
         schedule.kind != DP_SCHEDULE_CONSTANT)
         dp_log_info("the schedule follows the run's new length: it ends at step %s instead of %s, "
@@ -157,20 +152,27 @@ static void announce_schedule(const dp_config *c, int64_t old_end, dp_start_kind
             COUNT(next), COUNT(schedule.steps));
 }
 
-dp_status dp_config_continue(dp_config *config, const dp_intent *intent, const dp_state *state,
-                             dp_start_kind kind, dp_state *identity, dp_error *err) {
-    dp_config stored = {0};
+dp_status dp_continue_run(const dp_intent *intent, const dp_state *state, dp_start_kind kind,
+                          dp_continuation *out, dp_error *err) {
+    dp_config c = intent->asked, stored = {0};
     dp_status status =
         kind == DP_START_FRESH ? DP_OK : dp_config_parse(&stored, "its config", state->config, err);
-    int64_t old_end = stored.optimizer.schedule_steps, done = state->place.step;
+    int64_t old_end = stored.train.schedule.steps, done = state->place.step;
+    if (status == DP_OK) {
+        continue_from(&c, &stored, intent, state, kind, &out->identity);
+        out->global_batch = c.train.global_batch;
+        out->micro_batch = c.train.micro_batch;
+        out->last_step = last_step_of(&c, intent->dataset, out->identity.place);
+        out->schedule = schedule_of(&c);
+        out->precision = c.precision;
+        if (c.checkpoint.init_from && !intent->asked.checkpoint.init_from)
+            out->inherited_parent = dp_copy(c.checkpoint.init_from);
+        status = check_schedule(&c, done, out->last_step, err);
+    }
     if (status == DP_OK)
-        continue_from(config, &stored, intent, state, kind, identity);
+        announce_schedule(&c, old_end, kind, done + 1);
     dp_config_free(&stored);
-    DP_TRY(status);
-    DP_TRY(
-        check_schedule(config, done, dp_last_step(config, intent->dataset, identity->place), err));
-    announce_schedule(config, old_end, kind, done + 1);
-    return DP_OK;
+    return status;
 }
 
 static dp_status compare_data(const char *what, const dp_split *split, dp_mark then,
@@ -196,7 +198,8 @@ static bool blame_reading(const dp_config *c, const dp_config *stored, dp_error 
     bool differs = false;
     for (int i = 0; !differs && i < DP_COUNT(names); i++) {
         const dp_key *key = dp_key_find(names[i]);
-        char *mine = dp_key_render(key, c, false), *theirs = dp_key_render(key, stored, false);
+        char *mine = dp_key_render(key, c, DP_STYLE_SHOWN),
+             *theirs = dp_key_render(key, stored, DP_STYLE_SHOWN);
         differs = strcmp(mine, theirs) != 0 && strcmp(theirs, "auto") != 0;
         if (differs)
             dp_error_set(err, "%s; %s is %s here and %s there", err->message, names[i], mine,
@@ -216,7 +219,7 @@ static dp_status compare_samples(const dp_config *c, const dp_config *stored,
     if (compare_data("training data", train, state->training_data, err) == DP_OK)
         return DP_OK;
     if (!blame_reading(c, stored, err) &&
-        dp_explain_older_reading(intent->config, state, train, err))
+        dp_explain_older_reading(&intent->asked, state, train, err))
         return DP_BAD_INPUT;
     return advise(DP_BAD_INPUT, advice, err);
 }
@@ -225,8 +228,7 @@ static dp_status compare_recipes(const dp_config *c, const dp_config *stored, co
                                  const dp_dataset *dataset, dp_error *err) {
     DP_TRY(dp_config_compare(c, stored, DP_EFFECT_RESULT, elsewhere, err));
     int64_t batch = dp_min(c->train.global_batch, dataset->train.samples);
-    if (c->comm.reduce == DP_REDUCE_EXACT &&
-        dp_min(c->train.micro_batch, batch) != state->micro_batch)
+    if (c->train.exact && dp_min(c->train.micro_batch, batch) != state->micro_batch)
         return dp_fail(err, DP_BAD_INPUT,
                        "train.micro_batch, which comm.reduce=exact fixes, is %" PRId64
                        " here and %" PRId64 " %s",
@@ -248,8 +250,7 @@ static bool is_same_parent(const char *typed, const char *stored) {
     return is_same;
 }
 
-/* Without advice. */
-static dp_status compare_origins(const dp_config *c, const dp_config *stored, const dp_state *state,
+static dp_status compare_parents(const dp_config *c, const dp_config *stored, const dp_state *state,
                                  dp_error *err) {
     const char *mine = c->checkpoint.init_from, *theirs = stored->checkpoint.init_from;
     if (mine && !(theirs && is_same_parent(mine, theirs)))
@@ -274,13 +275,13 @@ static dp_status judge(dp_config *c, dp_config *stored, const dp_intent *intent,
                   err));
     if (!branches) {
         DP_TRY(advise(
-            compare_origins(c, stored, state, err),
+            compare_parents(c, stored, state, err),
             "For a new run, set run.dir; to go on with this one, set checkpoint.init_from=null",
             err));
         DP_TRY(compare_samples(c, stored, intent, state, err));
     }
     continue_from(c, stored, intent, state, kind, &identity);
-    *last_step = dp_last_step(c, intent->dataset, identity.place);
+    *last_step = last_step_of(c, intent->dataset, identity.place);
     if (branches && *last_step <= state->place.step)
         return dp_fail(err, DP_BAD_INPUT,
                        "it is at step %" PRId64
@@ -294,20 +295,13 @@ static dp_status judge(dp_config *c, dp_config *stored, const dp_intent *intent,
         err);
 }
 
-/* Into copies that may be changed. The caller frees both, also on failure. */
-static dp_status parse_both(const dp_intent *intent, const dp_state *state, dp_config *trial,
-                            dp_config *stored, dp_error *err) {
-    DP_TRY(dp_config_parse(trial, intent->config->name, intent->asked, err));
-    return dp_config_parse(stored, "its config", state->config, err);
-}
-
 dp_status dp_judge_checkpoint(void *context, const dp_state *state, dp_start_kind kind,
                               int64_t *last_step, dp_error *err) {
-    dp_config trial = {0}, stored = {0};
-    dp_status status = parse_both(context, state, &trial, &stored, err);
+    const dp_intent *intent = context;
+    dp_config trial = intent->asked, stored = {0};
+    dp_status status = dp_config_parse(&stored, "its config", state->config, err);
     if (status == DP_OK)
-        status = judge(&trial, &stored, context, state, kind, last_step, err);
-    dp_config_free(&trial);
+        status = judge(&trial, &stored, intent, state, kind, last_step, err);
     dp_config_free(&stored);
     return status;
 }
@@ -316,18 +310,18 @@ static dp_status judge_kinship(dp_config *c, dp_config *stored, const dp_intent 
                                const dp_state *state, dp_error *err) {
     dp_state identity;
     DP_TRY(dp_config_compare(c, stored, DP_EFFECT_SAMPLES, elsewhere, err));
-    DP_TRY(compare_origins(c, stored, state, err));
+    DP_TRY(compare_parents(c, stored, state, err));
     DP_TRY(compare_data("training data", &intent->dataset->train, state->training_data, err));
     continue_from(c, stored, intent, state, DP_START_RESUME, &identity);
     return compare_recipes(c, stored, state, intent->dataset, err);
 }
 
 dp_status dp_judge_kinship(void *context, const dp_state *state, dp_error *err) {
-    dp_config trial = {0}, stored = {0};
-    dp_status status = parse_both(context, state, &trial, &stored, err);
+    const dp_intent *intent = context;
+    dp_config trial = intent->asked, stored = {0};
+    dp_status status = dp_config_parse(&stored, "its config", state->config, err);
     if (status == DP_OK)
-        status = judge_kinship(&trial, &stored, context, state, err);
-    dp_config_free(&trial);
+        status = judge_kinship(&trial, &stored, intent, state, err);
     dp_config_free(&stored);
     return status;
 }

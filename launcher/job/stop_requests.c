@@ -9,6 +9,7 @@
 #include "common/files.h"
 #include "common/pin.h"
 #include "common/stop.h"
+#include "common/thread.h"
 
 static bool is_under_nohup;
 
@@ -70,7 +71,7 @@ dp_status dp_request_files_watch(dp_request_files *files, const char *run_dir, d
     files->stop_path = dp_format("%s/STOP", run_dir);
     files->save_path = dp_format("%s/SAVE", run_dir);
     look(files);
-    int failure = pthread_create(&files->thread, NULL, watch, files);
+    int failure = dp_thread_start("request files", watch, files, &files->thread);
     files->running = failure == 0;
     return failure ? dp_fail(err, DP_FAULT, "cannot start a thread: %s", strerror(failure)) : DP_OK;
 }

@@ -4,18 +4,16 @@
 
 #include "common/files.h"
 #include "common/log.h"
-#include "launcher/job/model_keys.h"
+#include "launcher/config/load.h"
 #include "trainer/checkpoint/folder.h"
-#include "trainer/models/plugin.h"
 
 /* A checkpoint without files of its own has a model that its keys describe, and reads bytes. */
 static dp_status describe_from_config(const char *text, dp_model_files *files, dp_error *err) {
     dp_config config = {0};
     dp_status status = dp_config_parse(&config, "its config", text, err);
     if (status == DP_OK) {
-        dp_model_options options = dp_model_keys_read(&config, config.model.vocab_size);
         dp_tokenizer *bytes = dp_tokenizer_bytes();
-        dp_model_files_describe(files, &options, bytes);
+        dp_model_files_describe(files, &config.model, bytes);
         dp_tokenizer_free(bytes);
     }
     dp_config_free(&config);
@@ -73,14 +71,15 @@ static dp_status open_without_checkpoints(dp_pretrained *p, const char *name, dp
     return status;
 }
 
-static dp_status load_plugin(dp_stored_model *m, const char *name, const char *library,
-                             dp_error *err) {
-    bool is_needed = m->options.family == DP_FAMILY_PLUGIN;
+static dp_status load_library(dp_stored_model *m, const char *name, const char *library,
+                              dp_error *err) {
+    const dp_family_descriptor *family = dp_family_of(m->options.family);
+    bool is_needed = family->load != NULL;
     if (is_needed != (library != NULL))
         return dp_fail(err, DP_BAD_INPUT, "%s was %s", name,
                        is_needed ? "made by a plugin; name that with --library"
                                  : "not made by a plugin, so --library has no use");
-    return is_needed ? dp_plugin_load(library, &m->options, err) : DP_OK;
+    return is_needed ? family->load(library, &m->options, err) : DP_OK;
 }
 
 dp_status dp_stored_model_open(dp_stored_model *m, dp_group *group, const char *name,
@@ -98,5 +97,5 @@ dp_status dp_stored_model_open(dp_stored_model *m, dp_group *group, const char *
     status = dp_model_files_options(&m->pretrained.files, &m->options, err);
     if (status != DP_OK)
         dp_error_prefix(err, "%s", name);
-    return status == DP_OK ? load_plugin(m, name, library, err) : status;
+    return status == DP_OK ? load_library(m, name, library, err) : status;
 }

@@ -11,7 +11,7 @@ static void check_config(const json_t *config) {
     dp_error err;
     if (dp_model_read_config(config, &options, &err) != DP_OK)
         return;
-    if (dp_is_transformer(options.family))
+    if (dp_family_lists(options.family, "model.heads"))
         REQUIRE(options.head_size > 0 && options.heads % options.kv_heads == 0);
     json_t *written = dp_model_describe(&options);
     REQUIRE(dp_model_read_config(written, &again, &err) == DP_OK);

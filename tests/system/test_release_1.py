@@ -57,6 +57,21 @@ def test_it_goes_on_as_release_1_did(work, device, name):
         assert_close(run.weights[tensor], weights, 1e-5)
 
 
+@pytest.mark.parametrize("name", ["stream", "sharded-exact", "plugin"])
+def test_a_fresh_start_gets_the_id_that_release_1_gave(work, name):
+    """A replacement machine that finds no checkpoint yet must count as the same run."""
+    overrides = unpack(work, name)
+    run = work.train(*overrides, config="job.yaml", folder="fresh", ranks=2)
+    ended = json.loads((work.path / "ended.json").read_text())
+    assert state_of(run.folder, len(run.losses))["run_id"] == ended["run_id"]
+
+
+def test_inspect_names_the_sizes_that_the_family_has(work):
+    unpack(work, "sharded-exact")
+    report = work.execute([PROGRAM, "inspect", "run"]).stdout
+    assert "model    mlp: hidden [4], activation relu, norm none\n" in report
+
+
 def test_the_recorded_settings_outlast_the_old_checkpoint(work):
     unpack(work, "table")
     job = {"config": "job.yaml", "folder": "run"}

@@ -1,61 +1,87 @@
 #include "trainer/models/model.h"
 
-#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "common/units.h"
+#include "trainer/graph/graph.h"
 #include "trainer/models/family.h"
 
-const char *dp_family_name(dp_family family) {
-    static const char *const names[] = {"gpt2", "llama", "mlp", "plugin"};
-    return names[family];
+#define NAME_OF(constant, name) #name,
+#define DESCRIPTOR_OF(constant, name) &dp_##name##_family,
+
+const char *const dp_family_names[] = {DP_FAMILIES(NAME_OF) NULL};
+
+const dp_family_descriptor *dp_family_of(dp_family family) {
+    static const dp_family_descriptor *const descriptors[] = {DP_FAMILIES(DESCRIPTOR_OF)};
+    return descriptors[family];
 }
 
-char *dp_model_summary(const dp_model_options *o) {
+const char *dp_family_name(dp_family family) {
+    return dp_family_names[family];
+}
+
+/* Returns -1 if the list lacks the word. */
+static int index_in(const char *const *list, const char *word) {
+    for (int i = 0; list[i]; i++) {
+        if (strcmp(list[i], word) == 0)
+            return i;
+    }
+    return -1;
+}
+
+bool dp_family_lists(dp_family family, const char *key) {
+    return index_in(dp_family_of(family)->keys, key) >= 0;
+}
+
+dp_model_options dp_model_complete(dp_model_options options) {
+    const dp_family_descriptor *family = dp_family_of(options.family);
+    if (family->complete)
+        family->complete(&options);
+    return options;
+}
+
+char *dp_model_summary(const dp_model_options *options) {
+    const dp_family_descriptor *family = dp_family_of(options->family);
+    dp_model_options complete = dp_model_complete(*options);
     dp_text text = {0};
-    dp_text_add(&text, "%s", dp_family_name(o->family));
-    if (dp_is_transformer(o->family))
-        dp_text_add(&text, ", %s layer%s of width %s", dp_count_label(o->layers).text,
-                    o->layers == 1 ? "" : "s", dp_count_label(o->width).text);
-    if (o->family != DP_FAMILY_MLP)
-        return text.data;
-    dp_text_add(&text, " %" PRId64, o->inputs);
-    for (int i = 0; i < o->hidden.count; i++)
-        dp_text_add(&text, "-%" PRId64, o->hidden.at[i]);
-    dp_text_add(&text, "-%" PRId64, o->outputs);
+    dp_text_add(&text, "%s", dp_family_name(options->family));
+    if (family->summarise)
+        family->summarise(&text, &complete);
     return text.data;
 }
 
-dp_model_options dp_model_complete(dp_model_options o) {
-    if (!dp_is_transformer(o.family))
-        return o;
-    bool is_llama = o.family == DP_FAMILY_LLAMA;
-    if (o.ffn_width == 0)
-        o.ffn_width = is_llama ? dp_round_up(dp_ceil_div(8 * o.width, 3), 64) : 4 * o.width;
-    if (o.norm_epsilon == 0)
-        o.norm_epsilon = 1e-5;
-    if (o.kv_heads == 0)
-        o.kv_heads = o.heads;
-    if (o.head_size == 0)
-        o.head_size = o.width / o.heads;
-    if (o.rope_theta == 0 && is_llama)
-        o.rope_theta = 10000;
-    return o;
+#define ENTRY(type, name, parameters, arguments) name,
+#define VOID_ENTRY(name, parameters, arguments) name,
+
+static const dp_api_table api = {dp_refuse, DP_API_FUNCTIONS(ENTRY, VOID_ENTRY)};
+
+static void add_operations(dp_graph *graph, const dp_model_options *options) {
+    dp_model_options o = dp_model_complete(*options);
+    bool is_text = o.task == DP_TASK_TEXT;
+    graph->api = &api;
+    graph->brief = (dp_brief){o.task, o.inputs, is_text ? o.vocab_size : o.outputs,
+                              is_text ? o.context : 0, (float)o.label_smoothing};
+    dp_family_of(o.family)->build(graph, &o);
+}
+
+dp_status dp_model_build(dp_graph *graph, const dp_model_options *options, dp_error *err) {
+    add_operations(graph, options);
+    dp_graph_freeze(graph, &options->frozen);
+    return dp_graph_finish(graph, err);
+}
+
+dp_status dp_model_identify(dp_model_options *options, dp_error *err) {
+    dp_graph graph = {0};
+    add_operations(&graph, options);
+    options->fingerprint = dp_graph_fingerprint(&graph);
+    dp_status status = dp_graph_finish(&graph, err);
+    dp_graph_free(&graph);
+    return status;
 }
 
 json_t *dp_model_describe(const dp_model_options *options) {
-    if (!dp_is_transformer(options->family))
-        return dp_own_describe(options);
-    dp_model_options o = dp_model_complete(*options);
-    json_t *config = o.family == DP_FAMILY_GPT2 ? dp_gpt2_describe(&o) : dp_llama_describe(&o);
-    json_object_set_new(config, "vocab_size", json_integer(o.vocab_size));
-    json_object_set_new(config, "tie_word_embeddings", json_boolean(!o.separate_head));
-    json_object_set_new(config, "initializer_range", json_real(DP_INITIAL_DEVIATION));
-    json_object_set_new(config, "torch_dtype", json_string("float32"));
-    /* Left out, they would default to the tokens of the family's first model. */
-    json_object_set_new(config, "bos_token_id", json_null());
-    json_object_set_new(config, "eos_token_id", json_null());
-    return config;
+    dp_model_options complete = dp_model_complete(*options);
+    return dp_family_of(options->family)->write(&complete);
 }
 
 static void refuse_other_kinds(dp_config_reader *r) {
@@ -71,26 +97,44 @@ static void refuse_other_kinds(dp_config_reader *r) {
         dp_read_refuse(r, "auto_map", "a model's own Python code cannot be run");
 }
 
-static dp_model_options read_family(dp_config_reader *r) {
-    const char *type = dp_read_word(r, "model_type", "");
-    if (strcmp(type, "gpt2") == 0)
-        return dp_gpt2_read_config(r);
-    if (strcmp(type, "llama") == 0)
-        return dp_llama_read_config(r, DP_VARIANT_LLAMA);
-    if (strcmp(type, "qwen2") == 0)
-        return dp_llama_read_config(r, DP_VARIANT_QWEN2);
-    if (strcmp(type, "qwen3") == 0)
-        return dp_llama_read_config(r, DP_VARIANT_QWEN3);
-    if (strcmp(type, DP_MLP_TYPE) == 0 || strcmp(type, DP_PLUGIN_TYPE) == 0)
-        return dp_own_read_config(r, strcmp(type, DP_MLP_TYPE) == 0 ? DP_FAMILY_MLP
-                                                                    : DP_FAMILY_PLUGIN);
-    dp_read_refuse(r, "model_type", "only gpt2, llama, qwen2 and qwen3 are implemented");
-    return (dp_model_options){.heads = 1};
+static void refuse_model_type(dp_config_reader *r) {
+    dp_strings types = {0};
+    for (dp_family family = 0; family < DP_FAMILY_COUNT; family++) {
+        for (const char *const *type = dp_family_of(family)->model_types; *type; type++) {
+            if (!dp_starts_with(*type, DP_OWN_TYPE_PREFIX))
+                dp_strings_add(&types, dp_copy(*type));
+        }
+    }
+    dp_text reason = {0};
+    for (int i = 0; i < types.count; i++)
+        dp_text_add(&reason, "%s%s",
+                    i == 0                ? "only "
+                    : i + 1 < types.count ? ", "
+                                          : " and ",
+                    types.items[i]);
+    dp_text_add(&reason, " are implemented");
+    dp_read_refuse(r, "model_type", reason.data);
+    free(reason.data);
+    dp_strings_free(&types);
+}
+
+static void read_family(dp_config_reader *r, dp_model_options *options) {
+    const char *model_type = dp_read_word(r, "model_type", "");
+    for (dp_family family = 0; family < DP_FAMILY_COUNT; family++) {
+        int type = index_in(dp_family_of(family)->model_types, model_type);
+        if (type < 0)
+            continue;
+        options->family = family;
+        dp_family_of(family)->read(r, type, options);
+        return;
+    }
+    refuse_model_type(r);
 }
 
 dp_status dp_model_read_config(const json_t *config, dp_model_options *options, dp_error *err) {
     dp_config_reader reader = {config, DP_OK, err};
-    dp_model_options read = read_family(&reader);
+    dp_model_options read = {0};
+    read_family(&reader, &read);
     refuse_other_kinds(&reader);
     if (reader.status == DP_OK)
         *options = dp_model_complete(read);

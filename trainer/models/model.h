@@ -1,4 +1,5 @@
-/* The model families. The language models have Hugging Face's parameter names and shapes. */
+/* A model's options, and what every family does with them. The language models have Hugging Face's
+ * parameter names and shapes. */
 #pragma once
 
 #include <jansson.h>
@@ -8,7 +9,16 @@
 #include "trainer/api/dptrain.h"
 #include "trainer/task.h"
 
-typedef enum { DP_FAMILY_GPT2, DP_FAMILY_LLAMA, DP_FAMILY_MLP, DP_FAMILY_PLUGIN } dp_family;
+/* The one list of families. families/NAME.c defines dp_NAME_family, and NAME is its word in
+ * model.family. */
+#define DP_FAMILIES(X)                                                                             \
+    X(GPT2, gpt2)                                                                                  \
+    X(LLAMA, llama)                                                                                \
+    X(MLP, mlp)                                                                                    \
+    X(PLUGIN, plugin)
+
+#define DP_FAMILY_CONSTANT(constant, name) DP_FAMILY_##constant,
+typedef enum { DP_FAMILIES(DP_FAMILY_CONSTANT) DP_FAMILY_COUNT } dp_family;
 
 /* The members of the llama family. Qwen2 has biases on its queries, keys and values, and Qwen3
  * normalises its queries and keys. */
@@ -30,63 +40,104 @@ typedef struct {
 typedef enum { DP_MLP_RELU, DP_MLP_GELU, DP_MLP_TANH, DP_MLP_SILU } dp_mlp_activation;
 typedef enum { DP_MLP_NO_NORM, DP_MLP_LAYER_NORM, DP_MLP_RMS_NORM } dp_mlp_norm;
 
-/* In the order of those two. Each ends with NULL. */
+/* Each list is in the order of its enum, and ends with NULL. */
+extern const char *const dp_family_names[];
 extern const char *const dp_mlp_activation_names[], *const dp_mlp_norm_names[];
 
-/* From `separate_head` on, 0 stands for the default. */
+/* A family reads only the fields that it has. From `separate_head` on, 0 stands for its default. */
 typedef struct {
     int64_t layers, heads, width, context, vocab_size;
     double dropout;
     dp_family family;
-    bool separate_head;  /* Otherwise it is tied to the token embedding. */
-    int64_t ffn_width;   /* gpt2: 4 x width. llama: 8/3 x width, rounded up to 64. */
-    double norm_epsilon; /* 1e-5. */
+    bool separate_head; /* Otherwise the head is the token table. */
+    int64_t ffn_width;
+    double norm_epsilon;
 
-    /* The llama family only. */
-    int64_t kv_heads;  /* heads. */
-    int64_t head_size; /* width / heads. */
-    double rope_theta; /* 10,000. */
+    /* Attention with grouped queries and rotary positions. */
+    int64_t kv_heads, head_size;
+    double rope_theta;
     dp_rope_stretch rope_stretch;
     dp_variant variant;
     bool attention_bias, mlp_bias;
 
-    /* For tables and arrays, which settle the first three. */
+    /* For tables and arrays. The data decides the first three. */
     int64_t inputs, outputs;
     dp_task task;
-    float label_smoothing;
+    double label_smoothing;
 
-    /* The mlp family only. */
+    /* A stack of plain layers. */
     dp_sizes hidden;
     dp_mlp_activation activation;
     dp_mlp_norm norm;
 
-    /* Plugins only. */
+    /* A network that a library builds. */
     char plugin_options[DP_PLUGIN_OPTIONS_BYTES]; /* As JSON. */
-    uint64_t fingerprint;                         /* That its graph must have; 0 for any. */
+    uint64_t fingerprint;                         /* The one that its graph must have; 0 for any. */
 
     /* These two belong to one process, and are not stored. */
     void (*plugin)(dp_graph *);
-    dp_strings frozen; /* Patterns; borrowed. */
+    dp_strings frozen; /* Patterns of parameter names. */
 } dp_model_options;
 
-/* With the defaults filled in. */
-dp_model_options dp_model_complete(dp_model_options options);
-/* Into a zeroed graph, which is then ready to run. The caller frees it, also on failure. */
-dp_status dp_model_build(dp_graph *graph, const dp_model_options *options, dp_error *err);
-/* Sets a plugin's fingerprint, or checks the one that it has. */
-dp_status dp_model_identify(dp_model_options *options, dp_error *err);
-/* False if they are too long. Accepts NULL. */
-bool dp_model_set_plugin_options(dp_model_options *options, const json_t *plugin_options);
+/* Why the keys of a config do not make a model. */
+typedef struct {
+    const char *key;   /* The key at fault, or NULL if nothing is wrong. */
+    const char *other; /* The key that it disagrees with, or NULL. */
+    char reason[128];
+} dp_model_objection;
+
+/* Reads the keys of a config.json; see hf_config.h. */
+typedef struct dp_config_reader dp_config_reader;
+
+/* All that the program knows of a family. Lists end with NULL. The functions from `build` on get
+ * complete options. */
+typedef struct {
+    const char *const *model_types; /* The values of model_type that it reads from a config.json. */
+    bool takes_text, takes_rows;
+
+    /* Its config keys. A key that no family lists is open to all of them. */
+    const char *const *keys;
+    const char *key_advice; /* Optional. It is added when another family's key is refused. */
+    /* Its keys say all that config.json does, so a checkpoint can do without that file. */
+    bool keys_suffice;
+
+    /* Optional. Judges the keys of a config together; each is within its own range already. */
+    dp_model_objection (*check)(const dp_model_options *options);
+    /* Optional. Fills in the defaults. */
+    void (*complete)(dp_model_options *options);
+    /* Fills in options that are zeroed but for the family. `type` indexes model_types. */
+    void (*read)(dp_config_reader *reader, int type, dp_model_options *options);
+    /* Only for a family whose graph model.library builds. The library's code runs from here on,
+     * and it is never unloaded. */
+    dp_status (*load)(const char *library, dp_model_options *options, dp_error *err);
+
+    void (*build)(dp_graph *graph, const dp_model_options *options);
+    /* Returns the contents of config.json. */
+    json_t *(*write)(const dp_model_options *options);
+    /* Optional. Adds the model's sizes to the family's name, for the banner. */
+    void (*summarise)(dp_text *text, const dp_model_options *options);
+    /* Optional. Whether a run's stored config leaves this key at its default. */
+    bool (*implies)(const dp_model_options *options, const char *key);
+} dp_family_descriptor;
+
+const dp_family_descriptor *dp_family_of(dp_family family);
 const char *dp_family_name(dp_family family);
+/* Whether the family lists a key, such as "model.layers". */
+bool dp_family_lists(dp_family family, const char *key);
+
+/* Returns the options with the family's defaults filled in. */
+dp_model_options dp_model_complete(dp_model_options options);
+/* Fills a zeroed graph, which is then ready to run. The caller frees it, also on failure. */
+dp_status dp_model_build(dp_graph *graph, const dp_model_options *options, dp_error *err);
+/* Sets the fingerprint of a library's graph, or checks the one that the options have. */
+dp_status dp_model_identify(dp_model_options *options, dp_error *err);
+/* Puts `more`, which may be NULL, over a plugin's options. Returns false if they grow too long. */
+bool dp_model_add_plugin_options(dp_model_options *options, json_t *more);
 /* "gpt2, 4 layers of width 128". The caller frees it. */
 char *dp_model_summary(const dp_model_options *options);
 
-static inline bool dp_is_transformer(dp_family family) {
-    return family == DP_FAMILY_GPT2 || family == DP_FAMILY_LLAMA;
-}
-
-/* The contents of config.json, for gpt2 and llama in a form that Transformers 4 and 5 read. The
- * caller releases it. */
+/* Returns the contents of config.json, which the caller releases. For a model type that
+ * Transformers has, its versions 4 and 5 both read it. */
 json_t *dp_model_describe(const dp_model_options *options);
 /* Reads a config.json into complete options without dropout. What is not implemented is refused by
  * name. */

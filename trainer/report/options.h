@@ -5,7 +5,13 @@
 
 typedef struct {
     bool timing, tensorboard, html;
-    const char *prometheus;            /* Optional. */
-    int64_t first_traced, last_traced; /* Steps; 0 for none. */
+    const char *prometheus; /* Optional. */
+    /* The steps that trace.json covers; 0 for none. A key fills the two as a range. */
+    union {
+        int64_t traced[2];
+        struct {
+            int64_t first_traced, last_traced;
+        };
+    };
     bool is_on_spot;
 } dp_report_options;

@@ -69,13 +69,12 @@ static dp_status prepare(sweep *s, dp_group *group, dp_error *err) {
     DP_TRY(dp_job_config_apply_for_training(group, config, err));
     dp_output_reserve();
     dp_group_set_timeout(group, config->comm.timeout);
-    dp_device_request request = {.choice = (dp_device_choice)config->run.device,
-                                 .place = group->node_rank,
-                                 .system_root = ""};
+    dp_device_request request = {
+        .choice = config->run.device, .place = group->node_rank, .system_root = ""};
     DP_TRY(dp_take_cores(group, request.choice, 1, &request.threads, err));
     DP_TRY(dp_group_agree(group, dp_device_select(&request, &s->selection, err), err));
-    return dp_all_reduce_bench_open(&s->bench, group, &s->selection,
-                                    (dp_backend)config->comm.backend, s->most_bytes, err);
+    return dp_all_reduce_bench_open(&s->bench, group, &s->selection, config->comm.backend,
+                                    s->most_bytes, err);
 }
 
 static void print_heading(const sweep *s, const dp_group *group) {

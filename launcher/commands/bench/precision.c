@@ -94,7 +94,7 @@ static void print_row(const comparison *c, dp_precision precision) {
 static dp_status print_all(const comparison *c, dp_error *err) {
     if (!c->as_json)
         printf("%-9s %11s %7s %11s %12s %10s %10s %8s\n", "precision",
-               dp_config_has_rows(&c->job.config) ? "samples/s" : "tokens/s", "speed", "memory",
+               dp_config_has_rows(c->job.config) ? "samples/s" : "tokens/s", "speed", "memory",
                "micro-batch", "last loss", "from fp32", "skipped");
     for (dp_precision precision = DP_PRECISION_FP32; precision <= DP_PRECISION_FP16; precision++)
         (c->as_json ? print_json : print_row)(c, precision);
@@ -103,15 +103,12 @@ static dp_status print_all(const comparison *c, dp_error *err) {
 
 static dp_status try_precision(comparison *c, dp_precision precision, dp_error *err) {
     dp_job *j = &c->job;
-    dp_train_options options;
-    j->config.train.precision = (int)precision;
-    DP_TRY(dp_job_open_device(j, err));
-    DP_TRY(dp_job_fresh_options(j, j->group->size, &options, err));
+    DP_TRY(dp_job_open_device_for(j, precision, err));
+    dp_train_options options = dp_job_options(j);
     options.steps = c->steps;
     dp_log_info("%s: %s steps on %s", dp_precision_names[precision], dp_count_label(c->steps).text,
                 j->selection.device->info.name);
-    return dp_try_out(j->group, &j->selection, &j->inputs.dataset, &options, &c->trials[precision],
-                      err);
+    return dp_try_out(j->group, &j->selection, &j->dataset, &options, &c->trials[precision], err);
 }
 
 /* One that the device lacks, or that does not fit, is a row of the table and no failure. */
@@ -151,9 +148,11 @@ static dp_status compare(comparison *c, int count, char *const *arguments, dp_er
     dp_job *j = &c->job;
     DP_TRY(dp_group_agree(j->group, read_arguments(c, count, arguments, err), err));
     DP_TRY(dp_job_configure(j, c->words.count, c->words.items, err));
-    DP_TRY(dp_job_open_inputs(j, err));
-    j->config.train.precision = DP_PRECISION_FP32;
-    DP_TRY(dp_job_open_device(j, err)); /* So that its failure is not taken for a precision's. */
+    DP_TRY(dp_job_open_model(j, err));
+    DP_TRY(dp_job_open_data(j, err));
+    DP_TRY(dp_job_assume_fresh_start(j, j->group->size, err));
+    /* The device is opened once first, so that its failure is not taken for a precision's. */
+    DP_TRY(dp_job_open_device_for(j, DP_PRECISION_FP32, err));
     DP_TRY(try_all(c, err));
     DP_TRY(dp_group_agree(j->group, j->group->rank == 0 ? print_all(c, err) : DP_OK, err));
     return first_failure(c, err);

@@ -22,7 +22,7 @@ static const char usage[] =
     "speed and MFU. It needs none of the config's text, and writes no run folder. Tables and "
     "arrays\n"
     "are read, since the model's sizes come from them. A loss or gradient that is not finite is\n"
-    "exit status 3; steps that overflow while fp16's scale settles are only left out.\n"
+    "exit status 3; steps that overflow while fp16's scale comes down are only left out.\n"
     "\n"
     "  --steps N  how many (20)\n"
     "  --json     print one JSON object\n";
@@ -55,22 +55,17 @@ static dp_status write_tokens(const dp_config *c, int64_t samples, FILE *file, d
 }
 
 static int64_t global_batch_of(const dp_config *c, int ranks) {
-    return c->train.global_batch != DP_UNSET
-               ? c->train.global_batch
-               : c->train.accumulation_steps * c->train.micro_batch * ranks;
+    return c->train.global_batch != DP_UNSET ? c->train.global_batch
+                                             : c->accumulation_steps * c->train.micro_batch * ranks;
 }
 
 static dp_status open_tokens(dp_job *j, const char *path, FILE *file, dp_error *err) {
-    dp_config *c = &j->config;
+    const dp_config *c = j->config;
     dp_status status =
         file ? write_tokens(c, global_batch_of(c, j->group->size), file, err)
              : dp_fail(err, DP_FAULT, "cannot create %s: %s; set TMPDIR", path, strerror(errno));
     DP_TRY(dp_group_agree(j->group, status, err));
-    dp_strings_free(&c->data.train);
-    dp_strings_free(&c->data.validation);
-    dp_strings_add(&c->data.train, dp_copy(path));
-    c->data.validation_fraction = 0;
-    return dp_inputs_open_data(&j->inputs, j->group, c, err);
+    return dp_job_open_token_file(j, path, err);
 }
 
 /* Once the file is mapped it needs no name. */
@@ -139,16 +134,15 @@ static dp_status time_steps(bench *b, int count, char *const *arguments, dp_erro
     dp_job *j = &b->job;
     DP_TRY(dp_group_agree(j->group, read_arguments(b, count, arguments, err), err));
     DP_TRY(dp_job_configure(j, b->words.count, b->words.items, err));
-    DP_TRY(dp_inputs_settle_model(&j->inputs, j->group, &j->config, err));
-    DP_TRY(dp_config_has_rows(&j->config)
-               ? dp_inputs_open_data(&j->inputs, j->group, &j->config, err)
-               : generate_data(j, err));
+    DP_TRY(dp_job_open_model(j, err));
+    DP_TRY(dp_config_has_rows(j->config) ? dp_job_open_data(j, err) : generate_data(j, err));
+    DP_TRY(dp_job_assume_fresh_start(j, j->group->size, err));
     DP_TRY(dp_job_open_device(j, err));
-    DP_TRY(dp_job_fresh_options(j, j->group->size, &b->options, err));
+    b->options = dp_job_options(j);
     b->options.steps = b->steps;
     b->options.pretrained = NULL;
     b->trial.steps = DP_NEW_ARRAY(dp_step_result, b->steps);
-    DP_TRY(dp_try_out(j->group, &j->selection, &j->inputs.dataset, &b->options, &b->trial, err));
+    DP_TRY(dp_try_out(j->group, &j->selection, &j->dataset, &b->options, &b->trial, err));
     DP_TRY(dp_group_agree(j->group, find_peak(b, err), err));
     return dp_group_agree(j->group, j->group->rank == 0 ? print(b, err) : DP_OK, err);
 }

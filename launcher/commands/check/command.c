@@ -6,8 +6,8 @@
 #include "launcher/cli/output.h"
 #include "launcher/commands/check/summary.h"
 #include "launcher/commands/check/target.h"
+#include "launcher/config/check.h"
 #include "launcher/job/job.h"
-#include "launcher/job/train_options.h"
 
 static const char usage[] =
     "Usage: dptrain check [-n N] [OPTION ...] CONFIG [key=value ...]\n"
@@ -60,22 +60,21 @@ static dp_status read_arguments(checking *c, int count, char *const *arguments, 
 /* A config is often checked on another machine than the one that has its data. Only rows must be
  * here, since the model's sizes come from them. */
 static dp_status look_at_inputs(dp_job *j, dp_error *err) {
-    j->inputs.only_look = true;
-    DP_TRY(dp_inputs_settle_model(&j->inputs, j->group, &j->config, err));
-    dp_status status = dp_inputs_open_data(&j->inputs, j->group, &j->config, err);
-    if (status == DP_OK || dp_config_has_rows(&j->config))
+    DP_TRY(dp_job_open_model(j, err));
+    dp_status status = dp_job_open_data(j, err);
+    if (status == DP_OK || dp_config_has_rows(j->config))
         return status;
     if (j->group->broken)
         return DP_FAULT;
     if (j->group->rank == 0)
         dp_log_warning("training could not start here: %s", err->message);
-    j->inputs.dataset.train.samples = 0;
+    j->dataset.train.samples = 0;
     return DP_OK;
 }
 
 static dp_status make_plan(checking *c, dp_error *err) {
-    const dp_config *config = &c->job.config;
-    int64_t samples = c->job.inputs.dataset.train.samples;
+    const dp_config *config = c->job.config;
+    int64_t samples = c->job.dataset.train.samples;
     dp_plan_request request = {
         .options = &c->options,
         .device = &c->target.device,
@@ -84,8 +83,8 @@ static dp_status make_plan(checking *c, dp_error *err) {
         .is_on_first_node = true,
         .samples = samples ? samples : c->options.global_batch,
         .length = dp_max(config->data.sequence_length, 1),
-        .form = c->job.inputs.dataset.train.form,
-        .validates = config->data.validation.count > 0 || config->data.validation_fraction > 0,
+        .form = c->job.dataset.train.form,
+        .validates = dp_config_validates(config),
     };
     DP_TRY(dp_plan_make(&c->plan, &request, err));
     dp_plan_settle(&c->plan, c->plan.spec.shape.samples, c->plan.spec.shape.head_rows);
@@ -96,10 +95,11 @@ static dp_status plan_and_print(checking *c, dp_error *err) {
     dp_status status = make_plan(c, err);
     if (!c->plan.spec.graph)
         return status;
-    c->job.config.nccl.must_repeat &= !c->target.device.host_memory;
-    dp_check_summary summary = {&c->plan, &c->options, c->job.inputs.dataset.train.samples,
-                                status == DP_OK, &c->job.config.nccl};
-    dp_config_warn(&c->job.config);
+    dp_nccl_settings variables = dp_config_training_variables(c->job.config);
+    variables.must_repeat &= !c->target.device.host_memory;
+    dp_check_summary summary = {&c->plan, &c->options, c->job.dataset.train.samples,
+                                status == DP_OK, &variables};
+    dp_config_warn(c->job.config);
     dp_plan_hint(&c->plan, &c->options);
     (c->as_json ? dp_check_print_json : dp_check_print)(&summary);
     DP_TRY(dp_output_flush(err));
@@ -114,14 +114,15 @@ static dp_status check(checking *c, int count, char *const *arguments, dp_error 
     DP_TRY(dp_job_configure(j, c->words.count, c->words.items, err));
     DP_TRY(look_at_inputs(j, err));
     DP_TRY(dp_group_agree(
-        j->group, dp_check_target_find(&j->config, j->group, c->wishes, &c->target, err), err));
-    DP_TRY(dp_settle_precision(&j->config, j->group, &c->target.device, err));
-    DP_TRY(dp_job_fresh_options(j, c->target.ranks, &c->options, err));
+        j->group, dp_check_target_find(j->config, j->group, c->wishes, &c->target, err), err));
+    DP_TRY(dp_job_assume_fresh_start(j, c->target.ranks, err));
+    DP_TRY(dp_job_assume_device(j, &c->target.device, err));
+    c->options = dp_job_options(j);
     return dp_group_agree(j->group, j->group->rank == 0 ? plan_and_print(c, err) : DP_OK, err);
 }
 
 static dp_status run(dp_group *group, int count, char *const *arguments, dp_error *err) {
-    checking c = {.job.group = group};
+    checking c = {.job = {group, .only_look = true}};
     dp_status status = check(&c, count, arguments, err);
     dp_plan_free(&c.plan);
     dp_job_close(&c.job);

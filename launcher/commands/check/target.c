@@ -29,7 +29,7 @@ static dp_status look_at_own_device(const dp_device_request *request, dp_device_
 
 dp_status dp_check_target_find(const dp_config *config, dp_group *group, dp_check_wishes wishes,
                                dp_check_target *target, dp_error *err) {
-    dp_device_request request = {.choice = (dp_device_choice)config->run.device, .system_root = ""};
+    dp_device_request request = {.choice = config->run.device, .system_root = ""};
     bool asks_for_gpu = wishes.gpu_memory || wishes.capability;
     if (asks_for_gpu && request.choice == DP_CHOOSE_CPU)
         return dp_config_refuse(config, "run.device", err,

@@ -9,7 +9,7 @@
 /* Returns whether any pattern is remote. Those are not looked at. */
 static bool examine_files(dp_exam *exam, dp_group *group, const char *key,
                           const dp_strings *patterns) {
-    dp_file_list list = {.encoding = exam->config->data.encoding};
+    dp_file_list list = {.encoding = exam->config->data.text_encoding};
     dp_error err;
     dp_status status = DP_OK;
     bool has_remote = false;

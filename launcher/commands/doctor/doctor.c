@@ -47,7 +47,7 @@ static dp_status parse(visit *v, int count, char *const *arguments, dp_error *er
 }
 
 static dp_status probe(visit *v, dp_error *err) {
-    dp_device_choice choice = (dp_device_choice)v->config.run.device;
+    dp_device_choice choice = v->config.run.device;
     if (!v->group->uses_mpi)
         return dp_probe_all_devices(v->group, &v->config, &v->probes, err);
     dp_probe_device(choice, v->group->node_rank, &v->selection, &v->probes.items[0]);
@@ -58,7 +58,7 @@ static dp_status probe(visit *v, dp_error *err) {
 static void describe_job(visit *v) {
     dp_exam *exam = &v->exam;
     const dp_group *group = v->group;
-    int64_t backend = v->config.comm.backend;
+    dp_backend backend = v->config.comm.backend;
     exam->local_ranks = group->uses_mpi ? group->node_size : v->probes.count;
     exam->spans_nodes = group->size > group->node_size;
     exam->has_gpus = v->probes.items[0].survey.count > 0;
@@ -67,10 +67,10 @@ static void describe_job(visit *v) {
         exam->has_gpus && (backend == DP_BACKEND_NCCL || (backend == DP_BACKEND_AUTO && has_peers));
 }
 
-/* Collective. Training's own verdict on ranks that share a GPU, or that lack one. */
+/* Collective. It judges ranks that share a GPU, or that lack one, as training would. */
 static dp_status examine_placement(visit *v, dp_error *err) {
     const dp_probe *own = &v->probes.items[0];
-    dp_backend backend = (dp_backend)v->config.comm.backend;
+    dp_backend backend = v->config.comm.backend;
     int64_t all_opened = own->status == DP_OK && !(own->on_cpu && backend == DP_BACKEND_NCCL);
     DP_TRY(dp_group_least(v->group, &all_opened, err));
     int sharers = 0;

@@ -4,8 +4,8 @@
 #include "launcher/commands/generate/request.h"
 #include "trainer/tokenizer/encoder.h"
 
-/* For a chat, it settles the tokenizer's layout. *ids gets at least one; the caller frees them,
- * also on failure. */
+/* For a chat, it chooses the tokenizer's chat format. *ids gets at least one; the caller frees
+ * them, also on failure. */
 dp_status dp_prompt_encode(const dp_generate_request *request, dp_tokenizer *tokenizer, dp_ids *ids,
                            dp_error *err);
 /* `settings` is a generation_config.json or a config.json. */

@@ -99,7 +99,7 @@ void dp_generate_request_free(dp_generate_request *r) {
     free(r->prompt.data);
 }
 
-static double settled(double typed, const json_t *defaults, const char *key, double fallback) {
+static double first_given(double typed, const json_t *defaults, const char *key, double fallback) {
     const json_t *value = json_object_get(defaults, key);
     if (typed >= 0)
         return typed;
@@ -111,8 +111,8 @@ dp_sampling dp_generate_sampling(const dp_generate_request *r, const json_t *def
     bool model_samples = json_is_true(json_object_get(defaults, "do_sample"));
     bool samples = model_samples || s.top_k >= 0 || s.top_p >= 0;
     defaults = model_samples ? defaults : NULL;
-    s.temperature = settled(s.temperature, defaults, "temperature", samples ? 1 : 0);
-    s.top_k = (int64_t)settled((double)s.top_k, defaults, "top_k", 0);
-    s.top_p = settled(s.top_p, defaults, "top_p", 1);
+    s.temperature = first_given(s.temperature, defaults, "temperature", samples ? 1 : 0);
+    s.top_k = (int64_t)first_given((double)s.top_k, defaults, "top_k", 0);
+    s.top_p = first_given(s.top_p, defaults, "top_p", 1);
     return s;
 }

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "common/alloc.h"
-#include "launcher/config/keys.h"
-#include "launcher/config/render.h"
+#include "launcher/config/load.h"
+#include "launcher/config/values.h"
 
 typedef enum { ALWAYS, WITH_NCCL, ACROSS_NODES } scope;
 
@@ -55,8 +55,8 @@ static void add_change(dp_candidate *c, const char *key, const char *value, cons
 
 static void add_changed_keys(dp_candidate *c, const dp_config *base, const dp_config *changed) {
     for (int i = 0; i < dp_key_count; i++) {
-        char *before = dp_key_render(&dp_keys[i], base, true);
-        char *after = dp_key_render(&dp_keys[i], changed, true);
+        char *before = dp_key_render(&dp_keys[i], base, DP_STYLE_STORED);
+        char *after = dp_key_render(&dp_keys[i], changed, DP_STYLE_STORED);
         if (strcmp(before, after) != 0)
             add_change(c, dp_keys[i].name, after, base->origins[i]);
         free(before);
@@ -118,7 +118,7 @@ static dp_status check_changes(const dp_candidate *c, dp_error *err) {
 
 static dp_status compare(const dp_config *base, const dp_config *changed, dp_candidate *out,
                          dp_error *err) {
-    if (base->train.accumulation_steps != DP_UNSET &&
+    if (base->accumulation_steps != DP_UNSET &&
         base->train.micro_batch != changed->train.micro_batch)
         return dp_fail(err, DP_BAD_INPUT,
                        "with train.accumulation_steps, train.micro_batch changes the global batch");

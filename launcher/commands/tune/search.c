@@ -98,38 +98,37 @@ static dp_status run_rounds(const dp_trial_plan *plan, const dp_candidate *final
     return DP_OK;
 }
 
-static void print_verdict(const dp_candidate *finalist, dp_tune_gain verdict) {
+static void print_result(const dp_candidate *finalist, dp_tune_gain result) {
     char figures[64];
-    snprintf(figures, sizeof figures, "%+9.1f%% +/- %.1f%%", -100 * verdict.gain,
-             100 * verdict.noise);
+    snprintf(figures, sizeof figures, "%+9.1f%% +/- %.1f%%", -100 * result.gain,
+             100 * result.noise);
     print_row(finalist, figures, "");
 }
 
 static dp_status hold_final(const dp_trial_plan *plan, const dp_candidate *finalists, int count,
-                            int rounds, dp_candidate *winner, dp_tune_gain *verdict,
-                            dp_error *err) {
+                            int rounds, dp_candidate *winner, dp_tune_gain *result, dp_error *err) {
     dp_timings timings[MOST_FINALISTS] = {0};
     DP_TRY(run_rounds(plan, finalists, count, rounds, timings, err));
     printf("Against the config as it is, over %d rounds:\n", rounds);
     for (int i = FASTEST; i < count; i++) {
         if (!timings[i].failed)
-            print_verdict(&finalists[i], dp_tune_judge(&timings[AS_IT_IS], &timings[i], rounds));
+            print_result(&finalists[i], dp_tune_judge(&timings[AS_IT_IS], &timings[i], rounds));
     }
     int best = dp_tune_pick(timings, count, rounds);
-    *verdict = dp_tune_judge(&timings[AS_IT_IS], &timings[best], rounds);
+    *result = dp_tune_judge(&timings[AS_IT_IS], &timings[best], rounds);
     dp_candidate_merge(winner, &finalists[best]);
     return DP_OK;
 }
 
 dp_status dp_tune_search(dp_trial_plan *plan, dp_candidate *candidates, int count, int rounds,
-                         dp_candidate *winner, dp_tune_gain *verdict, dp_error *err) {
+                         dp_candidate *winner, dp_tune_gain *result, dp_error *err) {
     dp_candidate finalists[MOST_FINALISTS] = {0};
     DP_TRY(warm_up(plan, err));
     DP_TRY(screen(plan, candidates, count, &finalists[AS_IT_IS], err));
     int finalist_count = choose_finalists(candidates, count, finalists);
     dp_status status = DP_OK;
     if (finalist_count > FASTEST)
-        status = hold_final(plan, finalists, finalist_count, rounds, winner, verdict, err);
+        status = hold_final(plan, finalists, finalist_count, rounds, winner, result, err);
     for (int i = 0; i < MOST_FINALISTS; i++)
         dp_candidate_free(&finalists[i]);
     return status;

@@ -8,7 +8,7 @@
 #include "launcher/commands/tune/significance.h"
 #include "launcher/commands/tune/trial.h"
 
-/* Prints a table on stdout as it goes. Reorders the candidates, and settles the plan's timeout if
+/* Prints a table on stdout as it goes. Reorders the candidates, and sets the plan's timeout if
  * that is infinite. `winner` has no changes if nothing won; the caller frees it. */
 dp_status dp_tune_search(dp_trial_plan *plan, dp_candidate *candidates, int count, int rounds,
-                         dp_candidate *winner, dp_tune_gain *verdict, dp_error *err);
+                         dp_candidate *winner, dp_tune_gain *result, dp_error *err);

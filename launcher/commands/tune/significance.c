@@ -22,9 +22,9 @@ dp_tune_gain dp_tune_judge(const dp_timings *reference, const dp_timings *candid
     for (int i = 0; i < rounds; i++)
         squares += pow(log(candidate->seconds[i] / reference->seconds[i]) - mean, 2);
     double margin = critical_t(rounds - 1) * sqrt(squares / (rounds - 1) / rounds);
-    dp_tune_gain verdict = {.gain = 1 - exp(mean), .noise = exp(mean + margin) - exp(mean)};
-    verdict.wins = verdict.gain > verdict.noise && verdict.gain >= least_gain;
-    return verdict;
+    dp_tune_gain result = {.gain = 1 - exp(mean), .noise = exp(mean + margin) - exp(mean)};
+    result.wins = result.gain > result.noise && result.gain >= least_gain;
+    return result;
 }
 
 int dp_tune_pick(const dp_timings *contenders, int count, int rounds) {

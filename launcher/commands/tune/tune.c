@@ -11,6 +11,7 @@
 #include "launcher/cli/command.h"
 #include "launcher/cli/flags.h"
 #include "launcher/commands/tune/search.h"
+#include "launcher/config/load.h"
 #include "launcher/job/stop_requests.h"
 #include "launcher/launch/options.h"
 
@@ -82,8 +83,7 @@ static dp_status parse(tuning *t, int count, char *const *arguments, dp_error *e
 }
 
 static dp_status list_usual_candidates(tuning *t, dp_error *err) {
-    dp_device_request request = {.choice = (dp_device_choice)t->config.run.device,
-                                 .system_root = ""};
+    dp_device_request request = {.choice = t->config.run.device, .system_root = ""};
     int gpus = 0;
     DP_TRY(dp_device_count_gpus(&request, &gpus, err));
     const char *allocated = getenv("SLURM_JOB_NUM_NODES");
@@ -161,7 +161,7 @@ static void advise(const tuning *t) {
     free(path);
 }
 
-static dp_status write_winner(const tuning *t, dp_tune_gain verdict, dp_error *err) {
+static dp_status write_winner(const tuning *t, dp_tune_gain result, dp_error *err) {
     char *yaml = dp_candidate_yaml(&t->winner);
     FILE *file = fopen(t->output, "wxe");
     bool written =
@@ -169,7 +169,7 @@ static dp_status write_winner(const tuning *t, dp_tune_gain verdict, dp_error *e
                         "# Found by dptrain launch --tune: a step takes %.1f%% +/- %.1f%% "
                         "less time.\n# That holds for the model, batch, ranks and "
                         "machines that it was measured on.\n%s",
-                        100 * verdict.gain, 100 * verdict.noise, yaml) > 0;
+                        100 * result.gain, 100 * result.noise, yaml) > 0;
     written &= file && fclose(file) == 0;
     if (!written)
         dp_error_set(err, "cannot write %s: %s; the winner is above", t->output, strerror(errno));
@@ -191,11 +191,11 @@ static dp_status tune(tuning *t, int count, char *const *arguments, dp_error *er
     DP_TRY(make_candidates(t, err));
     dp_handle_signals();
     DP_TRY(make_scratch(t, err));
-    dp_tune_gain verdict = {0};
-    DP_TRY(dp_tune_search(&t->plan, t->candidates, t->count, (int)t->rounds, &t->winner, &verdict,
+    dp_tune_gain result = {0};
+    DP_TRY(dp_tune_search(&t->plan, t->candidates, t->count, (int)t->rounds, &t->winner, &result,
                           err));
     if (t->winner.count > 0)
-        return write_winner(t, verdict, err);
+        return write_winner(t, result, err);
     printf(
         "No winner: nothing is faster than the config as it is by more than the noise and by 1%% "
         "or more.\n");

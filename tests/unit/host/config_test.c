@@ -3,9 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "launcher/config/config.h"
+#include "launcher/config/load.h"
+#include "launcher/config/values.h"
 #include "tests/unit/host/sandbox.h"
 #include "tests/unit/host/suites.h"
+#include "trainer/checkpoint/format/migrate.h"
 
 static const char plain[] = "model:\n"
                             "  family: gpt2\n"
@@ -98,6 +100,15 @@ static const struct {
     {{"optimizer.min_lr=1"}, "above optimizer.lr"},
     {{"data.validation=text.txt", "data.validation_fraction=0.1"}, "contradicts"},
     {{"comm.backend=nccl", "run.device=cpu"}, "nccl needs GPUs"},
+    {{"model.kv_heads=1"}, "model.kv_heads: only the llama family has it"},
+    {{"model.activation=relu"}, "model.activation: only the mlp family has it"},
+    {{"model.family=plugin"}, "the plugin family does not have it; a plugin reads model.options"},
+    {{"model.family=mlp"}, "data.label_column: missing"},
+    {{"data.label_column=y"},
+     "gpt2 learns from text; for tables and arrays, set model.family to mlp"},
+    {{"model.family=llama", "model.kv_heads=3"},
+     "3 does not divide model.heads, 2 (config.yaml:4)"},
+    {{"model.family=llama", "model.head_size=3"}, "model.head_size: a head's size must be even"},
 };
 
 static void bad_overrides_are_named(void) {
@@ -111,5 +122,86 @@ static void bad_overrides_are_named(void) {
     }
 }
 
-HOST_SUITE("config", TEST(mistakes_are_named_with_file_line_and_key),
-           TEST(bad_overrides_are_named));
+static void families_list_only_keys_that_exist(void) {
+    for (dp_family family = 0; family < DP_FAMILY_COUNT; family++) {
+        for (const char *const *key = dp_family_of(family)->keys; *key; key++) {
+            set_context("%s of %s", *key, dp_family_name(family));
+            CHECK(dp_key_find(*key) != NULL);
+        }
+    }
+}
+
+/* The compiler checks a field's type, but not these. */
+static void each_key_has_a_field_that_can_hold_its_values(void) {
+    for (const dp_key *key = dp_keys; key < dp_keys + dp_key_count; key++) {
+        set_context("%s", key->name);
+        for (const dp_key *other = dp_keys; other < key; other++)
+            CHECK(key->offset + key->size <= other->offset ||
+                  other->offset + other->size <= key->offset);
+        if (key->type == DP_KEY_CHOICE && key->size == sizeof(bool))
+            CHECK(key->choices[2] == NULL);
+        if (key->word && key->type != DP_KEY_INTERVAL && key->type != DP_KEY_PATH)
+            CHECK(key->min > DP_UNSET);
+    }
+}
+
+static void zero_and_null_stay_apart(void) {
+    static const char *const cases[][3] = {
+        {"optimizer.lr", "0", "null"},
+        {"model.family", "gpt2", "null"},
+        {"model.tie_embeddings", "true", "null"},
+        {"model.hidden", "[]", "null"},
+        {"checkpoint.every", "0", "auto"},
+        {"train.eval_every", "0", "500"},
+    };
+    for (int i = 0; i < 2 * DP_COUNT(cases); i++) {
+        const char *const *words = cases[i / 2];
+        char *override = dp_format("%s=%s", words[0], i % 2 ? "null" : words[1]);
+        set_context("%s", override);
+        dp_config config = {0};
+        dp_error err;
+        REQUIRE_OK(dp_config_load_partial(&config, NULL, 1, &override, &err), &err);
+        char *value = dp_key_render(dp_key_find(words[0]), &config, DP_STYLE_TYPED);
+        CHECK(strcmp(value, words[1 + i % 2]) == 0);
+        free(value);
+        free(override);
+        dp_config_free(&config);
+    }
+}
+
+static void format_1_loses_its_secrets_and_bad_variables_but_nothing_else(void) {
+    static const char stored[] =
+        "data:\n"
+        "  train: [\"/a,b=c:d\", \":s3,secret_access_key=\\\"hush\\\":b/\\x09\"]\n"
+        "nccl:\n"
+        "  file: null\n"
+        "  NCCL_DEBUG: \"INFO\"\n"
+        "  NCCL_BUFFSIZE: \"plenty\"\n"
+        "env:\n"
+        "  PGPASSWORD: \"hush\\x0ahush\"\n";
+    dp_config config = {0};
+    dp_error err;
+    CHECK(dp_config_parse_partial(&config, "stored", stored, &err) == DP_BAD_INPUT);
+    dp_config_free(&config);
+
+    json_t *state = json_pack("{s:i, s:s}", "format", 1, "config", stored);
+    CHECK_INT(dp_migrate_state(state), 1);
+    json_t *twice = json_deep_copy(state);
+    dp_migrate_state(twice);
+    CHECK(json_equal(state, twice));
+    const char *text = json_string_value(json_object_get(state, "config"));
+    CHECK(!strstr(text, "hush"));
+    REQUIRE_OK(dp_config_parse_partial(&config, "stored", text, &err), &err);
+    REQUIRE(config.data.train.count == 2 && config.nccl.count == 1);
+    CHECK(strcmp(config.data.train.items[0], "/a,b=c:d") == 0);
+    CHECK(strcmp(config.data.train.items[1], ":s3,***:b/\t") == 0);
+    CHECK(strcmp(config.nccl.items[0].value, "INFO") == 0);
+    dp_config_free(&config);
+    json_decref(state);
+    json_decref(twice);
+}
+
+HOST_SUITE("config", TEST(mistakes_are_named_with_file_line_and_key), TEST(bad_overrides_are_named),
+           TEST(families_list_only_keys_that_exist),
+           TEST(each_key_has_a_field_that_can_hold_its_values), TEST(zero_and_null_stay_apart),
+           TEST(format_1_loses_its_secrets_and_bad_variables_but_nothing_else));

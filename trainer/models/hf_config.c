@@ -1,7 +1,8 @@
-#include "trainer/models/config_reader.h"
+#include "trainer/models/hf_config.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "common/text.h"
@@ -58,6 +59,16 @@ const char *dp_read_word(dp_config_reader *r, const char *key, const char *fallb
     if (value && !json_is_string(value))
         dp_read_refuse(r, key, "it must be a string");
     return json_is_string(value) ? json_string_value(value) : fallback;
+}
+
+int dp_read_choice(dp_config_reader *r, const char *key, const char *const *choices) {
+    const char *word = dp_read_word(r, key, choices[0]);
+    for (int i = 0; choices[i]; i++) {
+        if (strcmp(word, choices[i]) == 0)
+            return i;
+    }
+    dp_read_refuse(r, key, "that is not implemented");
+    return 0;
 }
 
 void dp_read_unused(dp_config_reader *r, const char *key) {

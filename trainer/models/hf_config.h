@@ -1,16 +1,14 @@
-/* Reading the keys of a config.json. A reader keeps its first error and gives the fallbacks from
- * then on, so a family checks once, at the end. A key that is null counts as missing. */
+/* Reads the keys of a Hugging Face config.json. A reader keeps its first error and gives the
+ * fallbacks from then on, so a family never has to check. A key that is null counts as missing. */
 #pragma once
 
-#include <jansson.h>
+#include "trainer/models/model.h"
 
-#include "common/error.h"
-
-typedef struct {
+struct dp_config_reader {
     const json_t *config;
     dp_status status;
     dp_error *err;
-} dp_config_reader;
+};
 
 enum {
     DP_MOST_LAYERS = 1024,
@@ -21,13 +19,15 @@ enum {
     DP_LARGEST_VOCABULARY = 1 << 24
 };
 
-/* NULL if it is missing. */
+/* Returns NULL if the key is missing. */
 const json_t *dp_read_value(const dp_config_reader *reader, const char *key);
-/* From 1 to `most`. */
+/* The count must be from 1 to `most`. */
 int64_t dp_read_count(dp_config_reader *reader, const char *key, int64_t fallback, int64_t most);
 double dp_read_positive(dp_config_reader *reader, const char *key, double fallback);
 bool dp_read_flag(dp_config_reader *reader, const char *key, bool fallback);
 const char *dp_read_word(dp_config_reader *reader, const char *key, const char *fallback);
+/* Returns an index into `choices`, which ends with NULL. The first is the fallback. */
+int dp_read_choice(dp_config_reader *reader, const char *key, const char *const *choices);
 
 /* Fails with "KEY is VALUE, but " and the reason. */
 void dp_read_refuse(dp_config_reader *reader, const char *key, const char *reason);

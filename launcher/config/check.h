@@ -1,0 +1,14 @@
+/* What no single key can know: missing keys, contradictions, and keys without effect. */
+#pragma once
+
+#include "launcher/config/keys.h"
+
+/* Refuses missing keys and keys that contradict each other. */
+dp_status dp_config_check(const dp_config *config, dp_error *err);
+/* The part of that which needs the family. It refuses the keys that the family, or the kind of
+ * data, does not have. */
+dp_status dp_config_check_family(const dp_config *config, dp_family family, dp_error *err);
+/* Whether the config's family and kind of data have the key. */
+bool dp_key_applies(const dp_key *key, const dp_config *config);
+/* Warns of settings that have no effect. The config must be resolved. */
+void dp_config_warn(const dp_config *config);

@@ -1,0 +1,321 @@
+#include "launcher/job/open_model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/log.h"
+#include "common/units.h"
+#include "launcher/config/check.h"
+#include "launcher/config/load.h"
+#include "launcher/config/values.h"
+#include "launcher/job/earlier_start.h"
+#include "trainer/checkpoint/kept_files.h"
+#include "trainer/data/files/file_kind.h"
+
+typedef struct {
+    dp_group *group;
+    const dp_config *config;
+    bool only_look;
+    dp_opened_model *model;
+    dp_model_options *options;
+    bool is_kept; /* The model's files came from one of the run's checkpoints. */
+} search;
+
+static bool tokenizer_is(const dp_config *c, const char *word) {
+    return strcmp(c->text.tokenizer, word) == 0;
+}
+
+static bool names_a_tokenizer(const dp_config *c) {
+    return !tokenizer_is(c, "auto") && !tokenizer_is(c, "bytes") && !tokenizer_is(c, "none");
+}
+
+/* It goes by the first name alone. */
+static bool names_token_files(const dp_config *c) {
+    const dp_strings *patterns = &c->data.train;
+    return patterns->count > 0 && dp_file_kind_by_name(patterns->items[0]) == DP_HOLDS_TOKENS;
+}
+
+/* The name stays as the first start stored it, even if that folder has gone. */
+static bool adopt_name(char **typed, const char *stored) {
+    if (!dp_is_same_name(*typed, stored))
+        return false;
+    free(*typed);
+    *typed = stored ? dp_copy(stored) : NULL;
+    return true;
+}
+
+/* If they do not, the difference is reported when the checkpoint is judged. */
+static bool reads_data_alike(const dp_config *c, const dp_config *stored) {
+    return dp_key_is_same(dp_key_find("data.ignore_columns"), c, stored, DP_STYLE_SHOWN) &&
+           dp_config_has_rows(c) == dp_config_has_rows(stored) &&
+           (c->rows.task == DP_TASK_TEXT || c->rows.task == stored->rows.task) &&
+           dp_is_same_name(c->text.tokenizer, stored->text.tokenizer);
+}
+
+/* Leaves the model's files empty unless a checkpoint has those of the same model and tokenizer. */
+static dp_status find_kept_files(search *s, dp_error *err) {
+    const dp_config *c = s->config;
+    dp_model_files *files = &s->model->pretrained.files;
+    dp_checkpoint_places places = {c->run.dir, s->only_look ? NULL : c->checkpoint.mirror,
+                                   c->checkpoint.init_from};
+    dp_state state = {0};
+    dp_config stored = {0};
+    dp_status status = dp_kept_files_find(s->group, places, files, &state, err);
+    bool are_ours = state.config &&
+                    dp_config_parse_partial(&stored, "its config", state.config, err) == DP_OK &&
+                    adopt_name(&s->model->name, stored.model_source.from) &&
+                    (s->model->name || c->model.family == stored.model.family) &&
+                    reads_data_alike(c, &stored);
+    if (!are_ours)
+        dp_model_files_free(files);
+    s->is_kept = files->texts[DP_FILE_CONFIG] != NULL;
+    dp_config_free(&stored);
+    dp_state_free(&state);
+    return status;
+}
+
+static dp_status blame(dp_status status, const char *key, const char *value, dp_error *err) {
+    if (status == DP_FAULT || status == DP_BAD_INPUT)
+        dp_error_prefix(err, strstr(err->message, value) ? "%s" : "%s: %s", key, value);
+    return status;
+}
+
+static dp_status open_named_tokenizer(const search *s, const char *name, dp_error *err) {
+    if (!dp_source_is_on_hub(name))
+        return dp_tokenizer_open(name, &s->model->tokenizer, err);
+    dp_source source;
+    dp_status status = dp_source_open(&source, name, dp_group_ticker(s->group), err);
+    if (status == DP_OK)
+        status = dp_tokenizer_open(source.folder, &s->model->tokenizer, err);
+    dp_source_close(&source);
+    return status;
+}
+
+/* A model that has learnt a real vocabulary makes no sense of bytes. */
+static bool needs_its_tokenizer(const search *s) {
+    const int64_t most_for_bytes = 256;
+    return s->model->name && !s->config->model_source.random_weights && !s->is_kept &&
+           !s->only_look && s->options->vocab_size > most_for_bytes;
+}
+
+static dp_status open_own_tokenizer(const search *s, dp_error *err) {
+    dp_opened_model *m = s->model;
+    const dp_model_files *files = &m->pretrained.files;
+    dp_status status = dp_model_files_tokenizer(files, &m->tokenizer, err);
+    if (m->tokenizer || names_token_files(s->config))
+        return DP_OK; /* Token files need none, so one that cannot be read is only passed on. */
+    DP_TRY(status);
+    if (files->texts[DP_FILE_TOKENIZER + DP_TOKENIZER_CONFIG])
+        return dp_fail(err, DP_BAD_INPUT,
+                       "its tokenizer has no tokenizer.json; set data.tokenizer, or train on "
+                       "token files");
+    if (needs_its_tokenizer(s))
+        return dp_fail(err, DP_BAD_INPUT,
+                       "it has no tokenizer.json; set data.tokenizer to the one that it was "
+                       "trained with, or to bytes");
+    if (m->name)
+        dp_log_warning("%s has no tokenizer.json, so each byte is a token; set data.tokenizer to "
+                       "the one that it was trained with",
+                       m->name);
+    m->tokenizer = dp_tokenizer_bytes();
+    return DP_OK;
+}
+
+static dp_status open_tokenizer(const search *s, dp_error *err) {
+    const dp_config *c = s->config;
+    if (tokenizer_is(c, "bytes"))
+        s->model->tokenizer = dp_tokenizer_bytes();
+    if (tokenizer_is(c, "bytes") || tokenizer_is(c, "none"))
+        return DP_OK;
+    if (names_a_tokenizer(c) && !s->is_kept)
+        return blame(open_named_tokenizer(s, c->text.tokenizer, err), "data.tokenizer",
+                     c->text.tokenizer, err);
+    dp_status status = open_own_tokenizer(s, err);
+    return s->model->name ? blame(status, "model.from", s->model->name, err) : status;
+}
+
+/* They go over those that the model was trained with, if any. The fingerprint guards the graph. */
+static dp_status add_library_options(const search *s, dp_error *err) {
+    if (dp_model_add_plugin_options(s->options, s->config->model_source.options))
+        return DP_OK;
+    return dp_config_refuse(s->config, "model.options", err,
+                            "they are longer than the limit of %d bytes", DP_PLUGIN_OPTIONS_BYTES);
+}
+
+/* Refuses a key that is set to something else than the model of model.from has. */
+static dp_status compare_keys(const search *s, dp_error *err) {
+    const dp_config *c = s->config;
+    dp_config actual = *c; /* It borrows the texts. */
+    actual.model = *s->options;
+    for (const dp_key *key = dp_keys; key < dp_keys + dp_key_count; key++) {
+        if (!dp_key_shapes_model(key) || dp_key_is_default(key, c) ||
+            dp_key_is_same(key, c, &actual, DP_STYLE_SHOWN))
+            continue;
+        char *typed = dp_key_render(key, c, DP_STYLE_SHOWN);
+        char *found = dp_key_render(key, &actual, DP_STYLE_SHOWN);
+        dp_config_refuse(c, key->name, err,
+                         "it is %s, but %s has %s; remove it, or override it with null", typed,
+                         s->model->name, found);
+        free(typed);
+        free(found);
+        return DP_BAD_INPUT;
+    }
+    return DP_OK;
+}
+
+static dp_status check_pretrained(const search *s, dp_error *err) {
+    const dp_config *c = s->config;
+    const dp_model_options *options = s->options;
+    DP_TRY(dp_config_check_family(c, options->family, err));
+    if ((options->task != DP_TASK_TEXT) != dp_config_has_rows(c))
+        return dp_config_refuse(
+            c, "model.from", err, "it is a model of %s",
+            dp_config_has_rows(c) ? "text, and the data has labels"
+                                  : "tables or arrays; set data.label_column or data.train_labels");
+    if (c->rows.task != DP_TASK_TEXT && c->rows.task != options->task)
+        return dp_config_refuse(c, "data.task", err, "%s was trained to %s", s->model->name,
+                                dp_task_name(options->task));
+    DP_TRY(compare_keys(s, err));
+    if (c->data.sequence_length > options->context)
+        return dp_config_refuse(c, "data.sequence_length", err,
+                                "%s is longer than the context of %s, %s",
+                                dp_count_label(c->data.sequence_length).text, s->model->name,
+                                dp_count_label(options->context).text);
+    return DP_OK;
+}
+
+static dp_status read_pretrained(const search *s, dp_error *err) {
+    dp_pretrained *pretrained = &s->model->pretrained;
+    const char *name = pretrained->name = s->model->name;
+    dp_status status =
+        s->is_kept ? DP_OK : dp_pretrained_open(pretrained, name, dp_group_ticker(s->group), err);
+    if (status == DP_OK)
+        status = dp_model_files_options(&pretrained->files, s->options, err);
+    DP_TRY(blame(status, "model.from", name, err));
+    return check_pretrained(s, err);
+}
+
+/* A model that has been trained keeps what its first start learnt from the data. */
+static dp_status read_keys(const search *s, dp_error *err) {
+    dp_model_options *options = s->options, kept;
+    *options = dp_model_complete(s->config->model);
+    if (!s->is_kept || dp_family_of(options->family)->keys_suffice)
+        return DP_OK;
+    DP_TRY(dp_model_files_options(&s->model->pretrained.files, &kept, err));
+    options->task = kept.task;
+    options->inputs = kept.inputs;
+    options->outputs = kept.outputs;
+    options->fingerprint = kept.fingerprint;
+    return DP_OK;
+}
+
+static dp_status fit_vocabulary(const search *s, dp_error *err) {
+    dp_model_options *options = s->options;
+    int64_t needed = s->model->tokenizer ? dp_tokenizer_size(s->model->tokenizer) : 0;
+    if (options->vocab_size == DP_UNSET)
+        options->vocab_size = needed;
+    if (options->vocab_size == 0)
+        return dp_config_refuse(s->config, "model.vocab_size", err,
+                                "token files do not say how many tokens there are; set it, or set "
+                                "data.tokenizer to the tokenizer that made them");
+    if (options->vocab_size >= needed)
+        return DP_OK;
+    return dp_config_refuse(s->config, s->model->name ? "data.tokenizer" : "model.vocab_size", err,
+                            "the model's vocabulary of %s is less than the tokenizer's %s tokens",
+                            dp_count_label(options->vocab_size).text, dp_count_label(needed).text);
+}
+
+/* Whether the config alone does not give back the model's and the tokenizer's files. */
+static bool depends_on_files(const dp_config *c) {
+    return c->model_source.from || names_a_tokenizer(c) ||
+           !dp_family_of(c->model.family)->keys_suffice;
+}
+
+static dp_status open_on_first_rank(search *s, dp_error *err) {
+    const dp_config *c = s->config;
+    s->model->name = c->model_source.from ? dp_copy(c->model_source.from) : NULL;
+    if (depends_on_files(c))
+        DP_TRY(find_kept_files(s, err));
+    DP_TRY(s->model->name ? read_pretrained(s, err) : read_keys(s, err));
+    DP_TRY(add_library_options(s, err));
+    if (dp_config_has_rows(c))
+        return DP_OK;
+    DP_TRY(open_tokenizer(s, err));
+    return fit_vocabulary(s, err);
+}
+
+/* Keys such as model.dropout say how the model is trained, so model.from does not decide them. */
+static void copy_training_keys(const dp_config *c, dp_model_options *options) {
+    for (const dp_key *key = dp_keys; key < dp_keys + dp_key_count; key++) {
+        if (dp_key_is_in_model(key) && !dp_key_shapes_model(key))
+            memcpy((char *)options + (key->offset - offsetof(dp_config, model)),
+                   dp_key_field(key, c), key->size);
+    }
+}
+
+static dp_status load_library(const dp_config *c, dp_model_options *options, dp_error *err) {
+    const dp_family_descriptor *family = dp_family_of(options->family);
+    if (!family->load)
+        return DP_OK;
+    if (!c->model_source.library)
+        return dp_config_refuse(c, "model.library", err, "missing; %s was made by a plugin",
+                                c->model_source.from);
+    dp_error problem;
+    if (family->load(c->model_source.library, options, &problem) != DP_OK)
+        return dp_config_refuse(c, "model.library", err, "%s", problem.message);
+    return DP_OK;
+}
+
+/* A trained model goes on with the columns, statistics and classes that it has learnt with. */
+static dp_status share_schema(const search *s, dp_schema *schema, dp_error *err) {
+    dp_model_files files = {0};
+    if (s->options->inputs == 0)
+        return DP_OK;
+    dp_model_files_set(&files, DP_FILE_CONFIG, s->model->pretrained.files.texts[DP_FILE_CONFIG]);
+    dp_status status = dp_model_files_broadcast(&files, s->group, err);
+    if (status == DP_OK)
+        status = dp_model_files_schema(&files, s->options, schema, err);
+    dp_model_files_free(&files);
+    return dp_group_agree(s->group, status, err);
+}
+
+static dp_status share_tokenizer(dp_group *group, dp_tokenizer **tokenizer, dp_error *err) {
+    dp_model_files files = {0};
+    if (*tokenizer)
+        dp_model_files_set_tokenizer(&files, *tokenizer);
+    dp_status status = dp_model_files_broadcast(&files, group, err);
+    if (status == DP_OK && group->rank != 0)
+        status = dp_model_files_tokenizer(&files, tokenizer, err);
+    dp_model_files_free(&files);
+    return dp_group_agree(group, status, err);
+}
+
+dp_status dp_open_model(dp_group *group, const dp_config *c, bool only_look, dp_opened_model *model,
+                        dp_model_options *options, dp_schema *schema, dp_error *err) {
+    search s = {group, c, only_look, model, options};
+    *options = (dp_model_options){0};
+    DP_TRY(dp_group_agree(group, group->rank == 0 ? open_on_first_rank(&s, err) : DP_OK, err));
+    DP_TRY(dp_group_broadcast(group, 0, options, sizeof *options, err));
+    copy_training_keys(c, options);
+    model->is_trained = options->inputs > 0 || options->fingerprint != 0;
+    DP_TRY(dp_group_agree(group, load_library(c, options, err), err));
+    return dp_config_has_rows(c) ? share_schema(&s, schema, err)
+                                 : share_tokenizer(group, &model->tokenizer, err);
+}
+
+void dp_describe_opened_model(dp_opened_model *model, const dp_config *c, const dp_schema *schema) {
+    if (dp_config_has_rows(c))
+        dp_model_files_describe_rows(&model->pretrained.files, &c->model, schema);
+    else
+        dp_model_files_describe(&model->pretrained.files, &c->model, model->tokenizer);
+}
+
+bool dp_must_keep_model_files(const dp_opened_model *model, const dp_config *c) {
+    return depends_on_files(c) || !model->tokenizer || dp_chat_has_template(model->tokenizer);
+}
+
+void dp_close_model(dp_opened_model *model) {
+    dp_tokenizer_free(model->tokenizer);
+    dp_pretrained_close(&model->pretrained);
+    free(model->name);
+}
