@@ -27,12 +27,20 @@ static const dp_file_format *format_by_name(const char *name) {
     return &dp_plain_text_format;
 }
 
-static const dp_file_format *format_by_signature(const uint8_t *head, size_t length) {
+/* A signature counts for more than a name. */
+static dp_status choose_format(dp_data_file *file, const dp_file_head *head, dp_error *err) {
+    size_t length = (size_t)dp_min((int64_t)head->length, DP_SIGNATURE_BYTES);
     for (int i = 0; i < DP_COUNT(formats); i++) {
-        if (formats[i]->has_signature && formats[i]->has_signature(head, length))
-            return formats[i];
+        if (formats[i]->has_signature && formats[i]->has_signature(head->bytes, length)) {
+            file->format = formats[i];
+            return DP_OK;
+        }
     }
-    return NULL;
+    file->format = format_by_name(file->name);
+    dp_given_as role =
+        file->format->kind == DP_HOLDS_TOKENS ? DP_GIVEN_AS_TOKENS : DP_GIVEN_AS_TEXT;
+    const char *impostor = dp_name_impostor(role, head->bytes, length);
+    return impostor ? dp_fail(err, DP_BAD_INPUT, "%s is %s", file->name, impostor) : DP_OK;
 }
 
 dp_file_kind dp_file_kind_by_name(const char *name) {
@@ -70,16 +78,7 @@ static dp_status read_head(dp_data_file *file, dp_file_head *head, dp_error *err
 dp_status dp_data_file_recognise(dp_data_file *file, const char *encoding, dp_error *err) {
     dp_file_head head = {0};
     DP_TRY(read_head(file, &head, err));
-    size_t length = (size_t)dp_min((int64_t)head.length, DP_SIGNATURE_BYTES);
-    file->format = format_by_signature(head.bytes, length);
-    if (!file->format) {
-        file->format = format_by_name(file->name);
-        dp_given_as role =
-            file->format->kind == DP_HOLDS_TOKENS ? DP_GIVEN_AS_TOKENS : DP_GIVEN_AS_TEXT;
-        const char *impostor = dp_name_impostor(role, head.bytes, length);
-        if (impostor)
-            return dp_fail(err, DP_BAD_INPUT, "%s is %s", file->name, impostor);
-    }
+    DP_TRY(choose_format(file, &head, err));
     file->kind = file->format->kind; /* Old name. */
     return file->format->inspect(file, &head, encoding, err);
 }
