@@ -13,7 +13,7 @@
 #define DP_LINK_VARIABLE "DPTRAIN_SUPERVISOR"
 
 bool dp_link_exists(void);
-/* Does nothing without a supervisor. For any thread. */
+/* Does nothing without a supervisor. Any thread may call it. */
 void dp_link_report(const char *word, int64_t number);
 /* Starts a thread that reports `alive`, if there is a supervisor. */
 void dp_link_keep_alive(void);

@@ -13,9 +13,9 @@ FILE *dp_output(void);
 
 /* JSON takes only UTF-8, which a path or a variable need not be. NULL gives null. */
 json_t *dp_json_text(const char *text);
-/* Null unless it is finite. */
+/* A number that is not finite gives null. */
 json_t *dp_json_number(double value);
-/* On one line. It releases the value. */
+/* Prints the value on one line, and releases it. */
 void dp_print_json(json_t *value);
 /* Fails if anything that was printed could not be written. */
 dp_status dp_output_flush(dp_error *err);

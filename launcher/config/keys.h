@@ -31,7 +31,7 @@ enum {
     DP_FOR_ROWS = DP_FOR_TABLES | DP_FOR_ARRAYS
 };
 
-/* Each option is a setting of its own, whose key starts so. */
+/* Each of model.options is a setting of its own, whose key starts with this. */
 #define DP_OPTION_PREFIX "model.options."
 
 typedef struct {
@@ -42,7 +42,7 @@ typedef struct {
     unsigned data;        /* The kinds of data that have the key; 0 for all. */
     bool required;        /* Where the family and the kind of data have it. */
     bool may_be_remote;   /* A path with a colon in it is an address. */
-    bool may_be_hub_id;   /* So is a hub id, or one of the key's choices. */
+    bool may_be_hub_id;   /* A path that does not exist may be a hub id. */
     bool below_max;       /* `max` itself is out of range. */
     const char *fallback; /* The default, as YAML; without one the key is null. */
     double min, max;
@@ -68,6 +68,6 @@ static inline bool dp_key_is_in_model(const dp_key *key) {
     return key->offset - offsetof(dp_config, model) < sizeof(dp_model_options);
 }
 
-static inline void *dp_key_field(const dp_key *key, const dp_config *config) {
-    return (char *)config + key->offset;
+static inline const void *dp_key_field(const dp_key *key, const dp_config *config) {
+    return (const char *)config + key->offset;
 }

@@ -11,11 +11,11 @@ static const char command_line[] = "command line";
 
 enum { MOST_SETTINGS = 4096 }; /* Bounds the search for duplicates. */
 
-/* Where in which file a walk is. */
+/* The place that the walk through the files has reached. */
 typedef struct {
     dp_sources *sources;
     const char *file;    /* NULL on the command line. */
-    int first_setting;   /* The file's own start here, after those of its includes. */
+    int first_setting;   /* The file's own settings start here, after those of its includes. */
     const char *section; /* NULL at the top. */
     bool merged;
 } scope;

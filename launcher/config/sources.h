@@ -22,7 +22,7 @@ typedef struct {
     int count;
     dp_yaml_pool pool;
     dp_strings files;
-    bool may_be_empty; /* The first file; an included one always may. */
+    bool may_be_empty; /* It applies to the first file; an included one may always be empty. */
 } dp_sources;
 
 dp_status dp_sources_add_file(dp_sources *sources, const char *path, dp_error *err);

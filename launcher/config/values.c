@@ -216,7 +216,7 @@ dp_status dp_option_set(dp_config *config, const char *name, const dp_yaml *valu
 }
 
 dp_status dp_key_set(const dp_key *key, dp_config *config, const dp_yaml *value, dp_error *err) {
-    void *field = dp_key_field(key, config);
+    void *field = (char *)config + key->offset;
     dp_key_clear(key, config);
     config->is_null[key - dp_keys] = false;
     if (key->type == DP_KEY_PAIR)
@@ -245,7 +245,7 @@ static bool takes_zero(const dp_key *key) {
 }
 
 void dp_key_clear(const dp_key *key, dp_config *config) {
-    void *field = dp_key_field(key, config);
+    void *field = (char *)config + key->offset;
     if (key->type == DP_KEY_PATHS || key->type == DP_KEY_TEXTS)
         dp_strings_free(field);
     else if (key->type == DP_KEY_OPTIONS)

@@ -15,7 +15,7 @@ typedef struct {
     int anchor_count;
     dp_yaml *open[DP_YAML_MOST_DEPTH]; /* The lists and maps being filled. */
     int depth;
-    int nodes; /* Expanded. */
+    int nodes; /* Each use of an alias counts in full. */
     dp_yaml *root;
     int line; /* Of the event, or the error, at hand. */
 } builder;

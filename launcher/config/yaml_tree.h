@@ -31,13 +31,13 @@ typedef struct {
 /* Errors start with `name` and, if `with_lines`, the line. Empty text gives a null. */
 dp_status dp_yaml_parse(dp_yaml_pool *pool, const char *name, bool with_lines, const char *text,
                         size_t length, const dp_yaml **root, dp_error *err);
-/* A scalar that was not parsed. */
+/* Makes a scalar of the text as it is, without parsing it. */
 const dp_yaml *dp_yaml_scalar(dp_yaml_pool *pool, const char *text);
 void dp_yaml_pool_free(dp_yaml_pool *pool);
 /* "'abc'", "a list" and so on, for messages. The caller frees it. */
 char *dp_yaml_describe(const dp_yaml *node);
 
-/* For where one value may stand for a list of one. */
+/* A value that is no list counts as a list of one. */
 static inline int dp_yaml_item_count(const dp_yaml *value) {
     return value->kind == DP_YAML_LIST ? value->child_count : 1;
 }

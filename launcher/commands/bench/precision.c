@@ -36,7 +36,7 @@ typedef struct {
 
 typedef struct {
     double tokens_per_second, last_loss;
-    double distance; /* The largest of a step's loss from fp32's; NaN without fp32. */
+    double distance; /* The most that a step's loss differs from fp32's; NaN without fp32. */
     int64_t skipped;
 } figures;
 
@@ -111,7 +111,7 @@ static dp_status try_precision(comparison *c, dp_precision precision, dp_error *
     return dp_try_out(j->group, &j->selection, &j->dataset, &options, &c->trials[precision], err);
 }
 
-/* One that the device lacks, or that does not fit, is a row of the table and no failure. */
+/* A precision that the device lacks, or that does not fit, gets a row and is no failure. */
 static dp_status try_all(comparison *c, dp_error *err) {
     bool any = false;
     for (dp_precision precision = DP_PRECISION_FP32; precision <= DP_PRECISION_FP16; precision++) {

@@ -35,10 +35,10 @@ typedef struct {
     dp_train_options options;
     dp_trial trial;
     double peak;      /* FLOP/s a rank. */
-    bool is_measured; /* Otherwise it is a datasheet's. An unknown GPU has neither. */
+    bool is_measured; /* Otherwise the peak is a datasheet's. An unknown GPU has neither. */
 } bench;
 
-/* One global batch, as a shard. Every rank writes the same. */
+/* Writes one global batch as a token file. Every rank writes the same tokens. */
 static dp_status write_tokens(const dp_config *c, int64_t samples, FILE *file, dp_error *err) {
     dp_token_layout layout = {.tokens = samples * c->data.sequence_length + 1, .id_bytes = 4};
     uint8_t header[DP_SHARD_HEADER_BYTES];

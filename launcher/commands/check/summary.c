@@ -35,7 +35,7 @@ static size_table sizes_of(const dp_plan *plan) {
     }};
 }
 
-/* Rank 0's, which is never smaller than another's. */
+/* Returns rank 0's share of a step, which is never smaller than another rank's. */
 static dp_share share_of(const dp_check_summary *s) {
     dp_sampler sampler = {.whole_micro_batches = s->options->exact,
                           .samples = s->samples ? s->samples : s->options->global_batch,

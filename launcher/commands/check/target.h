@@ -5,7 +5,7 @@
 #include "kernels/device.h"
 #include "launcher/config/config.h"
 
-/* 0 where the user gave none. */
+/* A field is 0 if the user did not give its option. */
 typedef struct {
     int64_t ranks, gpu_memory, capability;
 } dp_check_wishes;
@@ -16,7 +16,7 @@ typedef struct {
     bool is_here;
 } dp_check_target;
 
-/* This machine's, as training would choose it, unless the wishes or the config call for a GPU that
- * it lacks. */
+/* Finds the device that training would choose here, unless the wishes or the config call for a GPU
+ * that it lacks. */
 dp_status dp_check_target_find(const dp_config *config, dp_group *group, dp_check_wishes wishes,
                                dp_check_target *target, dp_error *err);

@@ -34,9 +34,9 @@ typedef struct {
     bool json;
     dp_strings config_words;
     dp_config config;
-    dp_strings doubts; /* Of the settings. */
+    dp_strings doubts; /* Warnings about the NCCL settings. */
     dp_probes probes;
-    dp_selection selection; /* Under MPI. */
+    dp_selection selection; /* It is opened only under mpirun. */
     dp_exam exam;
 } visit;
 

@@ -14,7 +14,7 @@ typedef enum {
 typedef struct {
     const char *root; /* Where /dev, /proc and /sys are; "" but in tests. */
     const dp_config *config;
-    dp_nccl_settings settings; /* Those in force. */
+    dp_nccl_settings settings; /* The settings in force. */
     /* The job: this one under mpirun, and else the one that dptrain launch would start. */
     int local_ranks;
     bool spans_nodes, has_gpus, uses_nccl;
@@ -26,7 +26,7 @@ const char *dp_level_name(dp_level level);
 /* `fix` is NULL for DP_FINE, and only then. */
 void dp_exam_add(dp_exam *exam, const char *check, dp_level level, const char *fix,
                  const char *format, ...) DP_PRINTF(5);
-/* For a message that may end with its own advice, after a semicolon or a full stop. */
+/* Adds a message that may end with its own advice, after a semicolon or a full stop. */
 void dp_exam_add_advised(dp_exam *exam, const char *check, dp_level level, const char *otherwise,
                          const char *message);
 

@@ -24,5 +24,5 @@ typedef struct {
 dp_status dp_generate_request_parse(dp_generate_request *request, int count, char *const *arguments,
                                     dp_error *err);
 void dp_generate_request_free(dp_generate_request *request);
-/* Fills the gaps from a generation_config.json, which may be NULL. */
+/* Takes what the command line left open from a generation_config.json, which may be NULL. */
 dp_sampling dp_generate_sampling(const dp_generate_request *request, const json_t *defaults);

@@ -57,7 +57,7 @@ static void print_class(const dp_answers *a, const float *scores) {
         fprintf(dp_output(), ",%.6g", exp((double)scores[i] - scores[best]) / total);
 }
 
-/* With enough digits for the deviation, also where the mean dwarfs it. */
+/* A value gets enough digits to show its standard deviation, even beside a far larger mean. */
 static void print_amount(float score, dp_spread spread, bool is_first) {
     double digits = 7 + log10(1 + fabs(spread.mean) / spread.deviation);
     fprintf(dp_output(), "%s%.*g", is_first ? "" : ",", (int)fmin(digits, 17),

@@ -11,5 +11,5 @@ typedef struct {
 } dp_answers;
 
 void dp_answers_print_header(const dp_answers *answers);
-/* From the model's scores for that row, which are finite. */
+/* Prints a row's answer from the model's scores, which must be finite. */
 void dp_answers_print_row(const dp_answers *answers, int64_t row, const float *scores);

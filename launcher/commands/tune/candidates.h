@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     dp_change *changes;
     int count;
-    double seconds; /* A step, in its first trial. */
+    double seconds; /* What a step took in its first trial. */
 } dp_candidate;
 
 /* What to try when the user names nothing. Each is overrides, with spaces between them. */

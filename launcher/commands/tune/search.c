@@ -20,7 +20,8 @@ static void print_row(const dp_candidate *candidate, const char *figures, const 
     free(label);
 }
 
-/* A candidate's failure is reported, and gives an infinite time. The config's own ends it all. */
+/* A candidate's failure is reported, and gives an infinite time. A failure of the unchanged config
+ * ends the search. */
 static dp_status time_once(const dp_trial_plan *plan, const dp_candidate *candidate,
                            double *seconds, dp_error *err) {
     dp_status status = dp_trial_run(plan, candidate, seconds, err);

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-/* Less than this is not worth a setting that a later NCCL would choose better by itself. */
+/* A smaller gain is not worth a setting that a later NCCL would choose better by itself. */
 static const double least_gain = 0.01;
 
 /* The 97.5th percentile of Student's t. */

@@ -23,8 +23,8 @@
 enum { UNTIMED_STEPS = 5, NAP_US = 50000 };
 static const double time_to_clear = 40;
 
-/* They come last, so that nothing turns them back. A trial must leave the user's run alone, and
- * must not diverge for having its schedule squeezed into a few steps. */
+/* These overrides come last, so that nothing undoes them. A trial must leave the user's run alone,
+ * and must not diverge for having its schedule squeezed into a few steps. */
 static const char *const isolation[] = {
     "checkpoint.mirror=null", "checkpoint.init_from=null", "checkpoint.resume=auto",
     "checkpoint.every=0",     "checkpoint.keep_every=0",   "preemption.notice=none",

@@ -6,7 +6,7 @@
 typedef struct {
     const dp_strings *launch_words; /* What follows `dptrain launch`. */
     char *run_dir;                  /* Each trial makes it anew, and removes it. */
-    int64_t steps;                  /* Timed, after some that are not. */
+    int64_t steps;                  /* How many are timed, after some that warm up. */
     double timeout;                 /* Seconds for a whole trial; may be infinite. */
 } dp_trial_plan;
 

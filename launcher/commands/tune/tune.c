@@ -125,7 +125,8 @@ static dp_status make_candidates(tuning *t, dp_error *err) {
     return t->count ? DP_OK : dp_fail(err, DP_BAD_INPUT, "no candidate is left to try");
 }
 
-/* Beside the output, which also shows, before any time is spent, that it can be written. */
+/* The trials' folder lies beside the output. Making it shows early that the output can be written.
+ */
 static dp_status make_scratch(tuning *t, dp_error *err) {
     if (dp_path_exists(t->output))
         return dp_fail(err, DP_BAD_INPUT, "%s exists; remove it, or name another with --output",
