@@ -8,28 +8,28 @@ const char *const dp_precision_names[] = {"auto", "fp32", "tf32", "bf16", "fp16"
 
 /* The types of field that each type of key can fill. With any other, its row does not compile. */
 // clang-format off
-#define FITS_INTEGER int64_t: 0, uint64_t: 0
-#define FITS_NUMBER double: 0
-#define FITS_PAIR double *: 0
-#define FITS_BOOL bool: 0
-#define FITS_CHOICE int: 0, unsigned: 0, bool: 0
-#define FITS_SIZE int64_t: 0
-#define FITS_DURATION double: 0
-#define FITS_STEPS dp_steps: 0
-#define FITS_INTERVAL dp_interval: 0
-#define FITS_RANGE int64_t *: 0
-#define FITS_PATH const char *: 0
-#define FITS_PATHS dp_strings: 0
-#define FITS_TEXT const char *: 0
-#define FITS_TEXTS dp_strings: 0
-#define FITS_SIZES dp_sizes: 0
-#define FITS_OPTIONS json_t *: 0
+#define FITS_INTEGER(field) _Generic((field), int64_t: 0, uint64_t: 0)
+#define FITS_NUMBER(field) _Generic((field), double: 0)
+#define FITS_PAIR(field) _Generic((field), double *: 0)
+#define FITS_BOOL(field) _Generic((field), bool: 0)
+#define FITS_CHOICE(field) _Generic((field), int: 0, unsigned: 0, bool: 0)
+#define FITS_SIZE(field) _Generic((field), int64_t: 0)
+#define FITS_DURATION(field) _Generic((field), double: 0)
+#define FITS_STEPS(field) _Generic((field), dp_steps: 0)
+#define FITS_INTERVAL(field) _Generic((field), dp_interval: 0)
+#define FITS_RANGE(field) _Generic((field), int64_t *: 0)
+#define FITS_PATH(field) _Generic((field), const char *: 0)
+#define FITS_PATHS(field) _Generic((field), dp_strings: 0)
+#define FITS_TEXT(field) _Generic((field), const char *: 0)
+#define FITS_TEXTS(field) _Generic((field), dp_strings: 0)
+#define FITS_SIZES(field) _Generic((field), dp_sizes: 0)
+#define FITS_OPTIONS(field) _Generic((field), json_t *: 0)
 // clang-format on
 
 #define FIELD(field) (((dp_config *)NULL)->field)
 #define KEY(key, kind, field)                                                                      \
     .name = (key), .type = DP_KEY_##kind, .size = sizeof(__typeof__(FIELD(field))),                \
-    .offset = offsetof(dp_config, field) + _Generic(FIELD(field), FITS_##kind)
+    .offset = offsetof(dp_config, field) + FITS_##kind(FIELD(field))
 /* The words are in the order of the field's enum. */
 #define CHOICES(...)                                                                               \
     .choices = (const char *const[]) {                                                             \
