@@ -11,24 +11,9 @@
 
 DP_BEGIN_C
 
-typedef enum { DP_DEVICE_CPU, DP_DEVICE_CUDA } dp_device_kind;
 typedef enum { DP_STREAM_COMPUTE, DP_STREAM_COPY, DP_STREAM_COMM, DP_STREAM_COUNT } dp_stream;
 typedef enum { DP_MEMORY_DEVICE, DP_MEMORY_PINNED } dp_memory;
 typedef enum { DP_TO_DEVICE, DP_TO_HOST, DP_WITHIN_DEVICE } dp_direction;
-
-static inline const char *dp_device_kind_name(dp_device_kind kind) {
-    return kind == DP_DEVICE_CUDA ? "cuda" : "cpu";
-}
-
-enum { DP_ALIGNMENT = 256 }; /* Of every allocation. */
-
-/* All that memory planning needs to know of a device, which therefore need not be present. */
-typedef struct {
-    dp_device_kind kind;
-    int capability;    /* CUDA: 80 for sm_80. */
-    int threads;       /* CPU. */
-    bool avoids_flash; /* CUDA: flash attention has failed the self-check. */
-} dp_target;
 
 typedef struct {
     dp_target target;

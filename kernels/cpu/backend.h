@@ -1,15 +1,14 @@
 /* What the CPU back end's files share. */
 #pragma once
 
-#include "kernels/ops/workspace.h"
+#include "kernels/device.h"
 
 typedef struct dp_cpu_device dp_cpu_device;
 
 /* One instruction set's build of kernels/cpu/simd. */
 typedef struct {
     const char *name;
-    /* Fills in every kernel but matmul. */
-    void (*install)(dp_kernels *kernels);
+    dp_kernels kernels;
     /* Copies a matrix between element types. */
     void (*convert_matrix)(void *to, dp_dtype to_type, int64_t to_stride, const void *from,
                            dp_dtype from_type, int64_t from_stride, int64_t rows, int64_t columns);

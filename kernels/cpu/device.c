@@ -12,7 +12,6 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/onednn.h"
-#include "kernels/ops/workspace.h"
 
 struct dp_event {
     double time;
@@ -137,8 +136,7 @@ dp_status dp_cpu_open_isa(const dp_cpu_isa *isa, int threads, dp_device **out, d
     device->api = &cpu_api;
     cpu->isa = isa;
     cpu->thread_onednn = dp_alloc((size_t)threads, sizeof(dp_onednn *));
-    isa->install(&device->kernels);
-    device->kernels.matmul = dp_cpu_matmul;
+    device->kernels = isa->kernels;
     describe(isa, threads, &device->info);
 
     dp_status status = dp_onednn_create(false, &cpu->onednn, err);

@@ -5,7 +5,6 @@
 
 #include "kernels/cpu/multiplier.h"
 #include "kernels/cpu/onednn.h"
-#include "kernels/ops/workspace.h"
 
 /* The largest tiles that fit in dp_matmul_workspace, and in a thread's share of it. */
 enum { SHARED_EDGE = 960, THREAD_EDGE = 480 };
@@ -18,22 +17,22 @@ static int64_t part_size(int64_t size) {
 static dp_matmul_args part_at(dp_matmul_args args, int64_t row, int64_t column) {
     args.m = dp_min(part_size(args.m), args.m - row);
     args.n = dp_min(part_size(args.n), args.n - column);
-    args.a = dp_operand_from(args.a, args.dtype, row, 0);
-    args.b = dp_operand_from(args.b, args.dtype, 0, column);
-    args.c = dp_element(args.c, args.c_dtype, row * args.c_stride + column);
+    args.a = dp_operand_from(args.a, row, 0);
+    args.b = dp_operand_from(args.b, 0, column);
+    args.c = dp_operand_from(args.c, row, column);
     if (args.bias)
-        args.bias = dp_element(args.bias, args.dtype, column);
+        args.bias = dp_element(args.bias, args.c.dtype, column);
     return args;
 }
 
 /* In FP32, a stretch of K at a time, so that operands with awkward strides fit in the tiles. */
 static dp_status multiply_part(const dp_multiplier *by, dp_matmul_args part, dp_error *err) {
-    int64_t depth = part.dtype == DP_F32 ? part_size(part.k) : part.k;
+    int64_t depth = part.a.dtype == DP_F32 ? part_size(part.k) : part.k;
     dp_matmul_args stretch = part;
     for (int64_t inner = 0; inner < part.k; inner += depth) {
         stretch.k = dp_min(depth, part.k - inner);
-        stretch.a = dp_operand_from(part.a, part.dtype, 0, inner);
-        stretch.b = dp_operand_from(part.b, part.dtype, inner, 0);
+        stretch.a = dp_operand_from(part.a, 0, inner);
+        stretch.b = dp_operand_from(part.b, inner, 0);
         DP_TRY(dp_multiply(by, &stretch, err));
         stretch.bias = NULL;
         stretch.accumulate = true;
@@ -76,7 +75,7 @@ static void multiply_in_parts(dp_cpu_device *cpu, const dp_matmul_args *args) {
 
 /* Our kernel for weight gradients cannot match matrix units. */
 static bool beats_onednn(const dp_matmul_args *args) {
-    return args->dtype == DP_F32 || !dp_onednn_has_amx();
+    return args->a.dtype == DP_F32 || !dp_onednn_has_amx();
 }
 
 void dp_cpu_matmul(dp_device *device, const dp_matmul_args *args) {

@@ -6,7 +6,6 @@
 
 #include "common/alloc.h"
 #include "common/text.h"
-#include "kernels/ops/matmul_key.h"
 
 enum { SOURCE, WEIGHTS, RESULT, BIAS, SCRATCH, OPERANDS };
 
@@ -140,21 +139,23 @@ bool dp_onednn_has_amx(void) {
     return uses_isa(dnnl_cpu_isa_avx512_core_amx);
 }
 
-static dnnl_status_t matrix_layout(dnnl_memory_desc_t *layout, dp_dtype type, int64_t rows,
-                                   int64_t columns, dp_operand operand) {
+static dnnl_status_t matrix_layout(dnnl_memory_desc_t *layout, int64_t rows, int64_t columns,
+                                   dp_operand operand) {
     dnnl_dims_t sizes = {rows, columns};
     dnnl_dims_t strides = {operand.transposed ? 1 : operand.stride,
                            operand.transposed ? operand.stride : 1};
-    dnnl_data_type_t element = type == DP_BF16 ? dnnl_bf16 : type == DP_F16 ? dnnl_f16 : dnnl_f32;
+    dnnl_data_type_t element = operand.dtype == DP_BF16  ? dnnl_bf16
+                               : operand.dtype == DP_F16 ? dnnl_f16
+                                                         : dnnl_f32;
     return init_layout(layout, 2, sizes, element, strides);
 }
 
 static dnnl_status_t make_layouts(const dp_matmul_args *args, dnnl_memory_desc_t *layouts) {
-    dp_operand result = {.stride = args->c_stride}, bias = {.stride = args->n};
-    DNNL_TRY(matrix_layout(&layouts[SOURCE], args->dtype, args->m, args->k, args->a));
-    DNNL_TRY(matrix_layout(&layouts[WEIGHTS], args->dtype, args->k, args->n, args->b));
-    DNNL_TRY(matrix_layout(&layouts[RESULT], args->c_dtype, args->m, args->n, result));
-    return matrix_layout(&layouts[BIAS], args->c_dtype, 1, args->n, bias);
+    dp_operand bias = {.dtype = args->c.dtype, .stride = args->n};
+    DNNL_TRY(matrix_layout(&layouts[SOURCE], args->m, args->k, args->a));
+    DNNL_TRY(matrix_layout(&layouts[WEIGHTS], args->k, args->n, args->b));
+    DNNL_TRY(matrix_layout(&layouts[RESULT], args->m, args->n, args->c));
+    return matrix_layout(&layouts[BIAS], 1, args->n, bias);
 }
 
 static dnnl_status_t set_accumulation(dnnl_primitive_attr_t attributes) {
@@ -213,8 +214,8 @@ static dnnl_status_t make_primitive(dp_onednn *onednn, const dp_matmul_args *arg
     dnnl_primitive_desc_t description = NULL;
     dnnl_status_t result = find_implementation(onednn, args, layouts, &description);
     if (result != dnnl_success)
-        return result == dnnl_unimplemented && args->dtype != DP_F32 ? dnnl_success : result;
-    if (is_worth_using(description, args->dtype))
+        return result == dnnl_unimplemented && args->a.dtype != DP_F32 ? dnnl_success : result;
+    if (is_worth_using(description, args->a.dtype))
         result = dnnl_primitive_create(&p->primitive, description);
     if (p->primitive && onednn->serial)
         result = make_scratch(onednn, description, p);
@@ -249,7 +250,8 @@ static dnnl_status_t find_product(dp_onednn *onednn, const dp_matmul_args *args,
 }
 
 static dnnl_status_t execute(dp_onednn *onednn, const product *p, const dp_matmul_args *args) {
-    const void *data[OPERANDS] = {args->a.data, args->b.data, args->c, args->bias, onednn->scratch};
+    const void *data[OPERANDS] = {args->a.data, args->b.data, args->c.data, args->bias,
+                                  onednn->scratch};
     dnnl_exec_arg_t operands[OPERANDS];
     int count = 0;
     for (int i = 0; i < OPERANDS; i++) {

@@ -1,17 +1,16 @@
-/* Causal attention for any GPU, dtype and head size: batched cuBLAS products around softmax
+/* Attention for any GPU, dtype and head size: batched cuBLAS products around softmax
  * kernels. It takes a bounded number of heads and queries at a time (dp_cuda_attention_plan), and
  * backward computes the scores again, so the full score matrices never exist. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/ops/workspace.h"
+#include "kernels/ops/attention_workspace.h"
 
-/* The piece being worked on: some (sample, head) pairs, some of their queries, and the keys that
- * the last of those sees. */
+/* The piece being worked on: some (sample, head) pairs, some of their queries, and all keys up to
+ * the last that those see. */
 typedef struct {
     dp_attention_args args;
     dp_cuda_attention_layout layout;
     int64_t first_pair, pairs;
     int64_t first_query, queries, keys;
-    float scale;
 } piece;
 
 /* Between an activation, with 3 parts for qkv and else 1, and the piece's own copy,
@@ -75,7 +74,8 @@ static __global__ void merge_heads_kernel(piece p, head_move move) {
 
 /* One row of the piece's score matrices, which a warp takes. */
 typedef struct {
-    int64_t start, query;
+    int64_t start;
+    dp_position_range keys;
     uint64_t dropout_key;
     float *log_sum_exp;
 } score_row;
@@ -84,7 +84,8 @@ static __device__ inline score_row find_row(const piece &p, int64_t row) {
     const dp_attention_shape &s = p.args.shape;
     int64_t pair = p.first_pair + row / p.queries, query = p.first_query + row % p.queries;
     uint64_t key = dp_dropout_query_key(&p.args.dropout, pair / s.heads, pair % s.heads, query);
-    return {row * p.layout.score_stride, query, key, p.args.log_sum_exp + pair * s.length + query};
+    return {row * p.layout.score_stride, dp_keys_of(&p.args.spec, (int)s.length, (int)query), key,
+            p.args.log_sum_exp + pair * s.length + query};
 }
 
 /* e^(score - shift), or 0 for the keys that the query does not see. */
@@ -92,19 +93,20 @@ static __device__ inline pack<WIDE> exponentials(const piece &p, const score_row
                                                  float shift) {
     pack<WIDE> x = load<float, WIDE>(in_workspace(p, p.layout.scores), r.start + key);
     for (int i = 0; i < WIDE; i++)
-        x.at[i] = key + i <= r.query ? expf(x.at[i] * p.scale - shift) : 0.0F;
+        x.at[i] = dp_is_within(r.keys, key + i) ? expf(x.at[i] * p.args.spec.scale - shift) : 0.0F;
     return x;
 }
 
 static __device__ inline float row_log_sum_exp(const piece &p, const score_row &r) {
     float highest = -INFINITY, total = 0;
-    DP_FOR_LANES (key, r.query + 1, WIDE) {
+    DP_FOR_LANES (key, r.keys.last + 1, WIDE) {
         pack<WIDE> x = load<float, WIDE>(in_workspace(p, p.layout.scores), r.start + key);
         for (int i = 0; i < WIDE; i++)
-            highest = key + i <= r.query ? fmaxf(highest, x.at[i] * p.scale) : highest;
+            highest = dp_is_within(r.keys, key + i) ? fmaxf(highest, x.at[i] * p.args.spec.scale)
+                                                    : highest;
     }
     highest = warp_max(highest);
-    DP_FOR_LANES (key, r.query + 1, WIDE) {
+    DP_FOR_LANES (key, r.keys.last + 1, WIDE) {
         pack<WIDE> e = exponentials(p, r, key, highest);
         for (int i = 0; i < WIDE; i++)
             total += e.at[i];
@@ -136,7 +138,7 @@ static __device__ inline pack<WIDE> probability_gradient(const piece &p, const s
                                                          int64_t key) {
     pack<WIDE> d = load<float, WIDE>(in_workspace(p, p.layout.d_weights), r.start + key);
     for (int i = 0; i < WIDE; i++)
-        d.at[i] = key + i <= r.query ? d.at[i] : 0.0F;
+        d.at[i] = dp_is_within(r.keys, key + i) ? d.at[i] : 0.0F;
     return with_dropout(d, p.args.dropout, r.dropout_key, key);
 }
 
@@ -145,7 +147,7 @@ static __global__ void softmax_backward_kernel(piece p) {
     DP_FOR_GRID (row, p.pairs * p.queries, WARP) {
         score_row r = find_row(p, row);
         float log_sum_exp = *r.log_sum_exp, expected = 0;
-        DP_FOR_LANES (key, r.query + 1, WIDE) {
+        DP_FOR_LANES (key, r.keys.last + 1, WIDE) {
             pack<WIDE> probability = exponentials(p, r, key, log_sum_exp);
             pack<WIDE> d = probability_gradient(p, r, key);
             for (int i = 0; i < WIDE; i++)
@@ -156,7 +158,7 @@ static __global__ void softmax_backward_kernel(piece p) {
             pack<WIDE> probability = exponentials(p, r, key, log_sum_exp);
             pack<WIDE> d = probability_gradient(p, r, key);
             for (int i = 0; i < WIDE; i++)
-                d.at[i] = probability.at[i] * (d.at[i] - expected) * p.scale;
+                d.at[i] = probability.at[i] * (d.at[i] - expected) * p.args.spec.scale;
             store<T, WIDE>(in_workspace(p, p.layout.d_scores), r.start + key, d);
             store_weights<T>(p, r, key, probability);
         }
@@ -166,14 +168,13 @@ static __global__ void softmax_backward_kernel(piece p) {
 /* One matrix for each of the piece's pairs. */
 typedef struct {
     dp_operand first;
-    dp_dtype type;
     int64_t step;
 } matrices;
 
 static matrices head_rows(const piece &p, int64_t offset, dp_dtype type, int part, int64_t row) {
     int64_t stride = p.layout.head_stride;
     void *data = dp_element(in_workspace(p, offset), type, copy_size(p, part) + row * stride);
-    return {{data, stride, false}, type, p.args.shape.length * stride};
+    return {{data, type, stride, false}, p.args.shape.length * stride};
 }
 
 static matrices input_rows(const piece &p, int part) {
@@ -191,17 +192,14 @@ static matrices out_rows(const piece &p) {
 
 static matrices score_rows(const piece &p, int64_t offset, dp_dtype type) {
     int64_t stride = p.layout.score_stride;
-    return {{in_workspace(p, offset), stride, false}, type, p.queries * stride};
+    return {{in_workspace(p, offset), type, stride, false}, p.queries * stride};
 }
 
 static void multiply(dp_device *device, const piece &p, dp_matmul_args product, matrices a,
                      matrices b, matrices c) {
-    product.dtype = a.type;
     product.a = a.first;
     product.b = b.first;
-    product.c = (void *)c.first.data;
-    product.c_stride = c.first.stride;
-    product.c_dtype = c.type;
+    product.c = c.first;
     dp_cuda_matmul_batch(device, &product, {p.pairs, a.step, b.step, c.step});
 }
 
@@ -225,16 +223,16 @@ static void dot_rows(dp_device *device, const piece &p, matrices by_query, matri
 static void mix_by_query(dp_device *device, const piece &p, int64_t weights, matrices by_key,
                          matrices out) {
     multiply(device, p, sized(p.queries, p.layout.head_stride, p.keys),
-             score_rows(p, weights, by_key.type), by_key, out);
+             score_rows(p, weights, by_key.first.dtype), by_key, out);
 }
 
 /* out[k] (+)= the sum over queries of weights[q, k] by_query[q] */
 static void mix_by_key(dp_device *device, const piece &p, int64_t weights, matrices by_query,
                        matrices out) {
-    matrices transposed = score_rows(p, weights, by_query.type);
+    matrices transposed = score_rows(p, weights, by_query.first.dtype);
     transposed.first.transposed = true;
     dp_matmul_args product = sized(p.keys, p.layout.head_stride, p.queries);
-    product.accumulate = p.keys < p.args.shape.length;
+    product.accumulate = p.first_query + p.queries < p.args.shape.length;
     multiply(device, p, product, transposed, by_query, out);
 }
 
@@ -273,11 +271,14 @@ static void backward_queries(dp_device *device, const piece &p) {
     mix_by_query(device, p, p.layout.d_scores, input_rows(p, DP_KEY), gradient_rows(p, DP_QUERY));
 }
 
-/* The last queries come first: they see every key, so they can overwrite the keys' gradients. */
+/* The last queries come first: their piece has every key, so it can overwrite the keys' gradients.
+ */
 static void each_query_block(dp_device *device, piece p, void (*work)(dp_device *, const piece &)) {
-    for (p.keys = p.args.shape.length; p.keys > 0; p.keys = p.first_query) {
-        p.first_query = (p.keys - 1) / p.layout.queries * p.layout.queries;
-        p.queries = p.keys - p.first_query;
+    const int64_t length = p.args.shape.length;
+    for (int64_t end = length; end > 0; end = p.first_query) {
+        p.first_query = (end - 1) / p.layout.queries * p.layout.queries;
+        p.queries = end - p.first_query;
+        p.keys = dp_keys_of(&p.args.spec, (int)length, (int)end - 1).last + 1;
         work(device, p);
     }
 }
@@ -286,7 +287,6 @@ static void run_pieces(dp_device *device, const dp_attention_args *args, bool ba
     piece p = {};
     p.args = *args;
     p.layout = dp_cuda_attention_plan(&args->shape, backward);
-    p.scale = 1.0F / sqrtf((float)args->shape.head_size);
     int64_t all_pairs = args->shape.samples * args->shape.heads;
     for (; p.first_pair < all_pairs; p.first_pair += p.pairs) {
         p.pairs = dp_min(p.layout.pairs, all_pairs - p.first_pair);
@@ -302,21 +302,16 @@ static void run_pieces(dp_device *device, const dp_attention_args *args, bool ba
     }
 }
 
-static void attention(dp_device *device, const dp_attention_args *args) {
+void dp_cuda_attention(dp_device *device, const dp_attention_args *args) {
     if (dp_takes_flash_path(&device->info.target, &args->shape))
         dp_cuda_flash_attention(device, args);
     else
         run_pieces(device, args, false);
 }
 
-static void attention_backward(dp_device *device, const dp_attention_args *args) {
+void dp_cuda_attention_backward(dp_device *device, const dp_attention_args *args) {
     if (dp_takes_flash_path(&device->info.target, &args->shape))
         dp_cuda_flash_attention_backward(device, args);
     else
         run_pieces(device, args, true);
-}
-
-void dp_cuda_install_attention(dp_kernels *kernels) {
-    kernels->attention = attention;
-    kernels->attention_backward = attention_backward;
 }

@@ -46,13 +46,11 @@ typedef struct {
 dp_status dp_cublas_create(dp_device *device, dp_cublas **out, dp_error *err);
 /* Accepts NULL. */
 void dp_cublas_destroy(dp_device *device, dp_cublas *cublas);
-void dp_cuda_matmul(dp_device *device, const dp_matmul_args *args);
 void dp_cuda_matmul_batch(dp_device *device, const dp_matmul_args *args, dp_matmul_batch batch);
 bool dp_cuda_reject_algorithms(dp_device *device, int64_t since, dp_label *name);
 
 /* Adds the product's bias to its result, for when cuBLAS offers no epilogue. */
 void dp_cuda_add_bias(dp_device *device, const dp_matmul_args *args);
-void dp_cuda_bias_backward(dp_device *device, const dp_bias_backward_args *args);
 
 typedef struct {
     dp_gradient first, second, third; /* Those without data are left out. */
@@ -69,19 +67,10 @@ void dp_cuda_general_add_norm_backward(dp_device *device, const dp_add_norm_back
 void dp_cuda_flash_attention(dp_device *device, const dp_attention_args *args);
 void dp_cuda_flash_attention_backward(dp_device *device, const dp_attention_args *args);
 /* Launches a kernel that does nothing, which shows whether the module has code for this GPU. */
-void dp_cuda_probe(dp_device *device);
+void dp_cuda_launch_empty(dp_device *device);
 
-void dp_cuda_install_attention(dp_kernels *kernels);
-void dp_cuda_install_cached_attention(dp_kernels *kernels);
-void dp_cuda_install_cross_entropy(dp_kernels *kernels);
-void dp_cuda_install_elementwise(dp_kernels *kernels);
-void dp_cuda_install_embedding(dp_kernels *kernels);
-void dp_cuda_install_exact(dp_kernels *kernels);
-void dp_cuda_install_loss(dp_kernels *kernels);
-void dp_cuda_install_norm(dp_kernels *kernels);
-void dp_cuda_install_optimizer(dp_kernels *kernels);
-void dp_cuda_install_pointwise(dp_kernels *kernels);
-void dp_cuda_install_rotary(dp_kernels *kernels);
-void dp_cuda_install_swiglu(dp_kernels *kernels);
+/* The name under which a file here defines one of the list's kernels. */
+#define DP_DECLARE_CUDA_KERNEL(name, type) void dp_cuda_##name(dp_device *, const type *);
+DP_KERNELS(DP_DECLARE_CUDA_KERNEL)
 
 DP_END_C

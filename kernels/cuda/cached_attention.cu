@@ -28,13 +28,15 @@ static __global__ void attend_kernel(dp_cached_attention_args a) {
     DP_SHARED(float, totals, BLOCK_WARPS);
     const dp_attention_shape &s = a.shape;
     int64_t row = blockIdx.x / s.heads, head = blockIdx.x % s.heads;
-    int64_t stride = cache_stride(s), count = a.past + row + 1;
+    dp_position_range seen = dp_keys_of(&a.spec, (int)(a.past + s.length), (int)(a.past + row));
+    int64_t stride = cache_stride(s), count = seen.last + 1 - seen.first;
     const T *query = (const T *)a.qkv + row * dp_qkv_width(&s) + head * s.head_size;
-    const T *keys = (const T *)a.cache + (dp_qkv_column(&s, DP_KEY, head) - s.heads * s.head_size);
+    const T *keys = (const T *)a.cache + seen.first * stride +
+                    (dp_qkv_column(&s, DP_KEY, head) - s.heads * s.head_size);
     float *scores = a.scores + blockIdx.x * (a.past + s.length);
-    float scale = 1.0F / sqrtf((float)s.head_size), highest = -INFINITY, total = 0;
+    float highest = -INFINITY, total = 0;
     for (int64_t key = threadIdx.x; key < count; key += blockDim.x) {
-        scores[key] = scale * dot(query, keys + key * stride, s.head_size);
+        scores[key] = a.spec.scale * dot(query, keys + key * stride, s.head_size);
         highest = fmaxf(highest, scores[key]);
     }
     highest = block_max(highest, maxima);
@@ -51,15 +53,11 @@ static __global__ void attend_kernel(dp_cached_attention_args a) {
     }
 }
 
-static void cached_attention(dp_device *device, const dp_cached_attention_args *args) {
+void dp_cuda_cached_attention(dp_device *device, const dp_cached_attention_args *args) {
     const dp_attention_shape &s = args->shape;
     int64_t threads = dp_min(dp_round_up(dp_max(args->past + s.length, s.head_size), WARP), BLOCK);
     dp_launch(device, "append_to_cache", FOR_TYPE(append_kernel, s.dtype),
               grid_for(device, s.length * cache_stride(s)), BLOCK, *args);
     dp_launch(device, "cached_attention", FOR_TYPE(attend_kernel, s.dtype),
               (unsigned)(s.length * s.heads), (unsigned)threads, *args);
-}
-
-void dp_cuda_install_cached_attention(dp_kernels *kernels) {
-    kernels->cached_attention = cached_attention;
 }

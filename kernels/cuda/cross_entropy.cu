@@ -136,7 +136,7 @@ static int threads_for(int64_t row_bytes) {
     return (int)dp_min(dp_round_up(dp_ceil_div(row_bytes, HELD_BYTES), WARP), most);
 }
 
-static void cross_entropy(dp_device *device, const dp_cross_entropy_args *args) {
+void dp_cuda_cross_entropy(dp_device *device, const dp_cross_entropy_args *args) {
     auto kernel = FOR_TYPE(cross_entropy_kernel, args->dtype);
     int64_t pack_bytes = WIDE * dp_dtype_size(args->dtype);
     int threads = threads_for(args->classes * dp_dtype_size(args->dtype));
@@ -148,8 +148,4 @@ static void cross_entropy(dp_device *device, const dp_cross_entropy_args *args) 
     dp_cuda_prepare_kernel(device, (const void *)kernel, (size_t)most, 0);
     dp_launch_sharing(device, "cross_entropy", kernel, (unsigned)args->rows, threads,
                       (size_t)(room * pack_bytes), *args, (int)room);
-}
-
-void dp_cuda_install_cross_entropy(dp_kernels *kernels) {
-    kernels->cross_entropy = cross_entropy;
 }

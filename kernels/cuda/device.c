@@ -5,7 +5,6 @@
 
 #include "common/alloc.h"
 #include "kernels/cuda/errors.h"
-#include "kernels/ops/workspace.h"
 
 static cudaStream_t stream_of(dp_device *device, dp_stream stream) {
     return dp_cuda(device)->streams[stream];
@@ -232,26 +231,16 @@ static dp_status create_streams(dp_cuda_device *cuda, dp_error *err) {
     return DP_OK;
 }
 
+#define INSTALL(name, type) dp_cuda_##name,
+
 static dp_status start(dp_cuda_device *cuda, int ordinal, dp_error *err) {
     dp_device *device = &cuda->base;
     device->api = &cuda_api;
-    device->kernels.matmul = dp_cuda_matmul;
-    dp_cuda_install_attention(&device->kernels);
-    dp_cuda_install_cached_attention(&device->kernels);
-    dp_cuda_install_cross_entropy(&device->kernels);
-    dp_cuda_install_elementwise(&device->kernels);
-    dp_cuda_install_embedding(&device->kernels);
-    dp_cuda_install_exact(&device->kernels);
-    dp_cuda_install_loss(&device->kernels);
-    dp_cuda_install_norm(&device->kernels);
-    dp_cuda_install_optimizer(&device->kernels);
-    dp_cuda_install_pointwise(&device->kernels);
-    dp_cuda_install_rotary(&device->kernels);
-    dp_cuda_install_swiglu(&device->kernels);
+    device->kernels = (dp_kernels){DP_KERNELS(INSTALL)};
     DP_TRY(describe(cuda, ordinal, err));
     DP_TRY(find_limits(cuda, ordinal, err));
     DP_TRY(create_streams(cuda, err));
-    dp_cuda_probe(device);
+    dp_cuda_launch_empty(device);
     DP_TRY(dp_device_drain(device, err));
     return dp_cublas_create(device, &cuda->cublas, err);
 }

@@ -1,9 +1,8 @@
 /* Conversion, inspection, GELU, biases, and the second half of every sum down columns. */
 #include "kernels/cuda/gelu.cuh"
 #include "kernels/cuda/pack.cuh"
-#include "kernels/ops/workspace.h"
 
-static __global__ void probe_kernel() {
+static __global__ void empty_kernel() {
 }
 
 template <typename T, int N>
@@ -33,10 +32,10 @@ static __global__ void gelu_kernel(dp_map_args a) {
 template <typename T>
 static __global__ void add_bias_kernel(dp_matmul_args a) {
     DP_FOR_GRID (item, a.m * a.n, 1) {
-        int64_t column = item % a.n, at = item / a.n * a.c_stride + column;
-        pack<1> value = load<T, 1>(a.c, at);
+        int64_t column = item % a.n, at = item / a.n * a.c.stride + column;
+        pack<1> value = load<T, 1>(a.c.data, at);
         add_to(value, load<T, 1>(a.bias, column));
-        store<T, 1>(a.c, at, value);
+        store<T, 1>(a.c.data, at, value);
     }
 }
 
@@ -93,12 +92,12 @@ static __global__ void __launch_bounds__(MOST_PARTIAL_WARPS *WARP)
     out.data[column] = out.accumulate ? out.data[column] + total : total;
 }
 
-void dp_cuda_probe(dp_device *device) {
-    dp_launch(device, "a first kernel", probe_kernel, 1, 1);
+void dp_cuda_launch_empty(dp_device *device) {
+    dp_launch(device, "a first kernel", empty_kernel, 1, 1);
 }
 
 void dp_cuda_add_bias(dp_device *device, const dp_matmul_args *args) {
-    dp_launch(device, "add_bias", FOR_TYPE(add_bias_kernel, args->c_dtype),
+    dp_launch(device, "add_bias", FOR_TYPE(add_bias_kernel, args->c.dtype),
               grid_for(device, args->m * args->n), BLOCK, *args);
 }
 
@@ -110,17 +109,17 @@ void dp_cuda_add_partials(dp_device *device, const float *partials, int64_t coun
               (int)count, width, sums);
 }
 
-static void convert(dp_device *device, const dp_map_args *args) {
+void dp_cuda_convert(dp_device *device, const dp_map_args *args) {
     dp_launch(device, "convert", FOR_TYPE_AND_WIDTH(convert_kernel, args->dtype, args->count),
               grid_for(device, args->count / pack_size(args->count)), BLOCK, *args);
 }
 
-static void inspect(dp_device *device, const dp_inspect_args *args) {
+void dp_cuda_inspect(dp_device *device, const dp_inspect_args *args) {
     dp_launch(device, "inspect", FOR_TYPE(inspect_kernel, args->dtype),
               grid_for(device, args->samples * args->count), BLOCK, *args);
 }
 
-static void gelu(dp_device *device, const dp_map_args *args) {
+void dp_cuda_gelu(dp_device *device, const dp_map_args *args) {
     dp_launch(device, "gelu", FOR_TYPE_AND_WIDTH(gelu_kernel, args->dtype, args->count),
               grid_for(device, args->count / pack_size(args->count)), BLOCK, *args);
 }
@@ -132,11 +131,4 @@ void dp_cuda_bias_backward(dp_device *device, const dp_bias_backward_args *args)
               dim3((unsigned)parts, column_blocks(args->width)), BLOCK, *args);
     dp_cuda_add_partials(device, (const float *)args->workspace, parts, args->width,
                          {args->d_bias, {}, {}});
-}
-
-void dp_cuda_install_elementwise(dp_kernels *kernels) {
-    kernels->convert = convert;
-    kernels->inspect = inspect;
-    kernels->gelu = gelu;
-    kernels->bias_backward = dp_cuda_bias_backward;
 }

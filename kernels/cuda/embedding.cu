@@ -57,12 +57,12 @@ static __global__ void position_gradient_kernel(dp_embedding_backward_args a) {
     }
 }
 
-static void embedding(dp_device *device, const dp_embedding_args *args) {
+void dp_cuda_embedding(dp_device *device, const dp_embedding_args *args) {
     dp_launch(device, "embedding", FOR_WIDTH(embedding_kernel, args->width),
               grid_for(device, args->samples * args->length * WARP), BLOCK, *args);
 }
 
-static void embedding_backward(dp_device *device, const dp_embedding_backward_args *args) {
+void dp_cuda_embedding_backward(dp_device *device, const dp_embedding_backward_args *args) {
     dim3 by_token = grid_for(device, args->samples * args->length * BLOCK);
     by_token.y = column_blocks(args->width);
     if (args->d_token_table)
@@ -72,9 +72,4 @@ static void embedding_backward(dp_device *device, const dp_embedding_backward_ar
         dp_launch(device, "position_gradient", FOR_WIDTH(position_gradient_kernel, args->width),
                   grid_for(device, args->length * args->width / pack_size(args->width)), BLOCK,
                   *args);
-}
-
-void dp_cuda_install_embedding(dp_kernels *kernels) {
-    kernels->embedding = embedding;
-    kernels->embedding_backward = embedding_backward;
 }

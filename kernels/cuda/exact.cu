@@ -1,7 +1,5 @@
 /* Fixed-point gradients and checksums. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/ops/exact.h"
-#include "kernels/ops/workspace.h"
 
 enum { RUN = 4 }; /* 16 bytes of floats. */
 typedef stored_pack<int64_t, RUN> fixed_pack;
@@ -58,24 +56,18 @@ static __global__ void checksum_total_kernel(dp_checksum_args a, int64_t partial
         *a.checksum = total;
 }
 
-static void to_fixed(dp_device *device, const dp_fixed_args *args) {
+void dp_cuda_to_fixed(dp_device *device, const dp_fixed_args *args) {
     dp_launch(device, "to_fixed", to_fixed_kernel, grid_for(device, args->count / RUN), BLOCK,
               *args);
 }
 
-static void from_fixed(dp_device *device, const dp_fixed_args *args) {
+void dp_cuda_from_fixed(dp_device *device, const dp_fixed_args *args) {
     dp_launch(device, "from_fixed", from_fixed_kernel, grid_for(device, args->count / RUN), BLOCK,
               *args);
 }
 
-static void checksum(dp_device *device, const dp_checksum_args *args) {
+void dp_cuda_checksum(dp_device *device, const dp_checksum_args *args) {
     int64_t partials = dp_min(dp_ceil_div(args->count / RUN, 4 * (int64_t)BLOCK), DP_NORM_PARTIALS);
     dp_launch(device, "checksum_parts", checksum_parts_kernel, (unsigned)partials, BLOCK, *args);
     dp_launch(device, "checksum_total", checksum_total_kernel, 1, BLOCK, *args, partials);
-}
-
-void dp_cuda_install_exact(dp_kernels *kernels) {
-    kernels->to_fixed = to_fixed;
-    kernels->from_fixed = from_fixed;
-    kernels->checksum = checksum;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/tiles.cuh"
-#include "kernels/ops/workspace.h"
+#include "kernels/ops/attention_workspace.h"
 
 /* A block takes ROWS rows of one head. Blocks of one head are neighbours, and meet in the cache. */
 struct block_place {
@@ -15,7 +15,7 @@ static inline unsigned blocks_for(const dp_attention_shape &s, int64_t heads, in
     return (unsigned)(s.samples * heads * dp_ceil_div(s.length, rows));
 }
 
-/* Those with the most work come first: the last queries, or the first keys. */
+/* Those with the most work under a causal mask come first: the last queries, or the first keys. */
 template <int ROWS>
 TILE_INLINE block_place find_place(const dp_attention_shape &s, int64_t heads, bool last_first) {
     unsigned blocks = (unsigned)dp_ceil_div(s.length, ROWS), pair = blockIdx.x / blocks,
@@ -50,21 +50,39 @@ TILE_INLINE void fetch_tiles(char *shared, int turn, const head_rows &a, const h
     fetch_rows<D, TILE>(tile_at<D>(shared, turn, 1), b, first);
 }
 
-/* Hides the keys that come after a query. `lead` is the run's first query less the first key. */
+/* Of a run's scores against N columns from `first_column` on, hides those outside each row's range.
+ * range_of(row) gives the columns that a row of the run sees. */
+template <int N, typename Range>
+TILE_INLINE void mask_scores(sums<N> &scores, int first_column, Range range_of) {
+    if (range_of(RUN - 1).first <= first_column && range_of(0).last >= first_column + N - 1)
+        return;
+    const dp_position_range seen[2] = {range_of(row_of(0)), range_of(row_of(2))};
+    each_sum(scores, [&](float &x, int group, int i) {
+        int column = first_column + column_of(group, i);
+        x = column < seen[i / 2].first || column > seen[i / 2].last ? -INFINITY : x;
+    });
+}
+
 template <int N>
-TILE_INLINE void mask_later_keys(sums<N> &scores, int lead) {
-    if (lead < N - 1)
-        each_sum(scores, [&](float &x, int group, int i) {
-            x = column_of(group, i) > lead + row_of(i) ? -INFINITY : x;
-        });
+TILE_INLINE void mask_keys(sums<N> &scores, const dp_attention_args &a, int first_query,
+                           int first_key) {
+    mask_scores(scores, first_key, [&](int row) {
+        return dp_keys_of(&a.spec, (int)a.shape.length, first_query + row);
+    });
+}
+
+/* Whether any of `count` positions from `first` on is in the range. */
+TILE_INLINE bool reaches(dp_position_range range, int first, int count) {
+    return first <= range.last && first + count > range.first;
+}
+
+/* The range, moved back to start with a tile. */
+TILE_INLINE dp_position_range from_tile_start(dp_position_range range) {
+    return {range.first & -TILE, range.last};
 }
 
 static inline int padded_head_size(const dp_attention_shape &s) {
     return s.head_size <= 64 ? 64 : 128;
-}
-
-static inline float score_scale(const dp_attention_shape &s) {
-    return 1.0F / sqrtf((float)s.head_size);
 }
 
 #define FOR_FLASH(kernel, s)                                                                       \
@@ -73,10 +91,9 @@ static inline float score_scale(const dp_attention_shape &s) {
 
 /* `extra` bytes of shared memory follow the tiles. */
 static inline void launch_flash(dp_device *device, const char *name,
-                                void (*kernel)(dp_attention_args, float), unsigned blocks,
-                                size_t extra, const dp_attention_args &args) {
+                                void (*kernel)(dp_attention_args), unsigned blocks, size_t extra,
+                                const dp_attention_args &args) {
     size_t bytes = size_t{4} * TILE * 2 * (size_t)padded_head_size(args.shape) + extra;
     dp_cuda_prepare_kernel(device, (const void *)kernel, bytes, 80);
-    dp_launch_sharing(device, name, kernel, blocks, TILE_THREADS, bytes, args,
-                      score_scale(args.shape));
+    dp_launch_sharing(device, name, kernel, blocks, TILE_THREADS, bytes, args);
 }

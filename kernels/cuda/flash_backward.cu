@@ -58,12 +58,14 @@ TILE_INLINE void write_notes(kept_queries<D> &q, const dp_attention_args &a,
 
 /* Against N keys. */
 template <typename T, int D, int N>
-TILE_INLINE void add_query_gradient(kept_queries<D> &q, const dp_dropout &dropout, char *keys,
-                                    char *values, int first_key, float scale) {
+TILE_INLINE void add_query_gradient(kept_queries<D> &q, const dp_attention_args &a, char *keys,
+                                    char *values, int first_key) {
+    const dp_dropout &dropout = a.dropout;
+    const float scale = a.spec.scale;
     sums<N> scores[1] = {}, d[1] = {};
     dot_rows<T>(scores, q.rows, keys);
     dot_rows<T>(d, q.d_out, values);
-    mask_later_keys(scores[0], q.first - first_key);
+    mask_keys(scores[0], a, q.first, first_key);
     if (dropout.threshold)
         each_sum(d[0], [&](float &x, int group, int i) {
             x *= dp_dropout_factor(&dropout, q.notes[i / 2].dropout_key,
@@ -92,8 +94,7 @@ TILE_INLINE void keep_queries(kept_queries<D> &q, const dp_attention_args &a,
 }
 
 template <typename T, int D>
-static __global__ void __launch_bounds__(TILE_THREADS)
-    flash_queries_kernel(dp_attention_args a, float scale) {
+static __global__ void __launch_bounds__(TILE_THREADS) flash_queries_kernel(dp_attention_args a) {
     constexpr int N = D == 64 ? 64 : 32; /* Keys at a time, as the registers allow. */
     DP_DYNAMIC_SHARED(shared);
     const block_place place = find_place<TILE>(a.shape, a.shape.heads, true);
@@ -101,17 +102,19 @@ static __global__ void __launch_bounds__(TILE_THREADS)
                     values = qkv_rows(a.shape, a.qkv, place.sample, DP_VALUE, place.head);
     kept_queries<D> q = {place.first + warp() * RUN, {}, {}, {}, {}};
     keep_queries<T>(q, a, place, shared);
-    fetch_tiles<D>(shared, 0, keys, values, 0);
+    const dp_position_range seen =
+        from_tile_start(dp_keys_of_any(&a.spec, keys.length, place.first, TILE));
+    fetch_tiles<D>(shared, 0, keys, values, seen.first);
     await_tiles();
-    for (int turn = 0; turn * TILE <= place.first; turn++) {
-        if (turn * TILE < place.first)
-            fetch_tiles<D>(shared, turn + 1, keys, values, (turn + 1) * TILE);
+    for (int turn = 0, key = seen.first; key <= seen.last; turn++, key += TILE) {
+        if (key + TILE <= seen.last)
+            fetch_tiles<D>(shared, turn + 1, keys, values, key + TILE);
         DP_KEEP_ROLLED
-        for (int row = 0; row < TILE && turn * TILE + row <= q.first && q.first < keys.length;
-             row += N)
-            add_query_gradient<T, D, N>(q, a.dropout, tile_at<D>(shared, turn, 0) + row * D * 2,
-                                        tile_at<D>(shared, turn, 1) + row * D * 2,
-                                        turn * TILE + row, scale);
+        for (int row = 0; row < TILE && q.first < keys.length; row += N) {
+            if (reaches(dp_keys_of_any(&a.spec, keys.length, q.first, RUN), key + row, N))
+                add_query_gradient<T, D, N>(q, a, tile_at<D>(shared, turn, 0) + row * D * 2,
+                                            tile_at<D>(shared, turn, 1) + row * D * 2, key + row);
+        }
         await_tiles();
     }
     park_run<T>(shared, warp() * RUN, q.gradient[0]);
@@ -143,16 +146,16 @@ TILE_INLINE void through_softmax(sums<N> &scores, sums<N> &d, const query_note *
 
 /* Against N queries. */
 template <typename T, int D, int N>
-TILE_INLINE void add_key_gradients(kept_keys<D> &k, const dp_dropout &dropout, char *queries,
-                                   char *d_out, const query_note *notes, int first_query,
-                                   float scale) {
+TILE_INLINE void add_key_gradients(kept_keys<D> &k, const dp_attention_args &a, char *queries,
+                                   char *d_out, const query_note *notes, int first_query) {
+    const dp_dropout &dropout = a.dropout;
+    const float scale = a.spec.scale;
     sums<N> scores[1] = {}, d[1] = {};
     dot_rows<T>(scores, k.keys, queries);
     dot_rows<T>(d, k.values, d_out);
-    if (first_query < k.first + RUN)
-        each_sum(scores[0], [&](float &x, int group, int i) {
-            x = first_query + column_of(group, i) < k.first + row_of(i) ? -INFINITY : x;
-        });
+    mask_scores(scores[0], first_query, [&](int row) {
+        return dp_queries_of(&a.spec, (int)a.shape.length, k.first + row);
+    });
     if (dropout.threshold)
         through_softmax(scores[0], d[0], notes, scale, [&](const query_note &note, int i) {
             return dp_dropout_factor(&dropout, note.dropout_key, k.first + row_of(i));
@@ -181,23 +184,23 @@ TILE_INLINE void fetch_queries(const dp_attention_args &a, char *shared, int tur
                       notes_of(a, sample, head) + (exists ? first + (int)threadIdx.x : 0), exists);
 }
 
-/* It goes through the later queries of every head that shares these keys. */
+/* It goes through the queries that see these keys, in every head that shares them. */
 template <typename T, int D>
 TILE_INLINE void visit_queries(kept_keys<D> &k, const dp_attention_args &a,
-                               const block_place &place, char *shared, float scale) {
+                               const block_place &place, dp_position_range seers, char *shared) {
     constexpr int N = D == 64 ? 64 : 16; /* Queries at a time, as the registers allow. */
     const int length = (int)a.shape.length, group = (int)(a.shape.heads / a.shape.kv_heads);
-    for (int turn = 0, member = 0, first = place.first; member < group; turn++) {
-        int next = first + TILE < length ? first + TILE : place.first;
-        member += next == place.first;
+    for (int turn = 0, member = 0, first = seers.first; member < group; turn++) {
+        int next = first + TILE <= seers.last ? first + TILE : seers.first;
+        member += next == seers.first;
         if (member < group)
             fetch_queries<D>(a, shared, turn + 1, place.sample, place.head * group + member, next);
         DP_KEEP_ROLLED
-        for (int row = 0; row < TILE && first + row < length && k.first < length; row += N) {
-            if (first + row + N > k.first)
-                add_key_gradients<T, D, N>(k, a.dropout, tile_at<D>(shared, turn, 0) + row * D * 2,
+        for (int row = 0; row < TILE && k.first < length; row += N) {
+            if (reaches(dp_queries_of_any(&a.spec, length, k.first, RUN), first + row, N))
+                add_key_gradients<T, D, N>(k, a, tile_at<D>(shared, turn, 0) + row * D * 2,
                                            tile_at<D>(shared, turn, 1) + row * D * 2,
-                                           staged_notes<D>(shared, turn) + row, first + row, scale);
+                                           staged_notes<D>(shared, turn) + row, first + row);
         }
         await_tiles();
         first = next;
@@ -205,14 +208,15 @@ TILE_INLINE void visit_queries(kept_keys<D> &k, const dp_attention_args &a,
 }
 
 template <typename T, int D>
-static __global__ void __launch_bounds__(TILE_THREADS)
-    flash_keys_kernel(dp_attention_args a, float scale) {
+static __global__ void __launch_bounds__(TILE_THREADS) flash_keys_kernel(dp_attention_args a) {
     DP_DYNAMIC_SHARED(shared);
     const block_place place = find_place<TILE>(a.shape, a.shape.kv_heads, false);
     const int64_t head = place.head * (a.shape.heads / a.shape.kv_heads);
     fetch_tiles<D>(shared, 1, qkv_rows(a.shape, a.qkv, place.sample, DP_KEY, head),
                    qkv_rows(a.shape, a.qkv, place.sample, DP_VALUE, head), place.first);
-    fetch_queries<D>(a, shared, 0, place.sample, head, place.first);
+    const dp_position_range seers =
+        from_tile_start(dp_queries_of_any(&a.spec, (int)a.shape.length, place.first, TILE));
+    fetch_queries<D>(a, shared, 0, place.sample, head, seers.first);
     await_tiles();
     kept_keys<D> k = {place.first + warp() * RUN,
                       {take_operand<D>(tile_at<D>(shared, 1, 0), warp() * RUN)},
@@ -220,7 +224,7 @@ static __global__ void __launch_bounds__(TILE_THREADS)
                       {},
                       {}};
     __syncthreads();
-    visit_queries<T>(k, a, place, shared, scale);
+    visit_queries<T>(k, a, place, seers, shared);
     park_run<T>(tile_at<D>(shared, 0, 0), warp() * RUN, k.d_keys[0]);
     park_run<T>(tile_at<D>(shared, 0, 1), warp() * RUN, k.d_values[0]);
     __syncthreads();

@@ -1,5 +1,7 @@
 /* Flash attention's forward pass: a block keeps some queries, and goes through the keys once with a
  * running softmax. */
+#include <float.h>
+
 #include "kernels/cuda/flash.cuh"
 
 /* Runs a warp. Two halve the reads of shared memory, where the registers allow it. */
@@ -72,45 +74,47 @@ struct queries {
 
 template <typename T, int D>
 TILE_INLINE void attend(queries<D> &q, const dp_attention_args &a, const block_place &place,
-                        char *shared, int turn, float scale) {
+                        char *shared, int turn, int first_key) {
     sums<TILE> scores[runs_for(D)] = {};
     dot_rows<T>(scores, q.rows, tile_at<D>(shared, turn, 0));
     DP_UNROLL
     for (int r = 0; r < runs_for(D); r++) {
-        mask_later_keys(scores[r], q.first + r * RUN - turn * TILE);
-        take_in(q.softmax[r], scores[r], q.out[r], scale * LOG2_E);
+        mask_keys(scores[r], a, q.first + r * RUN, first_key);
+        take_in(q.softmax[r], scores[r], q.out[r], a.spec.scale * LOG2_E);
         if (a.dropout.threshold)
-            drop_out(scores[r], a.dropout, place, q.first + r * RUN, turn * TILE);
+            drop_out(scores[r], a.dropout, place, q.first + r * RUN, first_key);
     }
     mix_rows<T>(q.out, scores, tile_at<D>(shared, turn, 1));
 }
 
 template <typename T, int D>
-static __global__ void __launch_bounds__(TILE_THREADS)
-    flash_forward_kernel(dp_attention_args a, float scale) {
+static __global__ void __launch_bounds__(TILE_THREADS) flash_forward_kernel(dp_attention_args a) {
     constexpr int RUNS = runs_for(D), ROWS = TILE_WARPS * RUNS * RUN;
     DP_DYNAMIC_SHARED(shared);
     const block_place place = find_place<ROWS>(a.shape, a.shape.heads, true);
     const head_rows keys = qkv_rows(a.shape, a.qkv, place.sample, DP_KEY, place.head),
                     values = qkv_rows(a.shape, a.qkv, place.sample, DP_VALUE, place.head);
-    const int own = warp() * RUNS * RUN,
-              turns = (int)dp_ceil_div(dp_min(place.first + ROWS, a.shape.length), TILE);
+    const int own = warp() * RUNS * RUN;
+    const dp_position_range seen =
+        from_tile_start(dp_keys_of_any(&a.spec, keys.length, place.first, ROWS));
     fetch_rows<D, ROWS>(tile_at<D>(shared, 1, 0),
                         qkv_rows(a.shape, a.qkv, place.sample, DP_QUERY, place.head), place.first);
-    fetch_tiles<D>(shared, 0, keys, values, 0);
+    fetch_tiles<D>(shared, 0, keys, values, seen.first);
     await_tiles();
     queries<D> q = {place.first + own, {}, {}, {}};
     DP_UNROLL
     for (int r = 0; r < RUNS; r++) {
         q.rows[r] = take_operand<D>(tile_at<D>(shared, 1, 0), own + r * RUN);
-        q.softmax[r] = {{-INFINITY, -INFINITY}, {0, 0}};
+        /* A finite start keeps NaNs out of a row that sees nothing in its first tile. */
+        q.softmax[r] = {{-FLT_MAX, -FLT_MAX}, {0, 0}};
     }
     __syncthreads();
-    for (int turn = 0; turn < turns; turn++) {
-        if (turn + 1 < turns)
-            fetch_tiles<D>(shared, turn + 1, keys, values, (turn + 1) * TILE);
-        if (turn * TILE <= q.first && q.first < keys.length)
-            attend<T>(q, a, place, shared, turn, scale);
+    for (int turn = 0, key = seen.first; key <= seen.last; turn++, key += TILE) {
+        if (key + TILE <= seen.last)
+            fetch_tiles<D>(shared, turn + 1, keys, values, key + TILE);
+        if (q.first < keys.length &&
+            reaches(dp_keys_of_any(&a.spec, keys.length, q.first, RUNS * RUN), key, TILE))
+            attend<T>(q, a, place, shared, turn, key);
         await_tiles();
     }
     DP_UNROLL

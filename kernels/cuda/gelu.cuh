@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/numbers.cuh"
-#include "kernels/ops/gelu.h"
+#include "kernels/ops/elementwise.h"
 
 static __device__ inline float gelu_gate(float x) {
     const float linear = -DP_GELU_A * LOG2_E, cubic = -DP_GELU_B * LOG2_E;

@@ -1,7 +1,6 @@
 /* The residual addition with a norm, for the widths that norm.cu does not take. A warp takes a row;
  * its later passes hit the cache. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/ops/workspace.h"
 
 /* Writes the row's sum and returns its mean. */
 template <typename T, int N>

@@ -1,6 +1,5 @@
 /* The losses of networks with few outputs, and the sum of losses. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/ops/exact.h"
 
 static __device__ inline float gradient_weight(const dp_row_loss_args &a) {
     return a.d_scores ? a.batch->loss_weight * *a.loss_scale : 0;
@@ -30,7 +29,7 @@ static __global__ void classify_kernel(dp_row_loss_args a) {
             float right = (float)scores[target] - highest;
             a.losses[row] =
                 logf(total) - (1 - a.smoothing) * right - (spread > 0 ? spread * all : 0);
-            a.marks[row] = right == 0 && ties_before == 0 && total > 0 ? 1.0F : 0.0F;
+            a.metrics[row] = right == 0 && ties_before == 0 && total > 0 ? 1.0F : 0.0F;
         }
         DP_FOR_LANES (column, a.d_scores ? a.width : 0, 1) {
             float wanted = (column == target ? 1 - a.smoothing : 0) + spread;
@@ -58,7 +57,7 @@ static __global__ void regress_kernel(dp_row_loss_args a) {
         in_units = warp_sum(in_units);
         if (lane() == 0) {
             a.losses[row] = squares / (float)a.width;
-            a.marks[row] = in_units / (float)a.width;
+            a.metrics[row] = in_units / (float)a.width;
         }
     }
 }
@@ -73,18 +72,13 @@ static __global__ void sum_kernel(dp_sum_args a) {
         *a.total += dp_sum_term(total, a.on_grid);
 }
 
-static void row_loss(dp_device *device, const dp_row_loss_args *args) {
+void dp_cuda_row_loss(dp_device *device, const dp_row_loss_args *args) {
     dp_launch(device, "row_loss",
               args->classes ? FOR_TYPE(classify_kernel, args->dtype)
                             : FOR_TYPE(regress_kernel, args->dtype),
               grid_for(device, args->rows * WARP), BLOCK, *args);
 }
 
-static void sum(dp_device *device, const dp_sum_args *args) {
+void dp_cuda_sum(dp_device *device, const dp_sum_args *args) {
     dp_launch(device, "sum", sum_kernel, 1, BLOCK, *args);
-}
-
-void dp_cuda_install_loss(dp_kernels *kernels) {
-    kernels->row_loss = row_loss;
-    kernels->sum = sum;
 }

@@ -9,8 +9,6 @@
 
 #include "common/alloc.h"
 #include "kernels/cuda/backend.h"
-#include "kernels/ops/matmul_key.h"
-#include "kernels/ops/workspace.h"
 
 enum { LT_A, LT_B, LT_D, MATRICES };
 enum { CANDIDATES = 8 }; /* How many algorithms the heuristic is asked for. */
@@ -101,25 +99,24 @@ static uint32_t alignment_of(const void *data, int64_t step, dp_dtype type) {
 }
 
 static plan_key key_of(const dp_device *device, const dp_matmul_args *args, dp_matmul_batch batch) {
-    bool in_tf32 = device->uses_tf32 && args->dtype == DP_F32;
+    bool in_tf32 = device->uses_tf32 && args->a.dtype == DP_F32;
     return (plan_key){
         .product = dp_matmul_key_of(args),
         .batch = batch,
-        .alignment = {alignment_of(args->b.data, batch.b_step, args->dtype),
-                      alignment_of(args->a.data, batch.a_step, args->dtype),
-                      alignment_of(args->c, batch.c_step, args->c_dtype)},
-        .bias_alignment = alignment_of(args->bias, 0, args->c_dtype),
+        .alignment = {alignment_of(args->b.data, batch.b_step, args->b.dtype),
+                      alignment_of(args->a.data, batch.a_step, args->a.dtype),
+                      alignment_of(args->c.data, batch.c_step, args->c.dtype)},
+        .bias_alignment = alignment_of(args->bias, 0, args->c.dtype),
         .compute_type = in_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
     };
 }
 
 /* `rows` and `columns` are of the operand as the product uses it, row-major. */
-static cublasStatus_t make_layout(cublasLtMatrixLayout_t *layout, dp_dtype type, int64_t rows,
-                                  int64_t columns, dp_operand operand, int32_t count,
-                                  int64_t step) {
-    cudaDataType_t element = type == DP_BF16  ? CUDA_R_16BF
-                             : type == DP_F16 ? CUDA_R_16F
-                                              : CUDA_R_32F;
+static cublasStatus_t make_layout(cublasLtMatrixLayout_t *layout, int64_t rows, int64_t columns,
+                                  dp_operand operand, int32_t count, int64_t step) {
+    cudaDataType_t element = operand.dtype == DP_BF16  ? CUDA_R_16BF
+                             : operand.dtype == DP_F16 ? CUDA_R_16F
+                                                       : CUDA_R_32F;
     LT_TRY(cublasLtMatrixLayoutCreate(
         layout, element, (uint64_t)(operand.transposed ? rows : columns),
         (uint64_t)(operand.transposed ? columns : rows), operand.stride));
@@ -139,13 +136,9 @@ static cublasStatus_t describe_product(plan *p, const dp_matmul_args *args) {
                                     CUDA_R_32F));
     LT_SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_TRANSA, transpose_a);
     LT_SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_TRANSB, transpose_b);
-    LT_TRY(make_layout(&p->layouts[LT_A], args->dtype, args->k, args->n, args->b, count,
-                       batch.b_step));
-    LT_TRY(make_layout(&p->layouts[LT_B], args->dtype, args->m, args->k, args->a, count,
-                       batch.a_step));
-    dp_operand result = {.stride = args->c_stride};
-    return make_layout(&p->layouts[LT_D], args->c_dtype, args->m, args->n, result, count,
-                       batch.c_step);
+    LT_TRY(make_layout(&p->layouts[LT_A], args->k, args->n, args->b, count, batch.b_step));
+    LT_TRY(make_layout(&p->layouts[LT_B], args->m, args->k, args->a, count, batch.a_step));
+    return make_layout(&p->layouts[LT_D], args->m, args->n, args->c, count, batch.c_step);
 }
 
 static cublasStatus_t set_bias(plan *p, const void *bias) {
@@ -221,7 +214,7 @@ static cublasStatus_t choose_algorithm(const dp_cublas *cublas, plan *p, const d
     /* Weight gradients have few tiles and a long k, so they need split-k. Summing in place keeps a
      * fixed order and needs no room, but would round a 16-bit result's partial sums. */
     uint32_t schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
-    if (args->c_dtype == DP_F32)
+    if (args->c.dtype == DP_F32)
         schemes |= CUBLASLT_REDUCTION_SCHEME_INPLACE;
     LT_TRY(set_bias(p, bias));
     cublasStatus_t result = ask_heuristic(cublas, p, args->k, wish, schemes);
@@ -271,8 +264,8 @@ static cublasStatus_t multiply(dp_device *device, const dp_matmul_args *args,
     if (p->name.adds_bias)
         LT_SET(MatmulDesc, p->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, args->bias);
     LT_TRY(cublasLtMatmul(cublas->handle, p->operation, &alpha, args->b.data, p->layouts[LT_A],
-                          args->a.data, p->layouts[LT_B], &beta, args->c, p->layouts[LT_D], args->c,
-                          p->layouts[LT_D], &p->algorithm, cublas->workspace,
+                          args->a.data, p->layouts[LT_B], &beta, args->c.data, p->layouts[LT_D],
+                          args->c.data, p->layouts[LT_D], &p->algorithm, cublas->workspace,
                           cublas->workspace_bytes, dp_cuda(device)->streams[DP_STREAM_COMPUTE]));
     if (args->bias && !p->name.adds_bias)
         dp_cuda_add_bias(device, args);

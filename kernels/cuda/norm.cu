@@ -2,7 +2,6 @@
  * keeps one pack of it in registers, so every tensor is read once. A thread has the same columns in
  * all its rows, so the sums down the columns stay in its registers too. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/ops/workspace.h"
 
 /* A block of this size leaves each thread 64 registers. */
 enum { MOST_THREADS = 1024, MOST_WARPS = MOST_THREADS / WARP };
@@ -142,7 +141,7 @@ static int threads_for(int64_t width) {
     return fits ? (int)dp_round_up(width / WIDE, WARP) : 0;
 }
 
-static void add_norm(dp_device *device, const dp_add_norm_args *args) {
+void dp_cuda_add_norm(dp_device *device, const dp_add_norm_args *args) {
     int threads = threads_for(args->width);
     if (!threads)
         return dp_cuda_general_add_norm(device, args);
@@ -150,7 +149,7 @@ static void add_norm(dp_device *device, const dp_add_norm_args *args) {
               grid_for(device, args->samples * args->length * threads, threads), threads, *args);
 }
 
-static void add_norm_backward(dp_device *device, const dp_add_norm_backward_args *args) {
+void dp_cuda_add_norm_backward(dp_device *device, const dp_add_norm_backward_args *args) {
     int threads = threads_for(args->width);
     if (!threads)
         return dp_cuda_general_add_norm_backward(device, args);
@@ -159,9 +158,4 @@ static void add_norm_backward(dp_device *device, const dp_add_norm_backward_args
               (unsigned)parts, threads, *args, 1.0F / (float)args->width);
     dp_cuda_add_partials(device, (const float *)args->workspace, parts, args->width,
                          {args->d_gain, args->d_bias, args->d_branch_bias});
-}
-
-void dp_cuda_install_norm(dp_kernels *kernels) {
-    kernels->add_norm = add_norm;
-    kernels->add_norm_backward = add_norm_backward;
 }

@@ -1,7 +1,5 @@
 /* What sets the weights: initialisation, the gradient norm and the update. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/ops/update.h"
-#include "kernels/ops/workspace.h"
 
 static __global__ void fill_kernel(dp_fill_args a) {
     DP_FOR_GRID (pair, dp_ceil_div(a.count, 2), 1) {
@@ -69,59 +67,67 @@ static __global__ void judge_kernel(dp_judge_args a) {
     dp_judge(&a);
 }
 
+typedef dp_weight_state update_rule(const dp_update_args *, const dp_verdict *, dp_weight_state,
+                                    float, float);
+
+template <update_rule RULE, int SLOTS>
+static __device__ inline pack<WIDE> update_pack(const dp_update_args &u, const dp_verdict &v,
+                                                int64_t at) {
+    float decay = u.decayed[at / DP_PARAM_BLOCK] ? u.weight_decay : 0.0F;
+    pack<WIDE> weight = load<float, WIDE>(u.weights, at), slots[SLOTS];
+    pack<WIDE> gradient = load<float, WIDE>(u.gradients, at);
+    for (int slot = 0; slot < SLOTS; slot++)
+        slots[slot] = load<float, WIDE>(u.slots[slot], at);
+    for (int i = 0; i < WIDE; i++) {
+        dp_weight_state state = {weight.at[i], {}};
+        for (int slot = 0; slot < SLOTS; slot++)
+            state.slots[slot] = slots[slot].at[i];
+        state = RULE(&u, &v, state, gradient.at[i] * v.factor, decay);
+        weight.at[i] = state.weight;
+        for (int slot = 0; slot < SLOTS; slot++)
+            slots[slot].at[i] = state.slots[slot];
+    }
+    for (int slot = 0; slot < SLOTS; slot++)
+        store<float, WIDE>(u.slots[slot], at, slots[slot]);
+    return weight;
+}
+
+#define UPDATE_BY_RULE(name, slots)                                                                \
+    if (u.rule == DP_RULE_##name)                                                                  \
+        weight = update_pack<dp_##name##_rule, slots>(u, v, at);
+
 static __global__ void update_kernel(dp_update_args u) {
     dp_verdict v = *u.verdict;
     if (!v.applies)
         return;
     DP_FOR_GRID (item, u.count / WIDE, 1) {
         int64_t at = item * WIDE;
-        float decay = u.decayed[at / DP_PARAM_BLOCK] ? u.weight_decay : 0.0F;
-        pack<WIDE> weight = load<float, WIDE>(u.weights, at);
-        pack<WIDE> gradient = load<float, WIDE>(u.gradients, at);
-        pack<WIDE> first = load<float, WIDE>(u.first_moment, at);
-        if (u.second_moment) {
-            pack<WIDE> second = load<float, WIDE>(u.second_moment, at);
-            for (int i = 0; i < WIDE; i++)
-                weight.at[i] = dp_adamw_element(&u, &v, weight.at[i], gradient.at[i] * v.factor,
-                                                decay, &first.at[i], &second.at[i]);
-            store<float, WIDE>(u.second_moment, at, second);
-        } else {
-            for (int i = 0; i < WIDE; i++)
-                weight.at[i] = dp_sgd_element(&u, weight.at[i], gradient.at[i] * v.factor, decay,
-                                              &first.at[i]);
-        }
-        store<float, WIDE>(u.first_moment, at, first);
+        pack<WIDE> weight = {};
+        DP_UPDATE_RULES(UPDATE_BY_RULE)
         store<float, WIDE>(u.weights, at, weight);
-        if (u.half_weights && u.half_type == DP_BF16)
-            store<bf16, WIDE>(u.half_weights, at, weight);
-        else if (u.half_weights)
-            store<f16, WIDE>(u.half_weights, at, weight);
+        if (u.half_weights.data && u.half_weights.dtype == DP_BF16)
+            store<bf16, WIDE>(u.half_weights.data, at, weight);
+        else if (u.half_weights.data)
+            store<f16, WIDE>(u.half_weights.data, at, weight);
     }
 }
 
-static void fill(dp_device *device, const dp_fill_args *args) {
+void dp_cuda_fill(dp_device *device, const dp_fill_args *args) {
     dp_launch(device, "fill", fill_kernel, grid_for(device, dp_ceil_div(args->count, 2)), BLOCK,
               *args);
 }
 
-static void squares(dp_device *device, const dp_squares_args *args) {
+void dp_cuda_squares(dp_device *device, const dp_squares_args *args) {
     int64_t partials =
         dp_min(dp_ceil_div(args->count / WIDE, 4 * (int64_t)BLOCK), DP_NORM_PARTIALS);
     dp_launch(device, "gradient_squares", squares_kernel, (unsigned)partials, BLOCK, *args);
     dp_launch(device, "add_squares", add_squares_kernel, 1, BLOCK, *args, partials);
 }
 
-static void judge(dp_device *device, const dp_judge_args *args) {
+void dp_cuda_judge(dp_device *device, const dp_judge_args *args) {
     dp_launch(device, "judge", judge_kernel, 1, 1, *args);
 }
 
-static void update(dp_device *device, const dp_update_args *args) {
+void dp_cuda_update(dp_device *device, const dp_update_args *args) {
     dp_launch(device, "update", update_kernel, grid_for(device, args->count / WIDE), BLOCK, *args);
-}
-
-void dp_cuda_install_optimizer(dp_kernels *kernels) {
-    kernels->fill = fill;
-    kernels->squares = squares;
-    kernels->judge = judge;
-    kernels->update = update;
 }

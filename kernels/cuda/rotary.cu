@@ -2,7 +2,6 @@
  * a team of its lanes takes a head. A lane touches only its own packs, one from each half of the
  * head at a time, so it can work in place. */
 #include "kernels/cuda/pack.cuh"
-#include "kernels/ops/workspace.h"
 
 template <int N>
 struct pairs {
@@ -212,7 +211,7 @@ static void launch_on_heads(dp_device *device, const char *name, Kernel kernel,
 
 #define FOR_HEADS(kernel, shape) FOR_TYPE_AND_WIDTH(kernel, (shape).dtype, (shape).head_size / 2)
 
-static void rotary(dp_device *device, const dp_rotary_args *args) {
+void dp_cuda_rotary(dp_device *device, const dp_rotary_args *args) {
     if (args->gains[0])
         launch_on_heads(device, "norm_rotary", FOR_HEADS(norm_rotary_kernel, args->shape), *args,
                         true);
@@ -230,7 +229,7 @@ static void gain_gradients(dp_device *device, const dp_rotary_args *args) {
                          {args->d_gains[0], args->d_gains[1], {}});
 }
 
-static void rotary_backward(dp_device *device, const dp_rotary_args *args) {
+void dp_cuda_rotary_backward(dp_device *device, const dp_rotary_args *args) {
     if (args->gains[0]) {
         gain_gradients(device, args); /* First, since the rest overwrites what it reads. */
         launch_on_heads(device, "norm_rotary_backward",
@@ -241,9 +240,4 @@ static void rotary_backward(dp_device *device, const dp_rotary_args *args) {
     in_place.in = args->out;
     launch_on_heads(device, "rotary_backward", FOR_HEADS(rotary_kernel, args->shape), in_place,
                     false, -1.0F);
-}
-
-void dp_cuda_install_rotary(dp_kernels *kernels) {
-    kernels->rotary = rotary;
-    kernels->rotary_backward = rotary_backward;
 }

@@ -48,18 +48,13 @@ static __global__ void swiglu_backward_kernel(dp_swiglu_args a) {
     });
 }
 
-static void swiglu(dp_device *device, const dp_swiglu_args *args) {
+void dp_cuda_swiglu(dp_device *device, const dp_swiglu_args *args) {
     dp_launch(device, "swiglu", FOR_TYPE_AND_WIDTH(swiglu_kernel, args->dtype, args->width),
               grid_for(device, args->rows * args->width / pack_size(args->width)), BLOCK, *args);
 }
 
-static void swiglu_backward(dp_device *device, const dp_swiglu_args *args) {
+void dp_cuda_swiglu_backward(dp_device *device, const dp_swiglu_args *args) {
     dp_launch(device, "swiglu_backward",
               FOR_TYPE_AND_WIDTH(swiglu_backward_kernel, args->dtype, args->width),
               grid_for(device, args->rows * args->width / pack_size(args->width)), BLOCK, *args);
-}
-
-void dp_cuda_install_swiglu(dp_kernels *kernels) {
-    kernels->swiglu = swiglu;
-    kernels->swiglu_backward = swiglu_backward;
 }

@@ -1,10 +1,48 @@
-/* The arithmetic of sums whose order does not matter, for one element, shared by both back ends.
+/* Sums whose order does not matter: their kernels, and the arithmetic that both back ends share.
  *
  * AVX2 cannot convert between floats and 64-bit integers, so the conversions go through doubles'
  * bit patterns, 32 bits at a time. They have no branches, and no products that could be fused. */
 #pragma once
 
-#include "kernels/kernels.h"
+#include "kernels/ops/cost.h"
+
+/* Gradients in fixed point, whose sums do not depend on the order of addition. */
+enum { DP_FIXED_FRACTION_BITS = 44 };
+
+/* to_fixed: sums (+)= the gradients over the loss scale, rounded to nearest. One that is NaN, or
+ * whose magnitude is not below `limit`, adds 0 and sets *overflow to 1; nothing clears it. A sum of
+ * n terms cannot wrap if n * limit is at most 2^(63 - DP_FIXED_FRACTION_BITS).
+ * from_fixed: gradients = the sums, rounded to nearest. */
+typedef struct {
+    int64_t count; /* Whole blocks. */
+    float *gradients;
+    int64_t *sums;
+    double *overflow; /* The rest is for to_fixed only. */
+    bool accumulate;
+    float limit; /* At most 2^(62 - DP_FIXED_FRACTION_BITS). */
+    const float *loss_scale;
+} dp_fixed_args;
+
+static inline dp_cost dp_cost_of_to_fixed(const dp_fixed_args *a) {
+    return dp_streaming_cost(a->count, 0,
+                             DP_FLOAT_BYTES + (a->accumulate ? 2 : 1) * dp_dtype_size(DP_I64));
+}
+
+static inline dp_cost dp_cost_of_from_fixed(const dp_fixed_args *a) {
+    return dp_streaming_cost(a->count, 0, DP_FLOAT_BYTES + dp_dtype_size(DP_I64));
+}
+
+/* *checksum = a sum of hashes of each value's bits and position, the same on every back end. */
+typedef struct {
+    int64_t count; /* Whole blocks. */
+    const float *values;
+    uint64_t *checksum;
+    void *workspace; /* See dp_squares_workspace. */
+} dp_checksum_args;
+
+static inline dp_cost dp_cost_of_checksum(const dp_checksum_args *a) {
+    return dp_streaming_cost(a->count, 0, DP_FLOAT_BYTES);
+}
 
 /* Doubles in the binades of these two count in steps of 2^32 and of 1 in fixed point. */
 #define DP_FIXED_LOW_BINADE ((double)(INT64_C(1) << (52 - DP_FIXED_FRACTION_BITS)))
@@ -68,10 +106,4 @@ DP_INLINE uint64_t dp_checksum_run(const float *values, uint32_t count, int64_t 
         weighted += (uint64_t)hash * i;
     }
     return plain * (uint64_t)(first + 1) + weighted;
-}
-
-/* What the sum kernel adds to its total. */
-DP_INLINE double dp_sum_term(double sum, bool on_grid) {
-    const double steps = 1 << 20;
-    return on_grid ? rint(sum * steps) / steps : sum;
 }

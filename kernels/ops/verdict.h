@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#include "common/dtype.h"
+#include "kernels/ops/cost.h"
 
 /* A sum of floats that is exact, and so the same however ranks and threads split it. Bin b counts
  * in units of 2^(8b - 150); it has room for 2^32 terms. The last takes NaN and all from 2^121 up.
@@ -32,6 +32,24 @@ DP_INLINE double dp_squares_total(const dp_squares *squares) {
         unit *= 256;
     }
     return squares->bins[DP_SQUARE_BINS - 1] ? (double)INFINITY : total;
+}
+
+/* Adds each block's sum of squares to `squares`. */
+typedef struct {
+    int64_t count;
+    const float *gradients;
+    dp_squares *squares;
+    void *workspace;
+} dp_squares_args;
+
+static inline dp_cost dp_cost_of_squares(const dp_squares_args *a) {
+    return dp_streaming_cost(a->count, 0, DP_FLOAT_BYTES);
+}
+
+enum { DP_NORM_PARTIALS = 1024 }; /* The most blocks that sum squares or a checksum on a GPU. */
+
+static inline int64_t dp_squares_workspace(void) {
+    return DP_NORM_PARTIALS * (int64_t)sizeof(dp_squares);
 }
 
 /* What one step's verdict leaves for the next. */
@@ -70,6 +88,10 @@ typedef struct {
     dp_scaler *scaler;
     dp_verdict *verdict;
 } dp_judge_args;
+
+static inline dp_cost dp_cost_of_judge(const dp_judge_args *a) {
+    return dp_streaming_cost(1, 0, sizeof(dp_squares) + sizeof(dp_verdict));
+}
 
 /* By products alone, so that it does not depend on a maths library. */
 DP_INLINE double dp_power(double base, int64_t exponent) {

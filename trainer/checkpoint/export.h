@@ -2,10 +2,10 @@
 #pragma once
 
 #include "trainer/checkpoint/verify.h"
-#include "trainer/pretrained/safetensors.h"
+#include "trainer/formats/safetensors.h"
 
 typedef struct {
-    const dp_tensor_file *weights; /* In host memory. */
+    const dp_tensor_list *weights; /* In host memory. */
     const dp_model_files *files;
     const char *run_id;
     int64_t step;

@@ -3,13 +3,14 @@
 
 #include "comm/reducer.h"
 #include "trainer/checkpoint/format/state.h"
-#include "trainer/pretrained/safetensors.h"
 #include "trainer/replica/replica.h"
 
 /* A copy in pinned memory, so that training can go on while it is written. Starts zeroed. */
 typedef struct {
-    dp_tensor_file files[DP_TENSOR_FILES];
+    dp_tensor_list files[DP_TENSOR_FILES];
     float *block;
+    float *weights[DP_PARAM_ROLES], *optimizer_state[DP_MOST_SLOTS]; /* Within the block. */
+    const dp_layout *layout;
     int64_t bytes;
     bool is_taken;
 } dp_snapshot;
@@ -26,11 +27,12 @@ dp_status dp_snapshot_take(dp_snapshot *snapshot, const dp_replica *replica, dp_
 
 /* Collective, with no step in flight. Every rank but the first, which is busy with the snapshot,
  * takes its weights' checksum. Fails unless they agree. `checksum` is pinned memory. */
-dp_status dp_peers_checksum(dp_group *group, const dp_replica *replica, uint64_t *checksum,
+dp_status dp_peers_checksum(dp_group *group, const dp_replica *replica, dp_checksums *checksum,
                             dp_error *err);
 /* Fails unless the snapshot's weights have the other ranks' checksum. It needs no device. */
-dp_status dp_snapshot_compare(const dp_snapshot *snapshot, uint64_t peers_checksum, dp_error *err);
+dp_status dp_snapshot_compare(const dp_snapshot *snapshot, dp_checksums peers_checksum,
+                              dp_error *err);
 /* Collective. Rank 0 reads the checkpoint, which only it need name, and every rank's replica gets
- * its weights, and the moments that it keeps. It gives up if a stop is requested. */
+ * its weights, and its part of the optimizer's state. It gives up if a stop is requested. */
 dp_status dp_replicas_restore(dp_group *group, dp_replica *replica, const char *checkpoint,
                               dp_error *err);

@@ -10,6 +10,7 @@
 #include "common/files.h"
 #include "common/log.h"
 #include "common/stop.h"
+#include "common/thread.h"
 #include "common/units.h"
 #include "trainer/checkpoint/folder.h"
 
@@ -139,7 +140,6 @@ static bool wait_for_job(dp_writer *w) {
 }
 
 static void *run_thread(void *writer) {
-    pthread_setname_np(pthread_self(), "checkpoint");
     touch_snapshot(writer);
     while (wait_for_job(writer))
         run_job(writer);
@@ -158,7 +158,7 @@ dp_status dp_writer_start(const dp_writer_options *options, dp_writer **out, dp_
     w->busy = true;
     pthread_mutex_init(&w->lock, NULL);
     pthread_cond_init(&w->changed, NULL);
-    int failure = pthread_create(&w->thread, NULL, run_thread, w);
+    int failure = dp_thread_start("checkpoint", run_thread, w, &w->thread);
     if (failure) {
         release(w);
         return dp_fail(err, DP_FAULT, "cannot start the checkpoints' thread: %s",

@@ -21,11 +21,11 @@ typedef struct {
 } dp_writer_options;
 
 typedef struct {
-    dp_state state;          /* Borrows its config. */
-    uint64_t peers_checksum; /* Of the other ranks' weights, if there are any. */
-    double pause;            /* How long training stood still for the snapshot. */
-    bool upload;             /* Hand it to the mirror once it is committed. */
-    bool is_last;            /* The caller reports a failure, so the thread does not warn. */
+    dp_state state;              /* Borrows its config. */
+    dp_checksums peers_checksum; /* Of the other ranks' weights, if there are any. */
+    double pause;                /* How long training stood still for the snapshot. */
+    bool upload;                 /* Hand it to the mirror once it is committed. */
+    bool is_last;                /* The caller reports a failure, so the thread does not warn. */
 } dp_write_job;
 
 typedef struct {

@@ -32,9 +32,8 @@ typedef struct {
 } planner;
 
 static int64_t bytes_of(const planner *p, int value) {
-    const dp_value_info *info = &p->graph->values[value];
-    int64_t element = dp_dtype_size(info->always_fp32 ? DP_F32 : p->shape->dtype);
-    return dp_round_up(p->shape->samples * p->shape->length * info->width * element, DP_ALIGNMENT);
+    dp_extent extent = dp_extent_of(&p->graph->values[value], p->shape);
+    return dp_round_up(extent.rows * extent.width * dp_dtype_size(extent.dtype), DP_ALIGNMENT);
 }
 
 static void remove_hole(planner *p, int index) {

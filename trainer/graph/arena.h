@@ -15,6 +15,19 @@ typedef struct {
     int64_t head_rows; /* The most rows of logits at a time; 0 takes the target's best. */
 } dp_pass_shape;
 
+/* A value's sizes in one micro-batch. */
+typedef struct {
+    dp_dtype dtype;
+    int64_t samples, length, width; /* The length is a sample's rows. */
+    int64_t rows;                   /* Of all samples. */
+} dp_extent;
+
+static inline dp_extent dp_extent_of(const dp_value_info *value, const dp_pass_shape *shape) {
+    int64_t length = dp_sample_rows(value, shape->length);
+    return (dp_extent){value->always_fp32 ? DP_F32 : shape->dtype, shape->samples, length,
+                       value->shape.width, shape->samples * length};
+}
+
 /* What a node does again just before its block's backward. */
 typedef enum { DP_RERUN_NOTHING, DP_RERUN_FORWARD, DP_RERUN_REPLAY } dp_rerun;
 

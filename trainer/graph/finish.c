@@ -1,6 +1,7 @@
 /* From a model's calls to a graph that can run. */
 #include <stdlib.h>
 
+#include "common/alloc.h"
 #include "common/random.h"
 #include "trainer/graph/op.h"
 
@@ -19,20 +20,28 @@ static uint64_t with_slots(uint64_t hash, const dp_graph *graph, const dp_node *
     return hash;
 }
 
+/* A vector counts as a matrix of 0 rows. */
+static uint64_t with_tensor(uint64_t hash, const dp_tensor_info *tensor) {
+    hash = dp_random_named(hash, tensor->name);
+    if (tensor->shape.dimensions == 1)
+        hash = dp_random(hash, 0);
+    for (int i = 0; i < tensor->shape.dimensions; i++)
+        hash = dp_random(hash, (uint64_t)tensor->shape.sizes[i]);
+    return hash;
+}
+
 uint64_t dp_graph_fingerprint(const dp_graph *graph) {
     if (graph->status != DP_OK)
         return 0;
     uint64_t hash = dp_random(0, (uint64_t)graph->rotation.theta);
     for (const dp_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        int64_t facts[] = {node->linear.activation, node->linear.by_input, node->heads.queries,
-                           node->heads.shared};
+        dp_traits traits = node->op->traits ? node->op->traits(node) : (dp_traits){0};
         hash = with_slots(dp_random_named(hash, node->op->name), graph, node);
-        for (int i = 0; i < DP_COUNT(facts); i++)
-            hash = dp_random(hash, (uint64_t)facts[i]);
+        for (int i = 0; i < DP_COUNT(traits.words); i++)
+            hash = dp_random(hash, (uint64_t)traits.words[i]);
     }
-    for (const dp_tensor_info *t = graph->tensors; t < graph->tensors + graph->tensor_count; t++)
-        hash = dp_random(dp_random(dp_random_named(hash, t->name), (uint64_t)t->rows),
-                         (uint64_t)t->columns);
+    for (int i = 0; i < graph->tensor_count; i++)
+        hash = with_tensor(hash, &graph->tensors[i]);
     return hash;
 }
 
@@ -53,7 +62,7 @@ static void check_widths(dp_graph *graph) {
     const int64_t widest = 2000000;
     for (int i = 0; i < graph->value_count; i++) {
         const dp_node *producer = &graph->nodes[graph->values[i].producer];
-        if (producer->params[0] != DP_NONE && graph->values[i].width > widest)
+        if (producer->params[0] != DP_NONE && graph->values[i].shape.width > widest)
             dp_node_refuse(graph, producer, "a layer is at most 2,000,000 wide");
     }
 }
@@ -102,7 +111,7 @@ static void insert_copies(dp_graph *graph) {
         for (int slot = 0; slot < DP_NODE_INPUTS; slot++)
             adapted.inputs[slot] = adapted_input(graph, &calls[i], slot);
         adapted.index = graph->node_count;
-        *dp_graph_append(graph, adapted.op, DP_NO_VALUE, DP_NO_VALUE) = adapted;
+        DP_APPEND(graph->nodes, graph->node_count, adapted);
     }
     free(calls);
 }
@@ -123,7 +132,7 @@ static void connect_node(dp_graph *graph, dp_node *node) {
         if (node->params[slot] == DP_NONE)
             continue;
         dp_node_use(graph, node, slot, (dp_param){node->params[slot]});
-        node->runs_backward |= !graph->params[node->params[slot]].is_frozen;
+        node->runs_backward |= dp_trains(graph, node, slot);
     }
 }
 

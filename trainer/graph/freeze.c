@@ -43,9 +43,10 @@ void dp_graph_freeze(dp_graph *graph, const dp_strings *patterns) {
     for (int i = 0; i < graph->tensor_count; i++) {
         const dp_tensor_info *tensor = &graph->tensors[i];
         dp_param_info *param = &graph->params[tensor->param];
+        dp_param_role role = frozen[i] ? DP_FROZEN : DP_TRAINED;
         if (tensor->first == 0)
-            param->is_frozen = frozen[i];
-        else if (param->is_frozen != frozen[i])
+            param->role = role;
+        else if (param->role != role)
             dp_refuse(graph,
                       "model.freeze: %s and %s are computed as one, so freeze both or neither",
                       param->name, tensor->name);

@@ -1,5 +1,4 @@
 /* The bookkeeping behind the operations' builders. */
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,15 +6,15 @@
 #include "common/alloc.h"
 #include "trainer/graph/op.h"
 
-/* Within these, no size in a plan can overflow. */
-enum { MOST_NODES = 1 << 14, WIDEST = 1 << 27 };
-static const int64_t largest_param = INT64_C(1) << 44;
+enum { MOST_NODES = 1 << 14 };
 
 void dp_graph_free(dp_graph *graph) {
     for (int i = 0; i < graph->param_count; i++)
         free(graph->params[i].name);
     for (int i = 0; i < graph->tensor_count; i++)
         free(graph->tensors[i].name);
+    for (int i = 0; i < graph->node_count; i++)
+        free(graph->nodes[i].attributes);
     free(graph->tensors);
     free(graph->params);
     free(graph->values);
@@ -49,90 +48,13 @@ static bool is_value(const dp_graph *graph, dp_value value) {
 /* After a failure it is 1, which a model can still divide by. */
 int64_t dp_width(dp_graph *graph, dp_value value) {
     if (is_value(graph, value))
-        return graph->values[value.id].width;
+        return graph->values[value.id].shape.width;
     dp_refuse(graph, "dp_width was given something that is not a value of this graph");
     return 1;
 }
 
-static char *full_name(dp_graph *graph, const char *scope, const char *name) {
-    if (!scope || !*scope || !name || !*name)
-        dp_refuse(graph, "a parameter needs a scope and a name");
-    return dp_format("%s.%s", scope ? scope : "", name ? name : "");
-}
-
-static bool accepts_shape(dp_graph *graph, const char *name, int64_t rows, int64_t columns) {
-    if (rows < 1 || columns < 1 || rows > WIDEST || columns > WIDEST ||
-        rows * columns > largest_param)
-        dp_refuse(graph, "%s cannot have the shape [%" PRId64 ", %" PRId64 "]", name, rows,
-                  columns);
-    return graph->status == DP_OK;
-}
-
-static dp_param add_param(dp_graph *graph, const char *scope, const char *name,
-                          dp_param_info param) {
-    param.name = full_name(graph, scope, name);
-    param.first_user = param.last_user = DP_NONE;
-    DP_APPEND(
-        graph->tensors, graph->tensor_count,
-        (dp_tensor_info){dp_copy(param.name), param.rows, param.columns, graph->param_count, 0});
-    DP_APPEND(graph->params, graph->param_count, param);
-    return (dp_param){graph->param_count - 1};
-}
-
-dp_param dp_matrix(dp_graph *graph, const char *scope, const char *name, int64_t rows,
-                   int64_t columns, float deviation) {
-    dp_param matrix =
-        add_param(graph, scope, name,
-                  (dp_param_info){.rows = rows, .columns = columns, .deviation = deviation});
-    const char *full = graph->params[matrix.id].name;
-    if (!(deviation >= 0 && deviation < 1e6))
-        dp_refuse(graph, "%s cannot start with a deviation of %g", full, deviation);
-    return accepts_shape(graph, full, rows, columns) ? matrix : DP_NO_PARAM;
-}
-
-dp_param dp_vector(dp_graph *graph, const char *scope, const char *name, int64_t size,
-                   float value) {
-    return add_param(graph, scope, name, (dp_param_info){.columns = size, .mean = value});
-}
-
-void dp_param_extend(dp_graph *graph, dp_param param, const char *scope, const char *name,
-                     int64_t count) {
-    if (graph->status != DP_OK)
-        return;
-    dp_param_info *info = &graph->params[param.id];
-    dp_tensor_info tensor = {full_name(graph, scope, name), info->rows ? count : 0,
-                             info->rows ? info->columns : count, param.id, dp_param_size(info)};
-    DP_APPEND(graph->tensors, graph->tensor_count, tensor);
-    if (!accepts_shape(graph, tensor.name, count, info->rows ? info->columns : 1))
-        return;
-    *(info->rows ? &info->rows : &info->columns) += count;
-    accepts_shape(graph, info->name, dp_max(info->rows, 1), info->columns);
-}
-
 void dp_begin_block(dp_graph *graph) {
     graph->block_count++;
-}
-
-int64_t dp_param_size(const dp_param_info *param) {
-    return dp_max(param->rows, 1) * param->columns;
-}
-
-int64_t dp_tensor_size(const dp_tensor_info *tensor) {
-    return dp_max(tensor->rows, 1) * tensor->columns;
-}
-
-int64_t dp_graph_parameter_count(const dp_graph *graph) {
-    int64_t count = 0;
-    for (int i = 0; i < graph->param_count; i++)
-        count += dp_param_size(&graph->params[i]);
-    return count;
-}
-
-int64_t dp_graph_frozen_count(const dp_graph *graph) {
-    int64_t count = 0;
-    for (int i = 0; i < graph->param_count; i++)
-        count += graph->params[i].is_frozen ? dp_param_size(&graph->params[i]) : 0;
-    return count;
 }
 
 dp_node *dp_graph_append(dp_graph *graph, const dp_op *op, dp_value first, dp_value second) {
@@ -142,7 +64,8 @@ dp_node *dp_graph_append(dp_graph *graph, const dp_op *op, dp_value first, dp_va
                      .block = graph->block_count,
                      .inputs = {first.id, second.id},
                      .outputs = {DP_NONE, DP_NONE, DP_NONE},
-                     .params = {DP_NONE, DP_NONE}};
+                     .params = {DP_NONE, DP_NONE},
+                     .attributes = op->attribute_bytes ? dp_alloc(1, op->attribute_bytes) : NULL};
     DP_APPEND(graph->nodes, graph->node_count, fresh);
     return &graph->nodes[fresh.index];
 }
@@ -160,6 +83,9 @@ dp_node *dp_graph_add(dp_graph *graph, const dp_op *op, dp_value first, dp_value
         else if (input.id != DP_NONE || slot < op->needed_inputs)
             dp_node_refuse(graph, node, "its input is not a value of this graph");
     }
+    if (graph->status == DP_OK && first.id != DP_NONE && second.id != DP_NONE &&
+        graph->values[first.id].shape.rows != graph->values[second.id].shape.rows)
+        dp_node_refuse(graph, node, "its inputs have different numbers of rows");
     return graph->status == DP_OK ? node : NULL;
 }
 
@@ -170,8 +96,8 @@ bool dp_node_take_dropout(dp_graph *graph, dp_node *node, double dropout) {
     return graph->status == DP_OK;
 }
 
-bool dp_node_take_epsilon(dp_graph *graph, dp_node *node, float epsilon) {
-    node->epsilon = epsilon == 0 ? 1e-5F : epsilon;
+bool dp_node_take_epsilon(dp_graph *graph, const dp_node *node, float epsilon, float *taken) {
+    *taken = epsilon == 0 ? 1e-5F : epsilon;
     if (!(epsilon >= 0))
         dp_node_refuse(graph, node, "epsilon cannot be %g", epsilon);
     return graph->status == DP_OK;
@@ -194,11 +120,17 @@ const dp_param_info *dp_node_take_table(dp_graph *graph, dp_node *node, int slot
     return graph->status == DP_OK ? &graph->params[table.id] : NULL;
 }
 
-dp_value dp_node_output(dp_graph *graph, dp_node *node, int slot, int64_t width, bool always_fp32) {
+dp_value dp_node_shaped_output(dp_graph *graph, dp_node *node, int slot, dp_value_shape shape,
+                               bool always_fp32) {
     node->outputs[slot] = graph->value_count;
     DP_APPEND(graph->values, graph->value_count,
-              (dp_value_info){width, always_fp32, node->index, DP_NONE});
+              (dp_value_info){shape, always_fp32, node->index, DP_NONE});
     return (dp_value){node->outputs[slot]};
+}
+
+dp_value dp_node_output(dp_graph *graph, dp_node *node, int slot, int64_t width, bool always_fp32) {
+    dp_value_shape shape = {dp_input_info(graph, node, 0)->shape.rows, width};
+    return dp_node_shaped_output(graph, node, slot, shape, always_fp32);
 }
 
 void dp_node_use(dp_graph *graph, dp_node *node, int slot, dp_param param) {
@@ -228,9 +160,10 @@ double dp_graph_training_flops(const dp_graph *graph, int64_t length) {
         if (!node->op->flops)
             continue;
         bool to_input = dp_needs_gradient(graph, node->inputs[0]);
-        bool to_weight =
-            node->params[0] == DP_NONE ? to_input : !dp_weight_info(graph, node)->is_frozen;
-        total += (1 + to_input + to_weight) * node->op->flops(graph, node, length);
+        bool to_weight = node->params[0] == DP_NONE ? to_input : dp_trains(graph, node, 0);
+        int64_t rows = dp_sample_rows(dp_input_info(graph, node, 0), length);
+        total += (1 + to_input + to_weight) * node->op->flops(graph, node, rows) *
+                 ((double)rows / (double)length);
     }
     return total;
 }

@@ -7,34 +7,31 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "trainer/api/table.h"
+#include "trainer/graph/objective.h"
+#include "trainer/graph/tensors.h"
 #include "trainer/task.h"
 
 enum { DP_NONE = -1 };
 
-/* An activation, [samples, length, width]. */
+/* An activation is a matrix, in which each sample has the same number of rows. */
 typedef struct {
+    int64_t rows; /* For each sample, or DP_ROW_PER_TOKEN. */
     int64_t width;
+} dp_value_shape;
+
+enum { DP_ROW_PER_TOKEN = 0 };
+
+typedef struct {
+    dp_value_shape shape;
     bool always_fp32;       /* Otherwise it has the run's compute type. */
     int producer, consumer; /* Nodes. The consumer is the last one that reads it. */
     int readers;            /* How many inputs it is, once the graph is finished. */
 } dp_value_info;
 
-typedef struct {
-    char *name;
-    int64_t rows, columns; /* A vector has 0 rows. */
-    int64_t spare_rows;    /* Of zeros, after those, which round a product up for tensor cores. */
-    float mean, deviation; /* Of the initial values. */
-    int first_user, last_user; /* Nodes, in forward order. */
-    bool is_frozen;
-} dp_param_info;
-
-/* What files store under one name: a parameter, or some of the rows of one that stacks several. */
-typedef struct {
-    char *name;
-    int64_t rows, columns; /* A vector has 0 rows. */
-    int param;
-    int64_t first; /* Element of the parameter. */
-} dp_tensor_info;
+/* In a micro-batch whose samples have `length` tokens. */
+static inline int64_t dp_sample_rows(const dp_value_info *value, int64_t length) {
+    return value->shape.rows == DP_ROW_PER_TOKEN ? length : value->shape.rows;
+}
 
 enum { DP_NODE_INPUTS = 2, DP_NODE_OUTPUTS = 3, DP_NODE_PARAMS = 2 };
 
@@ -49,9 +46,7 @@ typedef struct {
     int inputs[DP_NODE_INPUTS], outputs[DP_NODE_OUTPUTS], params[DP_NODE_PARAMS];
     bool runs_backward; /* It, or a node that leads to it, has a parameter that is trained. */
     double dropout;
-    float epsilon;
-    dp_heads heads;
-    dp_linear_options linear; /* Also holds an activation that stands alone. */
+    void *attributes; /* What else the model chose. Only the operation knows their type. */
 } dp_node;
 
 /* What a model is asked to be. */
@@ -75,8 +70,9 @@ struct dp_graph {
     dp_tensor_info *tensors;
     int node_count, value_count, param_count, tensor_count;
     int block_count;
-    dp_rotation rotation; /* All rotary operations share these two. */
-    int64_t rotated_size; /* 0 if there are none. */
+    const dp_objective *objective; /* The loss operation sets it. */
+    dp_rotation rotation;          /* All rotary operations share these two. */
+    int64_t rotated_size;          /* 0 if there are none. */
     dp_status status;
     dp_error error;
 };
@@ -96,11 +92,6 @@ void dp_graph_freeze(dp_graph *graph, const dp_strings *patterns);
  * the graph ready to run. */
 dp_status dp_graph_finish(dp_graph *graph, dp_error *err);
 
-int64_t dp_param_size(const dp_param_info *param);
-int64_t dp_tensor_size(const dp_tensor_info *tensor);
-int64_t dp_graph_parameter_count(const dp_graph *graph);
-int64_t dp_graph_frozen_count(const dp_graph *graph);
-
-static inline bool dp_tensor_is_frozen(const dp_graph *graph, const dp_tensor_info *info) {
-    return graph->params[info->param].is_frozen;
+static inline dp_param_role dp_tensor_role(const dp_graph *graph, const dp_tensor_info *info) {
+    return graph->params[info->param].role;
 }

@@ -18,13 +18,13 @@ static void cut_buckets(dp_layout *layout, int64_t size) {
 
 /* Backward runs the nodes from last to first, so a shared parameter is complete only after its
  * first user. */
-static void place_params(dp_layout *layout, const dp_graph *graph, int64_t bucket_size) {
+static void place_trained(dp_layout *layout, const dp_graph *graph, int64_t bucket_size) {
     int64_t end = 0;
     for (int node = graph->node_count - 1; node >= 0; node--) {
         for (int slot = 0; slot < DP_NODE_PARAMS; slot++) {
             int param = graph->nodes[node].params[slot];
             if (param == DP_NONE || graph->params[param].first_user != node ||
-                graph->params[param].is_frozen)
+                graph->params[param].role != DP_TRAINED)
                 continue;
             layout->offsets[param] = end;
             end += padded_size(&graph->params[param]);
@@ -35,28 +35,29 @@ static void place_params(dp_layout *layout, const dp_graph *graph, int64_t bucke
 }
 
 static void place_frozen(dp_layout *layout, const dp_graph *graph) {
-    layout->stored = layout->used;
     for (int i = 0; i < graph->param_count; i++) {
         const dp_param_info *param = &graph->params[i];
-        if (!param->is_frozen)
+        if (param->role != DP_FROZEN)
             continue;
-        layout->offsets[i] = dp_weight_count(layout);
-        layout->stored = layout->offsets[i] + padded_size(param);
-        layout->scratch = dp_max(layout->scratch, param->rows ? 0 : padded_size(param));
+        layout->offsets[i] = layout->frozen;
+        layout->frozen += padded_size(param);
+        if (param->rows == 0)
+            layout->largest_frozen_vector =
+                dp_max(layout->largest_frozen_vector, padded_size(param));
     }
 }
 
 dp_layout dp_layout_make(const dp_graph *graph, int64_t bucket_bytes, int ranks) {
     dp_layout layout = {.offsets = DP_NEW_ARRAY(int64_t, graph->param_count)};
     for (int i = 0; i < graph->param_count; i++)
-        layout.used += graph->params[i].is_frozen ? 0 : padded_size(&graph->params[i]);
+        layout.used += graph->params[i].role == DP_TRAINED ? padded_size(&graph->params[i]) : 0;
     int64_t unit = (int64_t)ranks * DP_PARAM_BLOCK;
     layout.count = dp_round_up(layout.used, unit);
     int64_t smallest = dp_ceil_div(layout.count, DP_MOST_BUCKETS);
     int64_t bucket_size =
         dp_round_up(dp_max(bucket_bytes / (int64_t)sizeof(float), smallest), unit);
     cut_buckets(&layout, bucket_size);
-    place_params(&layout, graph, bucket_size);
+    place_trained(&layout, graph, bucket_size);
     place_frozen(&layout, graph);
     return layout;
 }

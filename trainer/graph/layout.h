@@ -1,6 +1,6 @@
-/* Where each parameter lies in the flat buffers (weights, gradients, moments). They are in the
- * order that backward finishes their gradients, so a bucket is a range and needs no copy. Frozen
- * ones come after all buckets, where only the weights' buffers go on. */
+/* Where each parameter lies in the flat buffers of its role. Trained ones are in the order in which
+ * backward finishes their gradients, so a bucket is a range and needs no copy. Their weights,
+ * gradients and optimizer slots all have the same offsets. */
 #pragma once
 
 #include "trainer/graph/graph.h"
@@ -13,9 +13,9 @@ typedef struct {
 typedef struct {
     int64_t *offsets; /* Of each parameter, in elements; each starts a DP_PARAM_BLOCK. */
     int64_t used;     /* The end of the last trained parameter's last block. */
-    int64_t count;    /* With the last bucket's padding. */
-    int64_t stored;   /* The end of the last parameter, trained or frozen. */
-    int64_t scratch;  /* The size of the largest frozen vector. */
+    int64_t count;    /* Likewise, with the last bucket's padding. */
+    int64_t frozen;   /* The end of the last frozen parameter's last block. */
+    int64_t largest_frozen_vector;
     dp_bucket *buckets;
     int bucket_count;
 } dp_layout;
@@ -26,8 +26,9 @@ enum { DP_MOST_BUCKETS = 4096 }; /* Beyond that, buckets grow. */
 dp_layout dp_layout_make(const dp_graph *graph, int64_t bucket_bytes, int ranks);
 void dp_layout_free(dp_layout *layout);
 
-static inline int64_t dp_weight_count(const dp_layout *layout) {
-    return dp_max(layout->count, layout->stored);
+/* How many of a role's elements hold parameters. */
+static inline int64_t dp_layout_used(const dp_layout *layout, dp_param_role role) {
+    return role == DP_TRAINED ? layout->used : layout->frozen;
 }
 
 static inline int64_t dp_tensor_offset(const dp_layout *layout, const dp_tensor_info *info) {

@@ -40,39 +40,39 @@ int64_t dp_pass_first_position(const dp_pass *pass) {
     return pass->cache ? pass->cache->past : 0;
 }
 
-int64_t dp_pass_rows(const dp_pass *pass) {
-    return pass->shape.samples * pass->shape.length;
+dp_extent dp_pass_extent(const dp_pass *pass, int value) {
+    return dp_extent_of(&pass->graph->values[value], &pass->shape);
 }
 
-void *dp_pass_value(const dp_pass *pass, int value) {
-    const int64_t *offsets =
-        pass->in_backward ? pass->plan->backward_offsets : pass->plan->value_offsets;
-    return value == DP_NONE ? NULL : pass->arena + offsets[value];
+static dp_typed in_arena(const dp_pass *pass, const int64_t *offsets, int value) {
+    return (dp_typed){pass->arena + offsets[value], dp_pass_extent(pass, value).dtype};
 }
 
-dp_dtype dp_pass_type(const dp_pass *pass, int value) {
-    return pass->graph->values[value].always_fp32 ? DP_F32 : pass->shape.dtype;
+dp_typed dp_pass_value(const dp_pass *pass, int value) {
+    if (value == DP_NONE)
+        return (dp_typed){0};
+    return in_arena(
+        pass, pass->in_backward ? pass->plan->backward_offsets : pass->plan->value_offsets, value);
 }
 
-void *dp_pass_gradient(const dp_pass *pass, int value) {
+dp_typed dp_pass_gradient(const dp_pass *pass, int value) {
     if (value == DP_NONE || pass->graph->values[value].consumer == DP_NONE)
-        return NULL;
-    return pass->arena + pass->plan->gradient_offsets[value];
+        return (dp_typed){0};
+    return in_arena(pass, pass->plan->gradient_offsets, value);
 }
 
-static int64_t offset_of(const dp_pass *pass, const dp_node *node, int slot) {
-    return pass->layout->offsets[node->params[slot]];
+dp_typed dp_param_data(const dp_pass *pass, int param, bool in_fp32) {
+    const dp_weight_buffers *buffers = &pass->weights[pass->graph->params[param].role];
+    dp_typed flat =
+        in_fp32 || !buffers->half.data ? (dp_typed){buffers->fp32, DP_F32} : buffers->half;
+    flat.data = dp_element(flat.data, flat.dtype, pass->layout->offsets[param]);
+    return flat;
 }
 
-const void *dp_pass_weight(const dp_pass *pass, const dp_node *node, int slot) {
+dp_typed dp_pass_weight(const dp_pass *pass, const dp_node *node, int slot) {
     if (node->params[slot] == DP_NONE)
-        return NULL;
-    return dp_element(pass->weights, pass->shape.dtype, offset_of(pass, node, slot));
-}
-
-const float *dp_pass_master_weight(const dp_pass *pass, const dp_node *node, int slot) {
-    return node->params[slot] == DP_NONE ? NULL
-                                         : pass->master_weights + offset_of(pass, node, slot);
+        return (dp_typed){0};
+    return dp_param_data(pass, node->params[slot], node->op->fp32_params);
 }
 
 /* Gradients are never cleared: each one's first writer in a step overwrites it. */
@@ -81,11 +81,11 @@ dp_gradient dp_pass_weight_gradient(const dp_pass *pass, const dp_node *node, in
         return (dp_gradient){0};
     const dp_param_info *param = &pass->graph->params[node->params[slot]];
     const dp_layout *layout = pass->layout;
-    if (param->is_frozen)
+    if (param->role != DP_TRAINED)
         return (dp_gradient){
-            param->rows ? NULL : pass->gradients + layout->count + slot * layout->scratch};
+            param->rows ? NULL : pass->unused_gradients + slot * layout->largest_frozen_vector};
     bool first_writer = param->last_user == node->index;
-    return (dp_gradient){pass->gradients + offset_of(pass, node, slot),
+    return (dp_gradient){pass->gradients + layout->offsets[node->params[slot]],
                          pass->accumulate || !first_writer};
 }
 

@@ -13,6 +13,12 @@ typedef struct {
     float *logits; /* Gets the last position's, instead of a loss. */
 } dp_cache;
 
+/* The flat buffers that hold one role's parameters. */
+typedef struct {
+    float *fp32;   /* For trained parameters these are the master weights. */
+    dp_typed half; /* Their copy in a 16-bit compute type. It has no data in fp32. */
+} dp_weight_buffers;
+
 /* Pointers to tensors are device memory. */
 typedef struct {
     dp_device *device;
@@ -21,12 +27,13 @@ typedef struct {
     const dp_arena_plan *plan;
     char *arena;
     void *workspace;
-    const float *master_weights;
-    const void *weights; /* In the compute type; the master weights themselves in fp32. */
+    const dp_weight_buffers *weights; /* By role, on the host. */
     float *gradients;
-    const float *angles; /* Of rotary positions. */
+    float *unused_gradients; /* Room for one frozen vector's for each of a node's parameters. */
+    const float *angles;     /* Of rotary positions. */
     const float *loss_scale;
-    double *loss_sum, *mark_sum; /* Each target's loss, and each row's mark, is added to these. */
+    double *loss_sum;    /* Each target's loss is added to it. */
+    double *metric_sums; /* Likewise for each of the objective's metrics. */
 
     dp_pass_shape shape;
     dp_batch batch;
@@ -52,15 +59,16 @@ static inline int dp_mirror_move(const dp_graph *graph, int node_or_move) {
     return 2 * graph->node_count - 1 - node_or_move;
 }
 
-/* For operations. A value or slot that is DP_NONE gives NULL. */
-int64_t dp_pass_rows(const dp_pass *pass);
+/* For operations. A value or slot that is DP_NONE gives a tensor without data. */
+dp_extent dp_pass_extent(const dp_pass *pass, int value);
 int64_t dp_pass_first_position(const dp_pass *pass);
-void *dp_pass_value(const dp_pass *pass, int value);
-dp_dtype dp_pass_type(const dp_pass *pass, int value);
-/* Also NULL for a value that nothing reads. */
-void *dp_pass_gradient(const dp_pass *pass, int value);
-const void *dp_pass_weight(const dp_pass *pass, const dp_node *node, int slot);
-const float *dp_pass_master_weight(const dp_pass *pass, const dp_node *node, int slot);
+dp_typed dp_pass_value(const dp_pass *pass, int value);
+/* A value that nothing reads has no gradient either. */
+dp_typed dp_pass_gradient(const dp_pass *pass, int value);
+/* The node's parameter, in the type that its operation reads. */
+dp_typed dp_pass_weight(const dp_pass *pass, const dp_node *node, int slot);
+/* Any parameter, in FP32 or else in the compute type. */
+dp_typed dp_param_data(const dp_pass *pass, int param, bool in_fp32);
 /* A frozen matrix has none. A frozen vector's goes to scratch, since fused kernels must write it.
  */
 dp_gradient dp_pass_weight_gradient(const dp_pass *pass, const dp_node *node, int slot);

@@ -19,24 +19,24 @@ struct dp_generator {
 };
 
 static dp_status allocate_cache(dp_generator *g, dp_dtype dtype, dp_error *err) {
-    int64_t heads = 1;
+    int64_t scores = 1;
     g->cache.kept = DP_NEW_ARRAY(void *, g->model.graph.node_count);
     for (int i = 0; i < g->model.graph.node_count; i++) {
         const dp_node *node = &g->model.graph.nodes[i];
-        if (!node->op->cached_width)
+        if (!node->op->cache_needs)
             continue;
-        int64_t bytes =
-            g->positions * node->op->cached_width(&g->model.graph, node) * dp_dtype_size(dtype);
+        dp_cache_needs needs = node->op->cache_needs(&g->model.graph, node);
+        int64_t bytes = g->positions * needs.kept * dp_dtype_size(dtype);
         DP_TRY(dp_device_alloc(g->device, DP_MEMORY_DEVICE, bytes, "keys and values",
                                &g->cache.kept[i], err));
-        heads = dp_max(heads, node->heads.queries);
+        scores = dp_max(scores, needs.scores);
     }
     return dp_device_alloc(g->device, DP_MEMORY_DEVICE,
-                           CHUNK * heads * g->positions * (int64_t)sizeof(float), "attention",
+                           CHUNK * scores * g->positions * (int64_t)sizeof(float), "attention",
                            &g->cache.scores, err);
 }
 
-static dp_status allocate_mail(dp_generator *g, dp_error *err) {
+static dp_status allocate_transfers(dp_generator *g, dp_error *err) {
     const dp_param_info *head =
         dp_weight_info(&g->model.graph, &g->model.graph.nodes[g->model.graph.node_count - 1]);
     g->logit_bytes = (head->rows + head->spare_rows) * (int64_t)sizeof(float);
@@ -59,7 +59,7 @@ dp_status dp_generator_create(dp_device *device, const dp_model_options *model, 
     DP_TRY(dp_inference_create(&g->model, device, model, dtype,
                                (dp_batch_size){1, dp_min(CHUNK, positions)}, positions, err));
     DP_TRY(allocate_cache(g, dtype, err));
-    return allocate_mail(g, err);
+    return allocate_transfers(g, err);
 }
 
 void dp_generator_destroy(dp_generator *g) {

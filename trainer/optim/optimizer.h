@@ -1,12 +1,14 @@
 /* From the summed gradients to the new weights: the norm, clipping, loss scaling and the update.
- * All of it stays on the device. */
+ * All of it stays on the device, and none of it involves another rank. */
 #pragma once
 
-#include "comm/reducer.h"
 #include "trainer/replica/replica.h"
-#include "trainer/replica/step_clock.h"
 
-typedef enum { DP_OPTIMIZER_ADAMW, DP_OPTIMIZER_SGD } dp_optimizer_kind;
+/* X(NAME, name) for each optimizer. Its descriptor, dp_name, is in a file of that name. */
+#define DP_OPTIMIZERS(X) X(ADAMW, adamw) X(SGD, sgd)
+
+#define DP_NUMBER_OPTIMIZER(NAME, name) DP_OPTIMIZER_##NAME,
+typedef enum { DP_OPTIMIZERS(DP_NUMBER_OPTIMIZER) } dp_optimizer_kind;
 
 typedef struct {
     dp_optimizer_kind kind;
@@ -18,12 +20,26 @@ typedef struct {
     dp_scaler_rules scaling;
 } dp_optimizer_options;
 
-/* How many FP32 numbers it keeps for each weight. */
-int dp_optimizer_moments(const dp_optimizer_options *options);
+typedef struct {
+    dp_slots slots;
+    /* Enqueues the update of one slice. `args` has its tensors, the learning rate and the decay. */
+    void (*update)(const dp_optimizer_options *, dp_device *, dp_update_args args);
+} dp_optimizer;
+
+#define DP_DECLARE_OPTIMIZER(NAME, name) extern const dp_optimizer dp_##name;
+DP_OPTIMIZERS(DP_DECLARE_OPTIMIZER)
+
+const dp_optimizer *dp_optimizer_of(const dp_optimizer_options *options);
 /* What a start goes on with, from a checkpoint's scaler or a zeroed one. */
 dp_scaler dp_optimizer_scaler(const dp_optimizer_options *options, dp_scaler stored);
-/* Collective. Enqueues the update of step `step`. After a failure the caller must break the group.
- */
-dp_status dp_optimizer_step(const dp_optimizer_options *options, dp_replica *replica,
-                            dp_reducer *reducer, dp_step_clock *clock, int64_t step, double lr,
-                            dp_error *err);
+
+/* A step enqueues these three in order. */
+
+/* Adds the squares of a slice's gradients to the replica's totals. */
+void dp_optimizer_measure(const dp_replica *replica, dp_slice slice);
+/* Decides from the totals whether step `step` applies, and how much its gradient is clipped. */
+void dp_optimizer_judge(const dp_optimizer_options *options, const dp_replica *replica,
+                        int64_t step, double lr);
+/* Unless the replica is sharded, this also writes the weights' 16-bit copy. */
+void dp_optimizer_update(const dp_optimizer_options *options, const dp_replica *replica,
+                         dp_slice slice, double lr);

@@ -18,7 +18,7 @@ typedef struct dp_weight_place {
 
 static dp_status read_place(const place *p, int64_t first, int64_t count, float *out,
                             dp_error *err) {
-    return dp_safetensors_read(p->file, &p->tensor, "", first, count, out, err);
+    return dp_safetensors_read(p->file, p->tensor.name, p->tensor.shape, first, count, out, err);
 }
 
 static dp_status open_files(dp_weights *w, const char *folder, dp_error *err) {
@@ -85,8 +85,8 @@ static dp_status check_tied_copy(const place *table, const place *head, dp_error
     enum { PIECE = 1 << 16 };
     uint32_t *bits = DP_NEW_ARRAY(uint32_t, 2 * PIECE);
     dp_status status = DP_OK;
-    for (int64_t at = 0; status == DP_OK && at < dp_tensor_size(&table->tensor); at += PIECE) {
-        int64_t count = dp_min(PIECE, dp_tensor_size(&table->tensor) - at);
+    for (int64_t at = 0; status == DP_OK && at < dp_shape_size(table->tensor.shape); at += PIECE) {
+        int64_t count = dp_min(PIECE, dp_shape_size(table->tensor.shape) - at);
         status = read_place(table, at, count, (void *)bits, err);
         if (status == DP_OK)
             status = read_place(head, at, count, (void *)(bits + PIECE), err);
@@ -128,6 +128,9 @@ static dp_status check_unclaimed(const dp_weights *w, json_t *unclaimed, dp_erro
 
 dp_status dp_weights_open(dp_weights *w, const char *folder, const dp_graph *graph, dp_error *err) {
     *w = (dp_weights){graph, .places = DP_NEW_ARRAY(place, graph->tensor_count)};
+    for (int i = 0; i < graph->tensor_count; i++)
+        DP_APPEND(w->tensors.items, w->tensors.count,
+                  (dp_named_tensor){dp_copy(graph->tensors[i].name), graph->tensors[i].shape});
     DP_TRY(open_files(w, folder, err));
     json_t *unclaimed = json_object();
     dp_status status = list_stored(w, unclaimed, err);
@@ -144,6 +147,7 @@ void dp_weights_close(dp_weights *w) {
         dp_safetensors_close(&w->files[i]);
     free(w->files);
     free(w->places);
+    dp_tensor_list_free(&w->tensors);
     *w = (dp_weights){0};
 }
 
@@ -153,5 +157,5 @@ static dp_status read_tensor(const void *weights, int tensor, int64_t first, int
 }
 
 dp_tensor_source dp_weights_source(const dp_weights *weights) {
-    return (dp_tensor_source){weights->graph, read_tensor, weights};
+    return (dp_tensor_source){&weights->tensors, read_tensor, weights};
 }

@@ -1,11 +1,13 @@
 /* The weights in a Hugging Face folder or a checkpoint, matched with a graph's tensors. */
 #pragma once
 
-#include "trainer/pretrained/safetensors.h"
+#include "trainer/formats/safetensors.h"
+#include "trainer/graph/graph.h"
 
 /* Starts zeroed, and borrows the graph. */
 typedef struct {
     const dp_graph *graph;
+    dp_tensor_list tensors; /* The graph's, without data. */
     dp_safetensors *files;
     int file_count;
     struct dp_weight_place *places; /* For each of the graph's tensors. */

@@ -1,7 +1,5 @@
 #include "trainer/profile/ceilings.h"
 
-#include "kernels/ops/cost.h"
-
 enum { TRIES = 5 };
 
 typedef struct {
@@ -18,9 +16,12 @@ static dp_status measure(const measuring *m, dp_dtype dtype, dp_ceilings *best, 
     int64_t n = m->size;
     dp_map_args rounding = {dtype, 2 * n * n, m->from, m->to},
                 copy = {DP_F32, m->copied, m->from, m->to};
-    dp_matmul_args product = {
-        dtype, n,    n, n, {m->to, n}, {dp_element(m->to, dtype, n * n), n}, m->to + 2 * n * n,
-        n,     dtype};
+    dp_matmul_args product = {n,
+                              n,
+                              n,
+                              {m->to, dtype, n},
+                              {dp_element(m->to, dtype, n * n), dtype, n},
+                              {m->to + 2 * n * n, dtype, n}};
     device->kernels.fill(device, &(dp_fill_args){m->copied, 1, 0, 0.1F, m->from});
     for (int i = 0; i < TRIES; i++) {
         device->kernels.convert(device, &rounding);

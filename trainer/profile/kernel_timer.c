@@ -37,7 +37,7 @@ static call *begin_call(dp_device *device, const char *name, dp_cost cost) {
         dp_event_record(device, c->ended, DP_STREAM_COMPUTE);                                      \
         device->occupancy = NULL;                                                                  \
     }
-DP_COSTED_KERNELS(DEFINE_TIMED)
+DP_TRAINING_KERNELS(DEFINE_TIMED)
 
 #define INSTALL_TIMED(name, type) device->kernels.name = timed_##name;
 
@@ -77,7 +77,7 @@ static void add_to_rows(dp_timing_row **rows, int *count, dp_timing_row row) {
 dp_status dp_time_kernels(dp_device *device, void (*round)(void *), void *context, int rounds,
                           dp_timing_row **rows, int *count, dp_error *err) {
     watch.real = device->kernels;
-    DP_COSTED_KERNELS(INSTALL_TIMED)
+    DP_TRAINING_KERNELS(INSTALL_TIMED)
     dp_status status = run_rounds(device, round, context, rounds, err);
     device->kernels = watch.real;
     for (int i = 0; i < watch.count; i++) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/device.h"
-#include "kernels/ops/cost.h"
 
 /* The calls of one kernel at one size, within a round. */
 typedef struct {

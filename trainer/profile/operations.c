@@ -1,7 +1,7 @@
 #include "trainer/profile/operations.h"
 
 #include "common/units.h"
-#include "trainer/optim/optimizer.h"
+#include "trainer/step/gradient_sync.h"
 
 typedef struct {
     dp_device *device;
@@ -33,12 +33,11 @@ static void run_round(void *context) {
     dp_device_zero(device, r->totals, offsetof(dp_totals, scaler));
     for (int move = 0; move < dp_pass_moves(&pass); move++)
         dp_pass_move(&pass, move);
-    device->kernels.to_fixed(device, &(dp_fixed_args){b->layout.used, r->gradients, r->fixed_sums,
-                                                      &r->totals->summed.overflow, false, 1024,
-                                                      &r->totals->scaler.scale});
-    dp_optimizer_step(&adamw, r, NULL, NULL, 1, 1e-5, &cannot_fail_unsharded);
-    device->kernels.checksum(device, &(dp_checksum_args){b->layout.used, r->weights,
-                                                         &r->totals->checksum, r->workspace});
+    dp_gradient_sync sync = {r, .micro_batches = 1};
+    for (int bucket = 0; bucket < b->layout.bucket_count; bucket++)
+        dp_gradient_sync_take(&sync, bucket, 0);
+    dp_gradient_sync_update(&sync, &adamw, 1, 1e-5, &cannot_fail_unsharded);
+    dp_replica_checksum(r);
     dp_replica_refresh(r);
 }
 
@@ -67,7 +66,7 @@ static dp_status prepare(bench *b, dp_error *err) {
     dp_replica_spec spec = {&b->graph,
                             &b->layout,
                             {device->target, request->dtype, request->samples, request->length},
-                            2,
+                            dp_optimizer_of(&adamw)->slots,
                             .exact = true,
                             .feeders = 1};
     int64_t needed = dp_replica_needs(&spec).total + device->reserved_bytes;

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "common/alloc.h"
-#include "kernels/ops/workspace.h"
 #include "trainer/graph/op.h"
 #include "trainer/replica/feeder.h"
 
@@ -16,35 +15,56 @@ typedef struct {
 } block;
 
 typedef struct {
-    block at[11];
+    block at[2 * DP_PARAM_ROLES + DP_MOST_SLOTS + 8];
+    int count;
 } block_list;
+
+static void add_block(block_list *list, block b) {
+    if (b.bytes > 0)
+        list->at[list->count++] = b;
+}
+
+static int64_t weight_count(const dp_layout *layout, dp_param_role role) {
+    return role == DP_TRAINED ? layout->count : layout->frozen;
+}
 
 static int64_t positions_of(const dp_replica_spec *spec) {
     return dp_max(spec->positions, spec->shape.length);
 }
 
+static void add_training_blocks(block_list *list, const dp_replica_spec *spec, dp_replica *r,
+                                dp_memory_needs *n) {
+    const dp_layout *layout = spec->layout;
+    int64_t flat = layout->count * DP_FLOAT_BYTES, own = flat / dp_max(spec->shard.count, 1);
+    int64_t unused = DP_NODE_PARAMS * layout->largest_frozen_vector * DP_FLOAT_BYTES;
+    add_block(list, (block){&r->gradients, flat, &n->gradients, "the gradients"});
+    add_block(list, (block){&r->unused_gradients, unused, &n->gradients, "the gradients"});
+    add_block(list,
+              (block){&r->fixed_sums, spec->exact ? 2 * flat : 0, &n->exact_sums, "exact sums"});
+    for (int slot = 0; slot < spec->slots.count; slot++)
+        add_block(list, (block){&r->optimizer_state[slot], own, &n->optimizer, "the optimizer"});
+    add_block(list,
+              (block){&r->decayed, layout->count / DP_PARAM_BLOCK, &n->optimizer, "the optimizer"});
+}
+
 static block_list blocks_of(const dp_replica_spec *spec, dp_replica *r, dp_memory_needs *n) {
-    const int64_t count = spec->layout->count, flat = count * (int64_t)sizeof(float);
-    int64_t trains = !spec->shape.forward_only,
-            moment = trains * flat / dp_max(spec->shard.count, 1);
-    int64_t angles = positions_of(spec) * spec->graph->rotated_size * (int64_t)sizeof(float);
-    int64_t weights = dp_weight_count(spec->layout) * (int64_t)sizeof(float);
-    int64_t scratch = DP_NODE_PARAMS * spec->layout->scratch * (int64_t)sizeof(float);
-    return (block_list){{
-        {&r->weights, weights, &n->weights, "the weights"},
-        {&r->half_weights, spec->shape.dtype == DP_F32 ? 0 : weights / 2, &n->weights,
-         "the weights"},
-        {&r->gradients, trains * (flat + scratch), &n->gradients, "the gradients"},
-        {&r->fixed_sums, spec->exact ? trains * 2 * flat : 0, &n->exact_sums, "exact sums"},
-        {&r->moments[0], moment, &n->optimizer, "the optimizer"},
-        {&r->moments[1], spec->moments > 1 ? moment : 0, &n->optimizer, "the optimizer"},
-        {&r->decayed, trains * count / DP_PARAM_BLOCK, &n->optimizer, "the optimizer"},
-        {&r->arena, r->plan.bytes, &n->activations, "the activations"},
-        {&r->workspace, dp_max(r->plan.workspace_bytes, dp_squares_workspace()), &n->workspace,
-         "the workspace"},
-        {&r->angles, angles, &n->workspace, "rotary positions"},
-        {&r->totals, sizeof(dp_totals), &n->workspace, "the loss"},
-    }};
+    block_list list = {0};
+    for (dp_param_role role = 0; role < DP_PARAM_ROLES; role++) {
+        int64_t bytes = weight_count(spec->layout, role) * DP_FLOAT_BYTES;
+        int64_t half_bytes = spec->shape.dtype == DP_F32 ? 0 : bytes / 2;
+        add_block(&list, (block){&r->weights[role].fp32, bytes, &n->weights, "the weights"});
+        add_block(&list,
+                  (block){&r->weights[role].half.data, half_bytes, &n->weights, "the weights"});
+    }
+    if (!spec->shape.forward_only)
+        add_training_blocks(&list, spec, r, n);
+    int64_t workspace = dp_max(r->plan.workspace_bytes, dp_squares_workspace());
+    int64_t angles = positions_of(spec) * spec->graph->rotated_size * DP_FLOAT_BYTES;
+    add_block(&list, (block){&r->arena, r->plan.bytes, &n->activations, "the activations"});
+    add_block(&list, (block){&r->workspace, workspace, &n->workspace, "the workspace"});
+    add_block(&list, (block){&r->angles, angles, &n->workspace, "rotary positions"});
+    add_block(&list, (block){&r->totals, sizeof(dp_totals), &n->workspace, "the loss"});
+    return list;
 }
 
 dp_memory_needs dp_replica_needs(const dp_replica_spec *spec) {
@@ -54,7 +74,7 @@ dp_memory_needs dp_replica_needs(const dp_replica_spec *spec) {
         dp_matmul_workspace(&spec->shape.target) + batch * spec->feeders * DP_FEEDER_SLOTS;
     dp_memory_needs needs = {.workspace = besides, .total = besides};
     block_list blocks = blocks_of(spec, &absent, &needs);
-    for (int i = 0; i < DP_COUNT(blocks.at); i++) {
+    for (int i = 0; i < blocks.count; i++) {
         *blocks.at[i].counted_in += blocks.at[i].bytes;
         needs.total += blocks.at[i].bytes;
     }
@@ -65,12 +85,11 @@ dp_memory_needs dp_replica_needs(const dp_replica_spec *spec) {
 static dp_status allocate_all(dp_replica *r, const dp_replica_spec *spec, dp_error *err) {
     dp_memory_needs unused;
     block_list blocks = blocks_of(spec, r, &unused);
-    for (const block *b = blocks.at; b < blocks.at + DP_COUNT(blocks.at); b++) {
-        if (b->bytes == 0)
-            continue;
+    for (const block *b = blocks.at; b < blocks.at + blocks.count; b++) {
         void *data = NULL;
         DP_TRY(dp_device_alloc(r->device, DP_MEMORY_DEVICE, b->bytes, b->what, &data, err));
         memcpy(b->pointer, (const void *)&data, sizeof data);
+        DP_APPEND(r->allocations, r->allocation_count, data);
         /* Scratch memory is left alone, so that the simulator sees a read before a write. */
         if (data != r->arena && data != r->workspace)
             dp_device_zero(r->device, data, b->bytes);
@@ -88,14 +107,13 @@ static dp_status upload(dp_replica *r, void *to, const void *from, int64_t bytes
     return status;
 }
 
-/* Weight decay is for matrices, not for biases and gains. */
 static dp_status upload_decay_flags(dp_replica *r, dp_error *err) {
     int64_t count = r->layout->count / DP_PARAM_BLOCK;
     uint8_t *flags = DP_NEW_ARRAY(uint8_t, count);
     for (int i = 0; i < r->graph->param_count; i++) {
         const dp_param_info *param = &r->graph->params[i];
-        if (!param->is_frozen)
-            memset(flags + r->layout->offsets[i] / DP_PARAM_BLOCK, param->rows > 0,
+        if (param->role == DP_TRAINED)
+            memset(flags + r->layout->offsets[i] / DP_PARAM_BLOCK, param->decays,
                    (size_t)dp_ceil_div(dp_param_size(param), DP_PARAM_BLOCK));
     }
     dp_status status = upload(r, r->decayed, flags, count, err);
@@ -123,8 +141,11 @@ dp_status dp_replica_create(dp_replica *r, dp_device *device, const dp_replica_s
                       .layout = spec->layout,
                       .shape = spec->shape,
                       .shard = spec->shard,
+                      .slots = spec->slots,
                       .exact = spec->exact,
                       .plan = dp_arena_plan_make(spec->graph, &spec->shape)};
+    for (dp_param_role role = 0; role < DP_PARAM_ROLES; role++)
+        r->weights[role].half.dtype = spec->shape.dtype;
     DP_TRY(allocate_all(r, spec, err));
     if (r->decayed)
         DP_TRY(upload_decay_flags(r, err));
@@ -134,11 +155,9 @@ dp_status dp_replica_create(dp_replica *r, dp_device *device, const dp_replica_s
 }
 
 void dp_replica_destroy(dp_replica *r) {
-    void *blocks[] = {r->weights,      r->gradients,  r->moments[0], r->moments[1],
-                      r->half_weights, r->decayed,    r->arena,      r->workspace,
-                      r->totals,       r->fixed_sums, r->angles};
-    for (int i = 0; i < DP_COUNT(blocks); i++)
-        dp_device_free(r->device, DP_MEMORY_DEVICE, blocks[i]);
+    for (int i = 0; i < r->allocation_count; i++)
+        dp_device_free(r->device, DP_MEMORY_DEVICE, r->allocations[i]);
+    free((void *)r->allocations);
     dp_arena_plan_free(&r->plan);
     *r = (dp_replica){0};
 }
@@ -148,30 +167,60 @@ void dp_replica_initialise(dp_replica *r, uint64_t seed) {
     for (int i = 0; i < r->graph->tensor_count; i++) {
         const dp_tensor_info *tensor = &r->graph->tensors[i];
         dp_fill_args fill = {
-            .count = dp_tensor_size(tensor),
+            .count = dp_shape_size(tensor->shape),
             .key = dp_random_named(dp_random(seed, DP_RANDOM_WEIGHTS), tensor->name),
             .mean = r->graph->params[tensor->param].mean,
             .deviation = r->graph->params[tensor->param].deviation,
-            .out = r->weights + dp_tensor_offset(r->layout, tensor),
+            .out = r->weights[dp_tensor_role(r->graph, tensor)].fp32 +
+                   dp_tensor_offset(r->layout, tensor),
         };
         device->kernels.fill(device, &fill);
     }
     dp_replica_refresh(r);
 }
 
-static void convert_weights(const dp_replica *r, int64_t count) {
-    dp_device *device = r->device;
-    if (r->half_weights)
-        device->kernels.convert(device,
-                                &(dp_map_args){r->shape.dtype, count, r->weights, r->half_weights});
+void dp_replica_refresh_role(const dp_replica *r, dp_param_role role) {
+    const dp_weight_buffers *weights = &r->weights[role];
+    if (weights->half.data)
+        r->device->kernels.convert(r->device, &(dp_map_args){weights->half.dtype,
+                                                             weight_count(r->layout, role),
+                                                             weights->fp32, weights->half.data});
 }
 
 void dp_replica_refresh(const dp_replica *r) {
-    convert_weights(r, dp_weight_count(r->layout));
+    for (dp_param_role role = 0; role < DP_PARAM_ROLES; role++)
+        dp_replica_refresh_role(r, role);
 }
 
-void dp_replica_refresh_trained(const dp_replica *r) {
-    convert_weights(r, r->layout->count);
+void dp_replica_checksum(const dp_replica *r) {
+    for (dp_param_role role = 0; role < DP_PARAM_ROLES; role++) {
+        dp_checksum_args args = {dp_layout_used(r->layout, role), r->weights[role].fp32,
+                                 &r->totals->checksums.by_role[role], r->workspace};
+        if (args.count > 0)
+            r->device->kernels.checksum(r->device, &args);
+    }
+}
+
+void dp_replica_list(const dp_replica *r, float *const buffers[DP_PARAM_ROLES], const char *slot,
+                     dp_tensor_list *list) {
+    for (int i = 0; i < r->graph->tensor_count; i++) {
+        const dp_tensor_info *tensor = &r->graph->tensors[i];
+        float *flat = buffers[dp_tensor_role(r->graph, tensor)];
+        if (flat)
+            DP_APPEND(list->items, list->count,
+                      (dp_named_tensor){
+                          slot ? dp_format("%s.%s", tensor->name, slot) : dp_copy(tensor->name),
+                          tensor->shape, DP_F32, flat + dp_tensor_offset(r->layout, tensor)});
+    }
+}
+
+dp_tensor_list dp_replica_weights(const dp_replica *r) {
+    float *buffers[DP_PARAM_ROLES];
+    for (dp_param_role role = 0; role < DP_PARAM_ROLES; role++)
+        buffers[role] = r->weights[role].fp32;
+    dp_tensor_list list = {0};
+    dp_replica_list(r, buffers, NULL, &list);
+    return list;
 }
 
 dp_pass dp_replica_pass(const dp_replica *r, dp_batch batch, dp_batch_size size) {
@@ -182,13 +231,13 @@ dp_pass dp_replica_pass(const dp_replica *r, dp_batch batch, dp_batch_size size)
         .plan = &r->plan,
         .arena = r->arena,
         .workspace = r->workspace,
-        .master_weights = r->weights,
-        .weights = r->half_weights ? r->half_weights : r->weights,
+        .weights = r->weights,
         .gradients = r->gradients,
+        .unused_gradients = r->unused_gradients,
         .angles = r->angles,
         .loss_scale = &r->totals->scaler.scale,
         .loss_sum = &r->totals->summed.loss,
-        .mark_sum = &r->totals->summed.mark,
+        .metric_sums = r->totals->summed.metrics,
         .exact = r->exact,
         .shape = r->shape,
         .batch = batch,

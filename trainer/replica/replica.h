@@ -1,6 +1,7 @@
 /* One rank's whole copy of the model on its device, with all the memory that a step needs. */
 #pragma once
 
+#include "trainer/formats/safetensors.h"
 #include "trainer/graph/pass.h"
 
 /* What a rank asks of all the others. Each is 0 or 1, and a count once it is summed. */
@@ -10,17 +11,21 @@ typedef struct {
     double save;
 } dp_votes;
 
+typedef struct {
+    uint64_t by_role[DP_PARAM_ROLES];
+} dp_checksums;
+
 /* What a step or an evaluation leaves for the host to read. Each starts by zeroing all but the
  * scaler. */
 typedef struct {
     struct {
-        double loss, mark;
+        double loss, metrics[DP_MOST_METRICS];
         double overflow; /* Of the fixed-point gradients. */
         dp_votes votes;
     } summed; /* Over all ranks, as an array of doubles. */
     dp_squares squares;
     dp_verdict verdict;
-    uint64_t checksum; /* Of the weights, when a save asks for it. */
+    dp_checksums checksums; /* Of the weights, when a save asks for them. */
     dp_scaler scaler;
 } dp_totals;
 
@@ -29,12 +34,18 @@ typedef struct {
     int index, count;
 } dp_shard;
 
+/* What an optimizer keeps for each trained weight, as one FP32 number a slot. */
+typedef struct {
+    int count;
+    const char *names[DP_MOST_SLOTS]; /* A checkpoint appends them to the tensors' names. */
+} dp_slots;
+
 /* What a replica's size depends on. Borrows the graph and the layout. */
 typedef struct {
     const dp_graph *graph;
     const dp_layout *layout;
     dp_pass_shape shape; /* With the largest micro-batch. Forward only, it has no gradients. */
-    int moments;
+    dp_slots slots;
     bool exact; /* Gradients are summed in fixed point. */
     dp_shard shard;
     dp_row_form form;
@@ -49,19 +60,23 @@ typedef struct {
     const dp_layout *layout;
     dp_pass_shape shape;
     dp_shard shard;
+    dp_slots slots;
     bool exact;
     dp_arena_plan plan;
 
     /* Device memory. The flat buffers follow the layout, and their padding stays zero. */
-    float *weights, *gradients;
-    float *moments[2];   /* The second is NULL for SGD. They hold only the slices, end to end. */
-    void *half_weights;  /* NULL in fp32. */
-    int64_t *fixed_sums; /* NULL unless exact. */
+    dp_weight_buffers weights[DP_PARAM_ROLES];
+    float *gradients, *unused_gradients;
+    float *optimizer_state[DP_MOST_SLOTS]; /* By slot. Each holds only the slices, end to end. */
+    int64_t *fixed_sums;                   /* NULL unless exact. */
     uint8_t *decayed;
     float *angles; /* NULL without rotary positions. */
     char *arena;
     void *workspace;
     dp_totals *totals;
+
+    void **allocations; /* All of the above, to be freed. */
+    int allocation_count;
 } dp_replica;
 
 /* Bytes of device memory. */
@@ -79,18 +94,26 @@ dp_status dp_replica_create(dp_replica *replica, dp_device *device, const dp_rep
 void dp_replica_destroy(dp_replica *replica);
 /* Draws each tensor from the seed and its own name, so no rank needs to send any. */
 void dp_replica_initialise(dp_replica *replica, uint64_t seed);
-/* Brings the compute copy up to date after the FP32 weights were set: all, or the trained ones. */
+/* These bring the 16-bit copy up to date after FP32 weights were set: all, or one role's. */
 void dp_replica_refresh(const dp_replica *replica);
-void dp_replica_refresh_trained(const dp_replica *replica);
+void dp_replica_refresh_role(const dp_replica *replica, dp_param_role role);
+/* Enqueues the checksums of the FP32 weights. A role that has no weights keeps its 0. */
+void dp_replica_checksum(const dp_replica *replica);
+/* Appends the tensors that lie in `buffers`, which follow the layout and may be anywhere. A role
+ * whose buffer is NULL is left out. With a `slot`, that name follows each tensor's own. */
+void dp_replica_list(const dp_replica *replica, float *const buffers[DP_PARAM_ROLES],
+                     const char *slot, dp_tensor_list *list);
+/* All the FP32 weights on the device, in the graph's order. The caller frees the list. */
+dp_tensor_list dp_replica_weights(const dp_replica *replica);
 /* Blocks until it is on the device. A new replica's scale is 1. */
 dp_status dp_replica_set_scaler(dp_replica *replica, dp_scaler scaler, dp_error *err);
-/* For the caller to complete. */
+/* A forward pass, which the caller may turn into another kind. */
 dp_pass dp_replica_pass(const dp_replica *replica, dp_batch batch, dp_batch_size size);
 
 /* A range of the flat buffers that this rank updates: all, or its shard of one bucket. */
 typedef struct {
     int64_t start, count;
-    int64_t in_moments;
+    int64_t in_state; /* Where it starts in the optimizer's state. */
 } dp_slice;
 
 static inline bool dp_is_sharded(const dp_replica *replica) {

@@ -10,6 +10,7 @@
 #include "common/clock.h"
 #include "common/deadline.h"
 #include "common/log.h"
+#include "common/thread.h"
 #include "trainer/report/prometheus.h"
 #include "trainer/report/tensorboard.h"
 
@@ -83,7 +84,6 @@ static void write_prometheus(dp_follower *f) {
 static void *follow(void *context) {
     dp_follower *f = context;
     dp_error err;
-    pthread_setname_np(pthread_self(), "report");
     dp_lines_seek_line_before(&f->lines, f->kept_bytes); /* The checkpoint's own line. */
     if (f->writes_board)
         mind_board(f, dp_tensorboard_open(&f->board, f->run_dir, f->kept_bytes, &f->lines, &err),
@@ -122,8 +122,9 @@ dp_follower *dp_follower_start(const char *run_dir, const dp_report_options *opt
         .latest = json_object(), .window = first_window};
     f->diagnosis = dp_diagnose(&f->evidence, &f->evidence.whole);
     sem_init(&f->ending, 0, 0);
-    int failure =
-        dp_lines_open(&f->lines, run_dir) ? pthread_create(&f->thread, NULL, follow, f) : errno;
+    int failure = dp_lines_open(&f->lines, run_dir)
+                      ? dp_thread_start("report", follow, f, &f->thread)
+                      : errno;
     if (!failure)
         return f;
     dp_log_warning("cannot follow the metrics, so there is no diagnosis: %s", strerror(failure));

@@ -31,8 +31,8 @@ void dp_report_skipped_step(const dp_run *run, const dp_step_result *r) {
 }
 
 /* The training feeder is past the step, so a new one takes its place. */
-static dp_status probe_step(dp_run *run, const dp_step_result *last, dp_nan_finding *finding,
-                            dp_error *err) {
+static dp_status search_step(dp_run *run, const dp_step_result *last, dp_nan_finding *finding,
+                             dp_error *err) {
     dp_device *device = run->selection->device;
     dp_loader_options again = {&run->dataset->train, *dp_feeder_sampler(run->training), last->step};
     again.sampler.origin = dp_sampler_place_after(&again.sampler, last->step - 1);
@@ -91,7 +91,7 @@ static void advise(dp_text *text, const dp_run *run, const dp_step_result *last)
 
 dp_status dp_explain_divergence(dp_run *run, const dp_step_result *last, dp_error *err) {
     dp_nan_finding mine = {""};
-    DP_TRY(dp_group_fail_alone(run->group, probe_step(run, last, &mine, err)));
+    DP_TRY(dp_group_fail_alone(run->group, search_step(run, last, &mine, err)));
     dp_nan_finding *all = DP_NEW_ARRAY(dp_nan_finding, run->group->size);
     dp_status status = dp_group_gather(run->group, &mine, sizeof mine, all, err);
     if (status == DP_OK) {

@@ -4,7 +4,6 @@
 
 #include "common/text.h"
 #include "common/units.h"
-#include "kernels/ops/workspace.h"
 #include "trainer/graph/op.h"
 
 static int64_t snapshot_bytes(const dp_fit_request *request) {

@@ -25,7 +25,7 @@ dp_status dp_plan_make(dp_plan *plan, const dp_plan_request *r, dp_error *err) {
         .layout = &plan->layout,
         .shape = {r->device->target, options->dtype, .length = r->length,
                   .recompute = trains && options->recompute, .forward_only = !trains},
-        .moments = dp_optimizer_moments(&options->optimizer),
+        .slots = dp_optimizer_of(&options->optimizer)->slots,
         .exact = options->exact,
         .shard = trains && options->optimizer.shard ? (dp_shard){r->rank, r->ranks} : (dp_shard){0},
         .form = r->form,

@@ -22,14 +22,6 @@ static bool spares_memory(const dp_saver *s, double seconds_unsaved) {
            fmax(settings(s)->every_seconds, seconds_unsaved) >= rare_seconds;
 }
 
-static int64_t tensor_bytes(const dp_tensor_file *file) {
-    int64_t numbers = 0;
-    for (int i = 0; file->set_count > 0 && i < file->graph->tensor_count; i++)
-        if (dp_file_has_tensor(file, &file->graph->tensors[i]))
-            numbers += dp_tensor_size(&file->graph->tensors[i]);
-    return numbers * file->set_count * (int64_t)sizeof(float);
-}
-
 static dp_status fit_to_disk(dp_saver *s, dp_error *err) {
     dp_save_plan plan = {.keep = settings(s)->keep,
                          .keep_every = settings(s)->keep_every,
@@ -38,8 +30,9 @@ static dp_status fit_to_disk(dp_saver *s, dp_error *err) {
                          .first_step = s->start->state.place.step,
                          .last_step = s->options->steps};
     int64_t small_files = s->options->identity.model_files.bytes;
-    plan.model_bytes = small_files + tensor_bytes(&s->snapshot.files[DP_MODEL_FILE]);
-    plan.checkpoint_bytes = plan.model_bytes + tensor_bytes(&s->snapshot.files[DP_OPTIMIZER_FILE]);
+    plan.model_bytes = small_files + dp_tensor_list_bytes(&s->snapshot.files[DP_MODEL_FILE]);
+    plan.checkpoint_bytes =
+        plan.model_bytes + dp_tensor_list_bytes(&s->snapshot.files[DP_OPTIMIZER_FILE]);
     DP_TRY(dp_fit_to_disk(s->options->run_dir, &plan, err));
     s->keep = plan.keep;
     return DP_OK;

@@ -15,7 +15,7 @@ typedef struct {
     dp_reducer *reducer;
     dp_monitor *monitor;
     dp_sampler sampler;
-    uint64_t *checksum; /* Pinned. */
+    dp_checksums *checksum; /* Pinned. */
     dp_data_check data;
 
     /* On rank 0 only. */

@@ -54,7 +54,7 @@ static dp_status plan_locally(dp_run *run, int sharers, dp_error *err) {
 }
 
 /* Collective. Every rank takes the sizes that fit on all. */
-static dp_status settle_plan(dp_run *run, dp_error *err) {
+static dp_status agree_on_plan(dp_run *run, dp_error *err) {
     DP_TRY(dp_group_agree(run->group, dp_plan_refit(&run->plan, err), err));
     int64_t micro_batch = run->plan.spec.shape.samples;
     int64_t head_rows = run->plan.spec.shape.head_rows;
@@ -125,7 +125,7 @@ static dp_status prove_gpu(dp_run *run, dp_backend backend, dp_error *err) {
     DP_TRY(dp_group_agree(run->group, dp_device_measure(run->selection->device, err), err));
     while (must_plan_again) {
         must_plan_again = false;
-        DP_TRY(settle_plan(run, err));
+        DP_TRY(agree_on_plan(run, err));
         if (checks)
             DP_TRY(check_operations(run, &must_plan_again, err));
     }
@@ -143,9 +143,9 @@ dp_status dp_run_prepare(dp_run *run, dp_error *err) {
     run->self_check = (dp_self_check){group, run->selection, run->options->replaying};
     DP_TRY(dp_backend_settle(group, run->selection, &backend, &sharers, err));
     DP_TRY(dp_group_agree(group, plan_locally(run, sharers, err), err));
-    DP_TRY(dp_reducer_create(group, run->selection, backend, dp_stepper_load(&run->plan.spec),
+    DP_TRY(dp_reducer_create(group, run->selection, backend, dp_gradient_sync_load(&run->plan.spec),
                              &run->reducer, err));
-    return device->info.host_memory ? settle_plan(run, err) : prove_gpu(run, backend, err);
+    return device->info.host_memory ? agree_on_plan(run, err) : prove_gpu(run, backend, err);
 }
 
 static dp_status allocate(dp_run *run, dp_error *err) {

@@ -4,6 +4,7 @@
 
 #include "common/alloc.h"
 #include "trainer/self_check/references/reference.h"
+#include "trainer/step/gradient_sync.h"
 
 typedef struct {
     dp_device base;
@@ -27,14 +28,8 @@ static void report(dp_device *device, dp_kernel_call call) {
     static void dry_##name(dp_device *device, const type *args) {                                  \
         report(device, (dp_kernel_call){args, verify_##name, ATTENTION_OF(args)});                 \
     }
-DP_CHECKED_KERNELS(DEFINE_KERNEL)
+DP_TRAINING_KERNELS(DEFINE_KERNEL)
 #define INSTALL_KERNEL(name, type) .name = dry_##name,
-
-#define NUMBER_KERNEL(name, type) number_of_##name,
-enum { DP_CHECKED_KERNELS(NUMBER_KERNEL) CHECKED_KERNELS };
-_Static_assert(
-    sizeof(dp_kernels) / sizeof(void (*)(void)) == CHECKED_KERNELS + 2,
-    "every kernel needs a reference, but inspect and cached_attention, which no step calls");
 
 static dp_status dry_alloc(dp_device *device, dp_memory memory, int64_t bytes, void **out,
                            dp_error *err) {
@@ -87,13 +82,6 @@ typedef struct {
     int done_count;
 } walk;
 
-static void add_to_fixed_sums(const dp_replica *r, bool accumulates) {
-    for (int i = 0; i < r->layout->bucket_count; i++)
-        r->device->kernels.to_fixed(r->device,
-                                    &(dp_fixed_args){r->layout->buckets[i].count, r->gradients,
-                                                     r->fixed_sums, .accumulate = accumulates});
-}
-
 static void walk_pass(walk *w, pass_kind kind) {
     for (const pass_kind *k = w->done; k && k < w->done + w->done_count; k++) {
         if (k->size.samples == kind.size.samples && k->size.length == kind.size.length &&
@@ -103,11 +91,12 @@ static void walk_pass(walk *w, pass_kind kind) {
     DP_APPEND(w->done, w->done_count, kind);
     dp_pass pass = dp_replica_pass(&w->replica, w->batch, kind.size);
     pass.training = kind.training;
-    pass.accumulate = kind.accumulates && !pass.exact;
+    pass.accumulate = dp_gradient_sync_accumulates(&w->replica, kind.accumulates);
     for (int move = 0; move < dp_pass_moves(&pass); move++)
         dp_pass_move(&pass, move);
-    if (kind.training && pass.exact)
-        add_to_fixed_sums(&w->replica, kind.accumulates);
+    dp_gradient_sync sync = {&w->replica, .micro_batches = 2};
+    for (int bucket = 0; kind.training && bucket < pass.layout->bucket_count; bucket++)
+        dp_gradient_sync_take(&sync, bucket, kind.accumulates);
 }
 
 /* The first, the second and the last micro-batch of each rank stand for all of a step's. */
@@ -131,9 +120,10 @@ static void walk_optimizer(walk *w) {
     dp_error cannot_fail;
     dp_reducer_create(&alone, &(dp_selection){r->device}, DP_BACKEND_MPI, (dp_transport_load){0},
                       &reducer, &cannot_fail);
-    dp_optimizer_step(w->workload->optimizer, r, reducer, NULL, 2, 1e-3, &cannot_fail);
+    dp_gradient_sync_update(&(dp_gradient_sync){r, reducer}, w->workload->optimizer, 2, 1e-3,
+                            &cannot_fail);
     dp_reducer_destroy(reducer);
-    r->device->kernels.checksum(r->device, &(dp_checksum_args){r->layout->used, r->weights});
+    dp_replica_checksum(r);
 }
 
 /* The sizes are those of a run from its start, so that every resume checks the same ones. */
@@ -156,7 +146,7 @@ static void walk_training(walk *w) {
 void dp_dry_run(const dp_workload *workload, bool (*visit)(void *, const dp_kernel_call *),
                 void *context) {
     const dp_replica_spec *spec = workload->spec;
-    dry_device dry = {{&dry_api, {DP_CHECKED_KERNELS(INSTALL_KERNEL)}, {spec->shape.target}},
+    dry_device dry = {{&dry_api, {DP_TRAINING_KERNELS(INSTALL_KERNEL)}, {spec->shape.target}},
                       .next_address = DP_ALIGNMENT,
                       .visit = visit,
                       .context = context};

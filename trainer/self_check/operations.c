@@ -3,7 +3,7 @@
 
 #include "common/alloc.h"
 #include "common/stop.h"
-#include "kernels/ops/workspace.h"
+#include "kernels/ops/attention_workspace.h"
 #include "trainer/self_check/bug_report.h"
 #include "trainer/self_check/self_check.h"
 
@@ -129,7 +129,7 @@ static dp_status answer_failure(examination *e) {
 }
 
 /* Collective. Says whether the case needs another try on some rank. */
-static dp_status settle_try(examination *e, bool *tries_again) {
+static dp_status agree_on_try(examination *e, bool *tries_again) {
     dp_group *group = e->check->group;
     standing own = {dp_random_named(0, e->fixture.device->info.name), e->fixture.outcome,
                     dp_stop_requested() != DP_OK};
@@ -159,7 +159,7 @@ static dp_status examine(examination *e) {
         if (!f->label[0])
             return DP_OK;
         dp_fixture_end(f);
-        DP_TRY(settle_try(e, &tries_again));
+        DP_TRY(agree_on_try(e, &tries_again));
     }
     dp_strings_add(&f->passed, dp_copy(f->label));
     return DP_OK;

@@ -2,6 +2,7 @@
  * job's own shapes. A fast path that fails gives way to the next; see docs/self-check.md. */
 #pragma once
 
+#include "comm/reducer.h"
 #include "trainer/self_check/dry_run.h"
 #include "trainer/step/cuda_graphs.h"
 

@@ -8,7 +8,7 @@
 #include "trainer/graph/op.h"
 
 /* What goes to the device and what comes back, for one step. */
-struct dp_step_mail {
+struct dp_step_transfer {
     dp_votes votes;
     dp_totals totals;
 };
@@ -21,16 +21,8 @@ typedef struct {
     bool training;
     int64_t micro; /* The micro-batch at hand, or how many were done. */
     int next_bucket;
-    int submitted; /* Buckets. */
+    dp_gradient_sync sync;
 } work;
-
-dp_transport_load dp_stepper_load(const dp_replica_spec *spec) {
-    int64_t gradients = spec->shape.forward_only
-                            ? 0
-                            : spec->layout->count * dp_dtype_size(spec->exact ? DP_I64 : DP_F32);
-    return (dp_transport_load){spec->layout->bucket_count + 1,
-                               gradients + (int64_t)sizeof(dp_totals)};
-}
 
 dp_status dp_stepper_create(dp_stepper *s, dp_replica *replica, dp_reducer *reducer,
                             const dp_optimizer_options *optimizer, dp_replaying replaying,
@@ -42,7 +34,8 @@ dp_status dp_stepper_create(dp_stepper *s, dp_replica *replica, dp_reducer *redu
         s->slots[i].ended = dp_event_create(replica->device, false);
     DP_TRY(dp_device_check(replica->device, err));
     return dp_device_alloc(replica->device, DP_MEMORY_PINNED,
-                           DP_STEPS_IN_FLIGHT * (int64_t)sizeof *s->mail, "results", &s->mail, err);
+                           DP_STEPS_IN_FLIGHT * (int64_t)sizeof *s->transfers, "results",
+                           &s->transfers, err);
 }
 
 void dp_stepper_destroy(dp_stepper *s) {
@@ -52,40 +45,8 @@ void dp_stepper_destroy(dp_stepper *s) {
         dp_event_destroy(s->replica->device, s->slots[i].ended);
     dp_step_clock_destroy(&s->clock);
     dp_cuda_graphs_destroy(&s->graphs, s->replica->device);
-    dp_device_free(s->replica->device, DP_MEMORY_PINNED, s->mail);
+    dp_device_free(s->replica->device, DP_MEMORY_PINNED, s->transfers);
     *s = (dp_stepper){0};
-}
-
-static void add_to_fixed_sums(const work *w, const dp_bucket *bucket) {
-    const dp_replica *replica = w->stepper->replica;
-    /* No sum can wrap if each of the step's micro-batches stays within its part of the range. */
-    int64_t terms = dp_ceil_div(w->share.global_count, dp_feeder_sampler(w->feeder)->micro_batch);
-    dp_fixed_args args = {
-        .count = bucket->count,
-        .gradients = replica->gradients + bucket->start,
-        .sums = replica->fixed_sums + bucket->start,
-        .overflow = &replica->totals->summed.overflow,
-        .accumulate = w->micro > 0,
-        .limit = (float)(ldexp(1, 62 - DP_FIXED_FRACTION_BITS) / (double)terms),
-        .loss_scale = &replica->totals->scaler.scale,
-    };
-    replica->device->kernels.to_fixed(replica->device, &args);
-}
-
-static dp_dtype summed_type(const dp_replica *r) {
-    return r->fixed_sums ? DP_I64 : DP_F32;
-}
-
-static void *summed_data(const dp_replica *r, const dp_bucket *bucket) {
-    return r->fixed_sums ? (void *)(r->fixed_sums + bucket->start) : r->gradients + bucket->start;
-}
-
-static dp_status submit_next_bucket(work *w, dp_error *err) {
-    const dp_replica *r = w->stepper->replica;
-    const dp_bucket *bucket = &r->layout->buckets[w->submitted++];
-    return dp_reducer_start(w->stepper->reducer,
-                            dp_is_sharded(r) ? DP_REDUCE_SCATTER : DP_ALL_REDUCE,
-                            summed_data(r, bucket), bucket->count, summed_type(r), err);
 }
 
 /* Deals with the buckets that `node`'s backward has completed. */
@@ -97,13 +58,11 @@ static dp_status finish_buckets(work *w, int node, dp_error *err) {
     if (is_summing && w->stepper->replica->device->info.host_memory)
         dp_step_clock_enter(&w->stepper->clock, DP_PHASE_REDUCE);
     for (; w->next_bucket < layout->bucket_count; w->next_bucket++) {
-        const dp_bucket *bucket = &layout->buckets[w->next_bucket];
-        if (bucket->ready_after < node)
+        if (layout->buckets[w->next_bucket].ready_after < node)
             break;
-        if (w->stepper->replica->fixed_sums)
-            add_to_fixed_sums(w, bucket);
+        dp_gradient_sync_take(&w->sync, w->next_bucket, w->micro);
         if (is_last)
-            DP_TRY(submit_next_bucket(w, err));
+            DP_TRY(dp_gradient_sync_submit(&w->sync, err));
     }
     return is_last ? dp_reducer_progress(w->stepper->reducer, err) : DP_OK;
 }
@@ -139,7 +98,7 @@ static void end_span(const dp_pass *pass, int span, int move, int end) {
 static dp_status run_pass(work *w, dp_batch batch, dp_batch_size size, dp_error *err) {
     dp_pass pass = dp_replica_pass(w->stepper->replica, batch, size);
     pass.training = w->training;
-    pass.accumulate = w->micro > 0 && !pass.exact;
+    pass.accumulate = dp_gradient_sync_accumulates(w->stepper->replica, w->micro);
     w->next_bucket = 0;
     dp_cuda_graphs_begin_pass(&w->stepper->graphs, &pass);
     for (int move = 0, end = 0; move < dp_pass_moves(&pass); move = end) {
@@ -168,18 +127,6 @@ static dp_status run_micro_batches(work *w, dp_error *err) {
             break;
         DP_TRY(run_pass(w, batch, size, err));
         dp_feeder_done(w->feeder);
-    }
-    return DP_OK;
-}
-
-/* A rank that has no samples, or is stopping, still joins every sum, or its peers would wait. */
-static dp_status submit_zeros_for_the_rest(work *w, dp_error *err) {
-    dp_replica *r = w->stepper->replica;
-    while (w->submitted < r->layout->bucket_count) {
-        const dp_bucket *bucket = &r->layout->buckets[w->submitted];
-        dp_device_zero(r->device, summed_data(r, bucket),
-                       bucket->count * dp_dtype_size(summed_type(r)));
-        DP_TRY(submit_next_bucket(w, err));
     }
     return DP_OK;
 }
@@ -214,12 +161,11 @@ static dp_status enqueue_work(work *w, int64_t slot, dp_error *err) {
     DP_TRY(run_micro_batches(w, err));
     dp_step_clock_enter(&s->clock, DP_PHASE_REDUCE);
     if (w->training)
-        DP_TRY(submit_zeros_for_the_rest(w, err));
-    DP_TRY(sum_totals(w, &s->mail[slot].votes, err));
+        DP_TRY(dp_gradient_sync_submit_rest(&w->sync, err));
+    DP_TRY(sum_totals(w, &s->transfers[slot].votes, err));
     if (w->training)
-        DP_TRY(dp_optimizer_step(s->optimizer, replica, s->reducer, &s->clock, result->step,
-                                 result->lr, err));
-    dp_device_copy(replica->device, DP_STREAM_COMPUTE, DP_TO_HOST, &s->mail[slot].totals,
+        DP_TRY(dp_gradient_sync_update(&w->sync, s->optimizer, result->step, result->lr, err));
+    dp_device_copy(replica->device, DP_STREAM_COMPUTE, DP_TO_HOST, &s->transfers[slot].totals,
                    replica->totals, sizeof(dp_totals));
     return DP_OK;
 }
@@ -228,6 +174,9 @@ static dp_status enqueue(dp_stepper *s, dp_feeder *feeder, int64_t step, double 
                          dp_error *err) {
     int64_t slot = s->enqueued++ % DP_STEPS_IN_FLIGHT;
     work w = {s, feeder, dp_sampler_share(dp_feeder_sampler(feeder), step), training};
+    w.sync = (dp_gradient_sync){
+        s->replica, s->reducer, &s->clock,
+        dp_ceil_div(w.share.global_count, dp_feeder_sampler(feeder)->micro_batch)};
     char name[32] = "validation";
     if (training)
         snprintf(name, sizeof name, "step %" PRId64, step);
@@ -261,12 +210,12 @@ dp_status dp_stepper_collect(dp_stepper *s, dp_step_result *result, dp_error *er
     int64_t slot = s->collected++ % DP_STEPS_IN_FLIGHT;
     DP_TRY(dp_reducer_await(s->reducer, s->slots[slot].ended, err));
     dp_group_pulse(dp_reducer_group(s->reducer));
-    const dp_totals *totals = &s->mail[slot].totals;
+    const dp_totals *totals = &s->transfers[slot].totals;
     const dp_votes *votes = &totals->summed.votes;
     dp_step_clock_read(&s->clock);
     *result = s->slots[slot].result;
     result->loss = result->tokens > 0 ? totals->summed.loss / (double)result->tokens : NAN;
-    set_score(result, &s->slots[slot].form, totals->summed.mark);
+    set_score(result, &s->slots[slot].form, totals->summed.metrics[0]);
     result->gradient_norm = totals->verdict.norm;
     result->loss_scale = totals->verdict.loss_scale;
     result->skipped = !totals->verdict.applies;

@@ -2,9 +2,9 @@
  * never idle while the host looks at a loss. After any failure the caller must break the group. */
 #pragma once
 
-#include "trainer/optim/optimizer.h"
 #include "trainer/replica/feeder.h"
 #include "trainer/step/cuda_graphs.h"
+#include "trainer/step/gradient_sync.h"
 
 typedef struct {
     int64_t step;
@@ -34,7 +34,7 @@ typedef struct {
     const dp_optimizer_options *optimizer;
     dp_cuda_graphs graphs;
     dp_step_clock clock;
-    struct dp_step_mail *mail; /* Pinned; one for each slot. */
+    struct dp_step_transfer *transfers; /* Pinned; one for each slot. */
     struct {
         dp_step_result result;
         dp_row_form form;
@@ -44,8 +44,6 @@ typedef struct {
     bool has_cancelled;
 } dp_stepper;
 
-/* What the reducer must be able to hold. */
-dp_transport_load dp_stepper_load(const dp_replica_spec *spec);
 /* The caller destroys the stepper, also on failure. */
 dp_status dp_stepper_create(dp_stepper *stepper, dp_replica *replica, dp_reducer *reducer,
                             const dp_optimizer_options *optimizer, dp_replaying replaying,

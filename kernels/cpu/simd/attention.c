@@ -1,4 +1,4 @@
-/* Causal attention. A thread copies one head's keys and values, and works through its queries a
+/* Attention. A thread copies one head's keys and values, and works through its queries a
  * block at a time, so scores stay in cache; backward computes them again. Scores are [key][query]:
  * each query has its own lane, and a softmax needs no sum across lanes. */
 #include <omp.h>
@@ -12,7 +12,6 @@ typedef struct {
     int64_t first;         /* The block's first query. */
     int64_t rows, columns; /* The length and the head size, padded. */
     int64_t words;         /* In a padded row of operands for scores. */
-    float scale;
     float *free_space;
 } head_job;
 
@@ -25,7 +24,6 @@ static head_job start_job(const dp_attention_args *args, int64_t pair, bool back
         .rows = dp_round_up(shape->length, BLOCK),
         .columns = float_stride(shape->head_size),
         .words = word_stride(shape->dtype, shape->head_size),
-        .scale = 1.0F / sqrtf((float)shape->head_size),
         .free_space = (float *)args->workspace + omp_get_thread_num() * thread_floats,
     };
 }
@@ -66,12 +64,24 @@ static const float *head_words(head_job *job, int part) {
     return words;
 }
 
+/* The keys that any of `count` queries sees, from the block's query `query` on. */
+VEC_INLINE dp_position_range keys_for(const head_job *job, int64_t query, int32_t count) {
+    return dp_keys_of_any(&job->args->spec, (int32_t)job->args->shape.length,
+                          (int32_t)(job->first + query), count);
+}
+
+/* Scores exist in whole squares of LANES keys and LANES queries. */
+VEC_INLINE dp_position_range in_squares(dp_position_range keys) {
+    return (dp_position_range){keys.first & -LANES, keys.last | (LANES - 1)};
+}
+
 /* scores[k, q] = keys[k] . queries[q], for at least the keys that each query sees. */
 VEC_INLINE void multiply_scores(const head_job *job, const float *keys, const float *panel,
                                 float *scores, bool pairs) {
     const int64_t words = job->words, size = job->args->shape.head_size;
     for (int64_t query = 0; query < BLOCK; query += TILE_COLUMNS) {
-        for (int64_t key = 0; key < job->first + query + TILE_COLUMNS; key += TILE_ROWS) {
+        const dp_position_range seen = in_squares(keys_for(job, query, TILE_COLUMNS));
+        for (int64_t key = seen.first; key <= seen.last; key += TILE_ROWS) {
             tile_operand a = {keys + key * words, words, 1};
             tile sum = tile_product(a, panel + query, BLOCK, pairs ? (size + 1) / 2 : size, pairs);
             tile_store(sum, scores + key * BLOCK + query, BLOCK, false);
@@ -92,37 +102,46 @@ static void block_scores(head_job job, const float *keys, const float *queries, 
 /* out[q] = the sum over visible keys of weights[k, q] values[k] */
 static void mix_by_query(const head_job *job, const float *weights, const float *values,
                          float *out) {
-    const int64_t columns = job->columns, first = job->first;
+    const int64_t columns = job->columns;
     for (int64_t query = 0; query < BLOCK; query += TILE_ROWS) {
+        const dp_position_range seen = keys_for(job, query, TILE_ROWS);
+        const int64_t key = seen.first, depth = seen.last + 1 - key;
         for (int64_t i = 0; i < columns; i += TILE_COLUMNS) {
-            tile_operand a = {weights + query, 1, BLOCK};
-            tile sum = tile_product(a, values + i, columns, first + query + TILE_ROWS, false);
+            tile_operand a = {weights + key * BLOCK + query, 1, BLOCK};
+            tile sum = tile_product(a, values + key * columns + i, columns, depth, false);
             tile_store(sum, out + query * columns + i, columns, false);
         }
     }
 }
 
-/* out[k] (+)= the sum over the block's queries of weights[k, q] values[q]. A key's first block is
- * the one that holds it, for the first of the heads that share it. */
+/* out[k] (+)= the sum over the block's queries of weights[k, q] values[q]. The first block that
+ * sees a key overwrites its row, for the first of the heads that share it. */
 static void mix_by_key(const head_job *job, const float *weights, const float *values, float *out) {
     const dp_attention_shape *s = &job->args->shape;
+    const dp_attention_spec spec = job->args->spec;
     const int64_t columns = job->columns, first = job->first;
+    const dp_position_range seen = keys_for(job, 0, BLOCK);
     bool follows_a_head = job->pair % (s->heads / s->kv_heads) != 0;
-    for (int64_t key = 0; key < first + BLOCK; key += TILE_ROWS) {
-        int64_t query = dp_max(0, key - first);
+    for (int64_t key = seen.first & -TILE_ROWS; key <= seen.last; key += TILE_ROWS) {
+        dp_position_range seers =
+            dp_queries_of_any(&spec, (int32_t)s->length, (int32_t)key, TILE_ROWS);
+        int64_t query = dp_max(seers.first - first, 0), end = dp_min(seers.last + 1 - first, BLOCK);
         for (int64_t i = 0; i < columns; i += TILE_COLUMNS) {
             tile_operand a = {weights + key * BLOCK + query, BLOCK, 1};
-            tile sum = tile_product(a, values + query * columns + i, columns, BLOCK - query, false);
-            tile_store(sum, out + key * columns + i, columns, follows_a_head || key < first);
+            tile sum = tile_product(a, values + query * columns + i, columns, end - query, false);
+            tile_store(sum, out + key * columns + i, columns,
+                       follows_a_head || seers.first < first);
         }
     }
 }
 
-/* LANES neighbouring queries. Keys from `first` on are hidden from some of them, and those from
- * `first` + LANES on from all. */
+/* LANES neighbouring queries. */
 typedef struct {
     int64_t first;
     int count; /* Those that are not padding. */
+    dp_position_range scored,
+        common;                 /* The keys that have scores, and those that all queries see. */
+    ivec first_keys, last_keys; /* Of each query. */
     float *log_sum_exp;
     dp_dropout dropout;
     uvec key_low, key_high; /* Of each one's dropout. */
@@ -133,6 +152,14 @@ VEC_INLINE query_lanes lanes_at(const head_job *job, int64_t query) {
     query_lanes q = {.first = job->first + query, .dropout = job->args->dropout};
     q.count = (int)dp_max(dp_min(s->length - q.first, LANES), 0);
     q.log_sum_exp = job->args->log_sum_exp + job->pair * s->length + (q.count ? q.first : 0);
+    const dp_attention_spec spec = job->args->spec;
+    for (int lane = 0; lane < LANES; lane++) {
+        dp_position_range keys = dp_keys_of(&spec, (int32_t)s->length, (int32_t)q.first + lane);
+        q.first_keys[lane] = keys.first;
+        q.last_keys[lane] = keys.last;
+    }
+    q.scored = in_squares(keys_for(job, query, LANES));
+    q.common = (dp_position_range){q.first_keys[LANES - 1], q.last_keys[0]};
     for (int lane = 0; q.dropout.threshold && lane < LANES; lane++) {
         uint64_t key = dp_dropout_query_key(&q.dropout, job->pair / s->heads, job->pair % s->heads,
                                             q.first + lane);
@@ -143,9 +170,10 @@ VEC_INLINE query_lanes lanes_at(const head_job *job, int64_t query) {
 }
 
 VEC_INLINE vec visible(const query_lanes *q, int64_t key, vec value, float otherwise) {
-    if (key <= q->first)
+    if (dp_is_within(q->common, key))
         return value;
-    return choose(lane_numbers() >= (int32_t)(key - q->first), value, splat(otherwise));
+    return choose((q->first_keys <= (int32_t)key) & (q->last_keys >= (int32_t)key), value,
+                  splat(otherwise));
 }
 
 VEC_INLINE vec dropped(const query_lanes *q, int64_t key, vec value) {
@@ -158,18 +186,18 @@ VEC_INLINE vec dropped(const query_lanes *q, int64_t key, vec value) {
 
 /* Turns scores into weights after dropout, which are yet to be multiplied by `shares`. */
 static void softmax(const head_job *job, float *scores, float *shares) {
-    const float scale = job->scale;
+    const float scale = job->args->spec.scale;
     for (int64_t query = 0; query < BLOCK; query += LANES) {
         const query_lanes q = lanes_at(job, query);
         float *column = scores + query;
         vec even = splat(-INFINITY), odd = even, total = {0};
-        for (int64_t key = 0; key < q.first + LANES; key += 2) {
+        for (int64_t key = q.scored.first; key <= q.scored.last; key += 2) {
             even = vec_max(even, visible(&q, key, load(column + key * BLOCK, LANES), -INFINITY));
             odd = vec_max(odd,
                           visible(&q, key + 1, load(column + (key + 1) * BLOCK, LANES), -INFINITY));
         }
         vec shift = vec_max(even, odd) * scale;
-        for (int64_t key = 0; key < q.first + LANES; key++) {
+        for (int64_t key = q.scored.first; key <= q.scored.last; key++) {
             vec e = visible(&q, key, vec_exp(load(column + key * BLOCK, LANES) * scale - shift), 0);
             store(column + key * BLOCK, dropped(&q, key, e), LANES);
             total += e;
@@ -207,16 +235,18 @@ static void forward_head(const dp_attention_args *args, int64_t pair) {
 /* Turns scores into the weights that forward used, and d_weights into the scores' gradient. A
  * padding query has zero scores and a zero gradient, so any finite shift serves it. */
 static void softmax_backward(const head_job *job, float *scores, float *d_weights) {
-    const float scale = job->scale;
+    const float scale = job->args->spec.scale;
     for (int64_t query = 0; query < BLOCK; query += LANES) {
         const query_lanes q = lanes_at(job, query);
         vec shift = load(q.log_sum_exp, q.count), expected = {0};
-        for (int64_t key = 0, at = query; key < q.first + LANES; key++, at += BLOCK) {
+        for (int64_t key = q.scored.first; key <= q.scored.last; key++) {
+            int64_t at = key * BLOCK + query;
             vec p = visible(&q, key, vec_exp(load(scores + at, LANES) * scale - shift), 0);
             store(scores + at, p, LANES);
             expected += p * dropped(&q, key, load(d_weights + at, LANES));
         }
-        for (int64_t key = 0, at = query; key < q.first + LANES; key++, at += BLOCK) {
+        for (int64_t key = q.scored.first; key <= q.scored.last; key++) {
+            int64_t at = key * BLOCK + query;
             vec p = load(scores + at, LANES), kept = dropped(&q, key, splat(1));
             store(d_weights + at, p * (load(d_weights + at, LANES) * kept - expected) * scale,
                   LANES);
@@ -283,20 +313,15 @@ static void backward_group(const dp_attention_args *args, int64_t first_pair, in
     scatter(kv.d_values, NULL, whole_head(&job, args->d_qkv, DP_VALUE));
 }
 
-static void attention(dp_device *device, const dp_attention_args *args) {
+void DP_CPU_KERNEL(attention)(dp_device *device, const dp_attention_args *args) {
 #pragma omp parallel for num_threads(device->info.target.threads)
     for (int64_t pair = 0; pair < args->shape.samples * args->shape.heads; pair++)
         forward_head(args, pair);
 }
 
-static void attention_backward(dp_device *device, const dp_attention_args *args) {
+void DP_CPU_KERNEL(attention_backward)(dp_device *device, const dp_attention_args *args) {
     int64_t group = args->shape.heads / args->shape.kv_heads;
 #pragma omp parallel for num_threads(device->info.target.threads)
     for (int64_t pair = 0; pair < args->shape.samples * args->shape.heads; pair += group)
         backward_group(args, pair, group);
-}
-
-void DP_PER_ISA(dp_cpu_install_attention)(dp_kernels *kernels) {
-    kernels->attention = attention;
-    kernels->attention_backward = attention_backward;
 }

@@ -1,8 +1,7 @@
 /* Conversion, inspection, GELU, and the bias gradient that shares GELU's backward pass over memory.
  */
+#include "kernels/ops/elementwise.h"
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/ops/gelu.h"
-#include "kernels/ops/workspace.h"
 
 enum { CHUNK = 4096 }; /* Elements that a thread takes at a time. */
 
@@ -22,7 +21,7 @@ VEC_INLINE void gelu_gates(const void *in, dp_dtype type, int64_t start, int64_t
         store(gates + i, 1.0F / (1.0F + load(gates + i, LANES)), LANES);
 }
 
-static void convert(dp_device *device, const dp_map_args *args) {
+void DP_CPU_KERNEL(convert)(dp_device *device, const dp_map_args *args) {
 #pragma omp parallel for
     for (int64_t start = 0; start < args->count; start += CHUNK) {
         const dp_map_args a = *args;
@@ -32,7 +31,7 @@ static void convert(dp_device *device, const dp_map_args *args) {
     }
 }
 
-static void inspect(dp_device *device, const dp_inspect_args *a) {
+void DP_CPU_KERNEL(inspect)(dp_device *device, const dp_inspect_args *a) {
     for (int64_t sample = 0; sample < a->samples; sample++) {
         vec zeros = {0}; /* Unless a factor is infinite or NaN. */
         DP_EACH_VEC(i, n, a->count,
@@ -51,7 +50,7 @@ VEC_INLINE void gelu_run(dp_map_args a, dp_dtype type, int64_t start, int64_t co
     });
 }
 
-static void gelu(dp_device *device, const dp_map_args *args) {
+void DP_CPU_KERNEL(gelu)(dp_device *device, const dp_map_args *args) {
 #pragma omp parallel for
     for (int64_t start = 0; start < args->count; start += RUN)
         DP_WITH_TYPE(type, args->dtype,
@@ -81,7 +80,7 @@ static void bias_backward_row(dp_bias_backward_args a, int64_t row, float *sums)
                                        dp_min(RUN, a.width - column), sums + column));
 }
 
-static void bias_backward(dp_device *device, const dp_bias_backward_args *args) {
+void DP_CPU_KERNEL(bias_backward)(dp_device *device, const dp_bias_backward_args *args) {
     int64_t parts = dp_column_partials(args->rows);
     float *partials = args->workspace;
 #pragma omp parallel for
@@ -93,11 +92,4 @@ static void bias_backward(dp_device *device, const dp_bias_backward_args *args) 
             bias_backward_row(*args, row, sums);
     }
     add_partials(partials, parts, args->width, args->d_bias);
-}
-
-void DP_PER_ISA(dp_cpu_install_elementwise)(dp_kernels *kernels) {
-    kernels->convert = convert;
-    kernels->inspect = inspect;
-    kernels->gelu = gelu;
-    kernels->bias_backward = bias_backward;
 }

@@ -1,6 +1,6 @@
 #include "kernels/cpu/simd/simd.h"
 
-static void embedding(dp_device *device, const dp_embedding_args *args) {
+void DP_CPU_KERNEL(embedding)(dp_device *device, const dp_embedding_args *args) {
 #pragma omp parallel for
     for (int64_t row = 0; row < args->samples * args->length; row++) {
         const dp_embedding_args a = *args;
@@ -25,7 +25,7 @@ static void add_row_gradient(dp_embedding_backward_args a, int64_t row, float *t
 }
 
 /* One thread owns each table row and adds to it in a fixed order. */
-static void embedding_backward(dp_device *device, const dp_embedding_backward_args *args) {
+void DP_CPU_KERNEL(embedding_backward)(dp_device *device, const dp_embedding_backward_args *args) {
     int32_t runs = args->d_token_table ? args->batch->distinct_tokens : 0;
 #pragma omp parallel for schedule(dynamic, 4)
     for (int32_t run = 0; run < runs; run++) {
@@ -42,9 +42,4 @@ static void embedding_backward(dp_device *device, const dp_embedding_backward_ar
             add_row_gradient(*args, sample * args->length + position,
                              args->d_position_table + position * args->width);
     }
-}
-
-void DP_PER_ISA(dp_cpu_install_embedding)(dp_kernels *kernels) {
-    kernels->embedding = embedding;
-    kernels->embedding_backward = embedding_backward;
 }

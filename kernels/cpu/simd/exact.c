@@ -1,5 +1,4 @@
 /* Fixed-point gradients and checksums, as plain loops that the compiler vectorises. */
-#include "kernels/ops/exact.h"
 #include "kernels/cpu/simd/simd.h"
 
 /* Returns a mask that is not 0 if any gradient overflowed. */
@@ -14,7 +13,7 @@ VEC_INLINE uint32_t block_to_fixed(const float *gradients, int64_t *sums, float 
     return overflowed;
 }
 
-static void to_fixed(dp_device *device, const dp_fixed_args *args) {
+void DP_CPU_KERNEL(to_fixed)(dp_device *device, const dp_fixed_args *args) {
     const dp_fixed_args a = *args;
     const float unscale = 1.0F / *a.loss_scale;
     uint32_t overflowed = 0;
@@ -28,7 +27,7 @@ static void to_fixed(dp_device *device, const dp_fixed_args *args) {
         *a.overflow = 1;
 }
 
-static void from_fixed(dp_device *device, const dp_fixed_args *args) {
+void DP_CPU_KERNEL(from_fixed)(dp_device *device, const dp_fixed_args *args) {
     float *gradients = args->gradients;
     const int64_t *sums = args->sums;
 
@@ -37,17 +36,11 @@ static void from_fixed(dp_device *device, const dp_fixed_args *args) {
         gradients[i] = dp_from_fixed(sums[i]);
 }
 
-static void checksum(dp_device *device, const dp_checksum_args *args) {
+void DP_CPU_KERNEL(checksum)(dp_device *device, const dp_checksum_args *args) {
     const int64_t run = 1024;
     uint64_t total = 0;
 #pragma omp parallel for reduction(+ : total)
     for (int64_t at = 0; at < args->count; at += run)
         total += dp_checksum_run(args->values + at, (uint32_t)dp_min(run, args->count - at), at);
     *args->checksum = total;
-}
-
-void DP_PER_ISA(dp_cpu_install_exact)(dp_kernels *kernels) {
-    kernels->to_fixed = to_fixed;
-    kernels->from_fixed = from_fixed;
-    kernels->checksum = checksum;
 }

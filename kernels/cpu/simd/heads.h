@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/simd/tile.h"
-#include "kernels/ops/workspace.h"
+#include "kernels/ops/attention_workspace.h"
 
 enum { BLOCK = DP_CPU_ATTENTION_BLOCK };
 

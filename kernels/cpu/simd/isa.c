@@ -3,18 +3,9 @@
 #define QUOTE_(name) #name
 #define QUOTE(name) QUOTE_(name)
 
-static void install(dp_kernels *kernels) {
-    DP_PER_ISA(dp_cpu_install_attention)(kernels);
-    DP_PER_ISA(dp_cpu_install_cached_attention)(kernels);
-    DP_PER_ISA(dp_cpu_install_elementwise)(kernels);
-    DP_PER_ISA(dp_cpu_install_embedding)(kernels);
-    DP_PER_ISA(dp_cpu_install_exact)(kernels);
-    DP_PER_ISA(dp_cpu_install_loss)(kernels);
-    DP_PER_ISA(dp_cpu_install_norm)(kernels);
-    DP_PER_ISA(dp_cpu_install_optimizer)(kernels);
-    DP_PER_ISA(dp_cpu_install_pointwise)(kernels);
-    DP_PER_ISA(dp_cpu_install_rotary)(kernels);
-    DP_PER_ISA(dp_cpu_install_swiglu)(kernels);
+/* oneDNN chooses its own instruction set. */
+void DP_CPU_KERNEL(matmul)(dp_device *device, const dp_matmul_args *args) {
+    dp_cpu_matmul(device, args);
 }
 
 static void convert_matrix(void *to, dp_dtype to_type, int64_t to_stride, const void *from,
@@ -28,5 +19,7 @@ static void convert_matrix(void *to, dp_dtype to_type, int64_t to_stride, const 
     }
 }
 
-const dp_cpu_isa DP_PER_ISA(dp_cpu_isa) = {QUOTE(DP_ISA), install, convert_matrix,
-                                           DP_PER_ISA(dp_cpu_weight_gradient)};
+#define INSTALL(name, type) DP_CPU_KERNEL(name),
+
+const dp_cpu_isa DP_PER_ISA(dp_cpu_isa) = {
+    QUOTE(DP_ISA), {DP_KERNELS(INSTALL)}, convert_matrix, DP_PER_ISA(dp_cpu_weight_gradient)};

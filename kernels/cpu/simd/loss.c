@@ -1,5 +1,4 @@
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/ops/exact.h"
 
 /* A vocabulary's worth of terms is too many for one running FP32 sum a lane. */
 VEC_INLINE double sum_of_exponentials(const void *logits, dp_dtype type, int64_t count,
@@ -48,7 +47,7 @@ VEC_INLINE void cross_entropy_row(dp_cross_entropy_args a, dp_dtype type, int64_
     store_as(logits, type, target, at_target, 1);
 }
 
-static void cross_entropy(dp_device *device, const dp_cross_entropy_args *args) {
+void DP_CPU_KERNEL(cross_entropy)(dp_device *device, const dp_cross_entropy_args *args) {
 #pragma omp parallel for
     for (int64_t row = 0; row < args->rows; row++)
         DP_WITH_TYPE(type, args->dtype, cross_entropy_row(*args, type, row));
@@ -78,7 +77,7 @@ static void classify_row(dp_row_loss_args a, int64_t row) {
     });
     a.losses[row] =
         logf(total) - (1 - a.smoothing) * right - (spread > 0 ? spread * lane_sum(all) : 0);
-    a.marks[row] = right == 0 && lane_sum(ties_before) == 0 && !isnan(total) ? 1.0F : 0.0F;
+    a.metrics[row] = right == 0 && lane_sum(ties_before) == 0 && !isnan(total) ? 1.0F : 0.0F;
 }
 
 static void regress_row(dp_row_loss_args a, int64_t row) {
@@ -94,24 +93,18 @@ static void regress_row(dp_row_loss_args a, int64_t row) {
             store_as(a.d_scores, a.dtype, at, error * weight, n);
     });
     a.losses[row] = lane_sum(squares) / (float)a.width;
-    a.marks[row] = lane_sum(in_units) / (float)a.width;
+    a.metrics[row] = lane_sum(in_units) / (float)a.width;
 }
 
-static void row_loss(dp_device *device, const dp_row_loss_args *args) {
+void DP_CPU_KERNEL(row_loss)(dp_device *device, const dp_row_loss_args *args) {
 #pragma omp parallel for
     for (int64_t row = 0; row < args->rows; row++)
         (args->classes ? classify_row : regress_row)(*args, row);
 }
 
-static void sum(dp_device *device, const dp_sum_args *args) {
+void DP_CPU_KERNEL(sum)(dp_device *device, const dp_sum_args *args) {
     double total = 0;
     for (int64_t i = 0; i < args->count; i++)
         total += args->values[i];
     *args->total += dp_sum_term(total, args->on_grid);
-}
-
-void DP_PER_ISA(dp_cpu_install_loss)(dp_kernels *kernels) {
-    kernels->cross_entropy = cross_entropy;
-    kernels->row_loss = row_loss;
-    kernels->sum = sum;
 }

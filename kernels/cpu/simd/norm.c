@@ -1,6 +1,5 @@
 /* The residual addition with layer norm or RMS norm. */
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/ops/workspace.h"
 
 /* Writes the row's sum and returns its mean. */
 VEC_INLINE float add_row(dp_add_norm_args a, dp_dtype type, int64_t row) {
@@ -34,7 +33,7 @@ VEC_INLINE void normalise_row(dp_add_norm_args a, dp_dtype type, int64_t row, fl
     a.moments[2 * row + 1] = scale;
 }
 
-static void add_norm(dp_device *device, const dp_add_norm_args *args) {
+void DP_CPU_KERNEL(add_norm)(dp_device *device, const dp_add_norm_args *args) {
 #pragma omp parallel for
     for (int64_t row = 0; row < args->samples * args->length; row++)
         DP_WITH_TYPE(type, args->dtype, normalise_row(*args, type, row, add_row(*args, type, row)));
@@ -76,7 +75,7 @@ VEC_INLINE void backward_row(dp_add_norm_backward_args a, dp_dtype type, int64_t
         });
 }
 
-static void add_norm_backward(dp_device *device, const dp_add_norm_backward_args *args) {
+void DP_CPU_KERNEL(add_norm_backward)(dp_device *device, const dp_add_norm_backward_args *args) {
     const dp_gradient sums[] = {args->d_gain, args->d_bias, args->d_branch_bias};
     int64_t rows = args->samples * args->length, width = args->width;
     int64_t parts = dp_column_partials(rows), spacing = parts * width;
@@ -94,9 +93,4 @@ static void add_norm_backward(dp_device *device, const dp_add_norm_backward_args
         if (sums[i].data)
             add_partials(partials + i * spacing, parts, width, sums[i]);
     }
-}
-
-void DP_PER_ISA(dp_cpu_install_norm)(dp_kernels *kernels) {
-    kernels->add_norm = add_norm;
-    kernels->add_norm_backward = add_norm_backward;
 }

@@ -1,5 +1,5 @@
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/ops/gelu.h"
+#include "kernels/ops/elementwise.h"
 
 VEC_INLINE vec load_typed(dp_typed tensor, int64_t index, int n) {
     typedef uint8_t bytes __attribute__((vector_size(LANES)));
@@ -25,23 +25,26 @@ VEC_INLINE vec gelu_gate(vec x) {
     return sigmoid(x * (DP_GELU_A + DP_GELU_B * x * x));
 }
 
-VEC_INLINE vec value_of(dp_curve curve, vec x) {
-    switch (curve) {
-    case DP_CURVE_RELU: return vec_max(splat(0), x);
-    case DP_CURVE_GELU: return x * gelu_gate(x);
-    case DP_CURVE_TANH: return vec_tanh(x);
-    case DP_CURVE_SILU: return x * sigmoid(x);
+VEC_INLINE vec value_of(dp_nonlinearity nonlinearity, vec x) {
+    switch (nonlinearity) {
+    case DP_NONLINEARITY_RELU: return vec_max(splat(0), x);
+    case DP_NONLINEARITY_GELU: return x * gelu_gate(x);
+    case DP_NONLINEARITY_TANH: return vec_tanh(x);
+    case DP_NONLINEARITY_SILU: return x * sigmoid(x);
     default: return x;
     }
 }
 
-VEC_INLINE vec slope_of(dp_curve curve, vec x) {
-    if (curve == DP_CURVE_NONE || curve == DP_CURVE_RELU)
-        return curve == DP_CURVE_NONE ? splat(1) : choose(x > 0, splat(1), splat(0));
-    vec gate = curve == DP_CURVE_GELU ? gelu_gate(x) : sigmoid(curve == DP_CURVE_TANH ? 2 * x : x);
-    if (curve == DP_CURVE_GELU)
+VEC_INLINE vec slope_of(dp_nonlinearity nonlinearity, vec x) {
+    if (nonlinearity == DP_NONLINEARITY_NONE || nonlinearity == DP_NONLINEARITY_RELU)
+        return nonlinearity == DP_NONLINEARITY_NONE ? splat(1) : choose(x > 0, splat(1), splat(0));
+    vec gate = nonlinearity == DP_NONLINEARITY_GELU
+                   ? gelu_gate(x)
+                   : sigmoid(nonlinearity == DP_NONLINEARITY_TANH ? 2 * x : x);
+    if (nonlinearity == DP_NONLINEARITY_GELU)
         return DP_GELU_SLOPE(x, gate);
-    return curve == DP_CURVE_TANH ? 4.0F * gate * (1.0F - gate) : gate + x * gate * (1.0F - gate);
+    return nonlinearity == DP_NONLINEARITY_TANH ? 4.0F * gate * (1.0F - gate)
+                                                : gate + x * gate * (1.0F - gate);
 }
 
 static void pointwise_row(dp_pointwise_args a, int64_t row) {
@@ -49,18 +52,15 @@ static void pointwise_row(dp_pointwise_args a, int64_t row) {
     DP_EACH_VEC(column, n, a.width, {
         int64_t i = row * a.width + column;
         vec x = load_typed(a.in, i, n);
-        x = a.at.data ? x * slope_of(a.curve, load_typed(a.at, i, n)) : value_of(a.curve, x);
+        x = a.at.data ? x * slope_of(a.nonlinearity, load_typed(a.at, i, n))
+                      : value_of(a.nonlinearity, x);
         x = apply_dropout(x, &a.dropout, key, column);
         store_as(a.out.data, a.out.dtype, i, a.addend.data ? x + load_typed(a.addend, i, n) : x, n);
     });
 }
 
-static void pointwise(dp_device *device, const dp_pointwise_args *args) {
+void DP_CPU_KERNEL(pointwise)(dp_device *device, const dp_pointwise_args *args) {
 #pragma omp parallel for
     for (int64_t row = 0; row < args->samples * args->length; row++)
         pointwise_row(*args, row);
-}
-
-void DP_PER_ISA(dp_cpu_install_pointwise)(dp_kernels *kernels) {
-    kernels->pointwise = pointwise;
 }

@@ -1,6 +1,5 @@
 /* Rotary positions, with the optional RMS norm of each query and key head. */
 #include "kernels/cpu/simd/simd.h"
-#include "kernels/ops/workspace.h"
 
 /* Some lanes of a head's first half, and the same lanes of its second. */
 typedef struct {
@@ -97,7 +96,7 @@ static void copy_values(const dp_attention_shape *s, int64_t row, void *to, cons
            (size_t)(s->kv_heads * s->head_size * dp_dtype_size(s->dtype)));
 }
 
-static void rotary(dp_device *device, const dp_rotary_args *a) {
+void DP_CPU_KERNEL(rotary)(dp_device *device, const dp_rotary_args *a) {
     const dp_attention_shape *s = &a->shape;
 #pragma omp parallel for
     for (int64_t row = 0; row < s->samples * s->length; row++) {
@@ -140,14 +139,9 @@ static void backward_plain(const dp_rotary_args *a) {
     }
 }
 
-static void rotary_backward(dp_device *device, const dp_rotary_args *a) {
+void DP_CPU_KERNEL(rotary_backward)(dp_device *device, const dp_rotary_args *a) {
     if (a->gains[0])
         backward_normed(a);
     else
         backward_plain(a);
-}
-
-void DP_PER_ISA(dp_cpu_install_rotary)(dp_kernels *kernels) {
-    kernels->rotary = rotary;
-    kernels->rotary_backward = rotary_backward;
 }

@@ -9,17 +9,11 @@
 /* Gives an external name this build's suffix, such as _avx2. */
 #define DP_PER_ISA(name) DP_JOIN(name, DP_ISA)
 
-void DP_PER_ISA(dp_cpu_install_attention)(dp_kernels *kernels);
-void DP_PER_ISA(dp_cpu_install_cached_attention)(dp_kernels *kernels);
-void DP_PER_ISA(dp_cpu_install_elementwise)(dp_kernels *kernels);
-void DP_PER_ISA(dp_cpu_install_embedding)(dp_kernels *kernels);
-void DP_PER_ISA(dp_cpu_install_exact)(dp_kernels *kernels);
-void DP_PER_ISA(dp_cpu_install_loss)(dp_kernels *kernels);
-void DP_PER_ISA(dp_cpu_install_norm)(dp_kernels *kernels);
-void DP_PER_ISA(dp_cpu_install_optimizer)(dp_kernels *kernels);
-void DP_PER_ISA(dp_cpu_install_pointwise)(dp_kernels *kernels);
-void DP_PER_ISA(dp_cpu_install_rotary)(dp_kernels *kernels);
-void DP_PER_ISA(dp_cpu_install_swiglu)(dp_kernels *kernels);
+/* The name under which a file here defines one of the list's kernels. */
+#define DP_CPU_KERNEL(name) DP_PER_ISA(dp_cpu_##name)
+#define DP_DECLARE_CPU_KERNEL(name, type) void DP_CPU_KERNEL(name)(dp_device *, const type *);
+DP_KERNELS(DP_DECLARE_CPU_KERNEL)
+
 bool DP_PER_ISA(dp_cpu_weight_gradient)(dp_cpu_device *cpu, const dp_matmul_args *args);
 
 /* Adds up `count` partial sums of `width` columns each, in order, into `out`. */

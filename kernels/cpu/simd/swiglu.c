@@ -22,19 +22,14 @@ VEC_INLINE void backward_row(dp_swiglu_args a, dp_dtype type, int64_t row) {
     });
 }
 
-static void swiglu(dp_device *device, const dp_swiglu_args *args) {
+void DP_CPU_KERNEL(swiglu)(dp_device *device, const dp_swiglu_args *args) {
 #pragma omp parallel for
     for (int64_t row = 0; row < args->rows; row++)
         DP_WITH_TYPE(type, args->dtype, forward_row(*args, type, row));
 }
 
-static void swiglu_backward(dp_device *device, const dp_swiglu_args *args) {
+void DP_CPU_KERNEL(swiglu_backward)(dp_device *device, const dp_swiglu_args *args) {
 #pragma omp parallel for
     for (int64_t row = 0; row < args->rows; row++)
         DP_WITH_TYPE(type, args->dtype, backward_row(*args, type, row));
-}
-
-void DP_PER_ISA(dp_cpu_install_swiglu)(dp_kernels *kernels) {
-    kernels->swiglu = swiglu;
-    kernels->swiglu_backward = swiglu_backward;
 }

@@ -75,9 +75,9 @@ static void store_edge(const float *whole, float *c, int64_t c_stride, int64_t r
 }
 
 VEC_INLINE void multiply_tile(const block *b, int64_t row, int64_t column, bool pairs) {
-    const int64_t stride = b->args.c_stride, word = sizeof(float);
+    const int64_t stride = b->args.c.stride, word = sizeof(float);
     int64_t rows = dp_min(b->args.m - row, TILE_ROWS), columns = dp_min(b->columns - column, PANEL);
-    float *c = (float *)b->args.c + row * stride + b->column + column;
+    float *c = (float *)b->args.c.data + row * stride + b->column + column;
     bool accumulate = b->args.accumulate || b->first_k > 0;
     prefetch_rows(c, stride * word, rows, columns * word);
     tile_operand a = {b->a_strips + row % PANEL * b->depth, 1, TILE_ROWS};
@@ -92,14 +92,14 @@ VEC_INLINE void multiply_tile(const block *b, int64_t row, int64_t column, bool 
 /* Each tile fetches its share of what the next panel of rows will pack. */
 VEC_INLINE void multiply_panel(const block *b, int64_t first_row, bool pairs) {
     const dp_matmul_args *args = &b->args;
-    int64_t element = dp_dtype_size(args->dtype), next = first_row + PANEL;
+    int64_t element = dp_dtype_size(args->a.dtype), next = first_row + PANEL;
     int64_t share = dp_ceil_div(b->k, PANEL / TILE_ROWS * dp_ceil_div(b->columns, PANEL)), k = 0;
     for (int64_t row = first_row; row < dp_min(next, args->m); row += TILE_ROWS) {
         for (int64_t column = 0; column < b->columns; column += PANEL, k += share) {
             if (next < args->m && k < b->k)
-                prefetch_rows(
-                    dp_element(args->a.data, args->dtype, (b->first_k + k) * args->a.stride + next),
-                    args->a.stride * element, dp_min(share, b->k - k), PANEL * element);
+                prefetch_rows(dp_element(args->a.data, args->a.dtype,
+                                         (b->first_k + k) * args->a.stride + next),
+                              args->a.stride * element, dp_min(share, b->k - k), PANEL * element);
             multiply_tile(b, row, column, pairs);
         }
     }
@@ -119,7 +119,7 @@ static int64_t even_part(int64_t size, int64_t most, int64_t multiple) {
 
 /* The work is the panels of rows in each block of columns, and a thread takes a run of them. */
 static void multiply_share(const dp_matmul_args *args, float *scratch, int thread, int threads) {
-    int64_t in_word = args->dtype == DP_F32 ? 1 : 2;
+    int64_t in_word = args->a.dtype == DP_F32 ? 1 : 2;
     int64_t k = even_part(args->k, MOST_DEPTH * in_word, in_word);
     int64_t width = even_part(args->n, BLOCK_WORDS / (k / in_word) / PANEL * PANEL, PANEL);
     int64_t panels = dp_ceil_div(args->m, PANEL), all = panels * dp_ceil_div(args->n, width);
@@ -132,7 +132,7 @@ static void multiply_share(const dp_matmul_args *args, float *scratch, int threa
         for (b.first_k = 0; b.first_k < args->k; b.first_k += k) {
             b.k = dp_min(k, args->k - b.first_k);
             b.depth = dp_ceil_div(b.k, in_word);
-            if (multiplies_pairs(args->dtype))
+            if (multiplies_pairs(args->a.dtype))
                 multiply_block(&b, at % panels, at % panels + count, true);
             else
                 multiply_block(&b, at % panels, at % panels + count, false);
@@ -143,8 +143,8 @@ static void multiply_share(const dp_matmul_args *args, float *scratch, int threa
 bool DP_PER_ISA(dp_cpu_weight_gradient)(dp_cpu_device *cpu, const dp_matmul_args *args) {
     if (LANES < 16) /* With fewer registers it gains nothing. */
         return false;
-    if (!args->a.transposed || args->b.transposed || args->c_dtype != DP_F32 || args->bias ||
-        (args->dtype != DP_F32 && !multiplies_pairs(args->dtype)))
+    if (!args->a.transposed || args->b.transposed || args->c.dtype != DP_F32 || args->bias ||
+        (args->a.dtype != DP_F32 && !multiplies_pairs(args->a.dtype)))
         return false;
 #pragma omp parallel num_threads(cpu->base.info.target.threads)
     multiply_share(args, dp_cpu_thread_tiles(cpu, omp_get_thread_num()), omp_get_thread_num(),

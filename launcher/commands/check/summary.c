@@ -19,8 +19,8 @@ typedef struct {
 
 static size_table sizes_of(const dp_plan *plan) {
     dp_memory_needs n = dp_replica_needs(&plan->spec);
-    int64_t stored = dp_graph_parameter_count(&plan->graph) * (1 + plan->spec.moments) -
-                     dp_graph_frozen_count(&plan->graph) * plan->spec.moments;
+    int64_t stored = dp_graph_parameter_count(&plan->graph) * (1 + plan->spec.slots.count) -
+                     dp_graph_frozen_count(&plan->graph) * plan->spec.slots.count;
     return (size_table){{
         {"weights", "  weights", n.weights},
         {"gradients", "  gradients", n.gradients},

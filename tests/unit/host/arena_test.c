@@ -39,7 +39,7 @@ static lifetime *lifetimes_of(const dp_graph *graph, const dp_pass_shape *shape,
     for (int value = 0; value < graph->value_count; value++) {
         dp_value_info info = graph->values[value];
         int64_t element = info.always_fp32 || shape->dtype == DP_F32 ? 4 : 2;
-        int64_t bytes = shape->samples * shape->length * info.width * element;
+        int64_t bytes = shape->samples * shape->length * info.shape.width * element;
         DP_APPEND(
             all, *count,
             (lifetime){plan->value_offsets[value], bytes, info.producer, last_use(graph, value)});

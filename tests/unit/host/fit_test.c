@@ -21,7 +21,7 @@ static void set_up(setting *s) {
                            .reserved_bytes = DP_GIB,
                            .useful_rows = INT64_C(32) * 1024}};
     s->layout = dp_layout_make(&s->graph, 25 * DP_MIB, 1);
-    s->spec = (dp_replica_spec){&s->graph, &s->layout, {s->gpu.target, DP_BF16, 1, 1024}, 2};
+    s->spec = (dp_replica_spec){&s->graph, &s->layout, {s->gpu.target, DP_BF16, 1, 1024}, {2}};
 }
 
 static void tear_down(setting *s) {

@@ -75,7 +75,7 @@ static void strike(const char *kernel) {
         bench.real.name(device, args);                                                             \
         strike(#name);                                                                             \
     }
-DP_CHECKED_KERNELS(DEFINE_FAULTY)
+DP_TRAINING_KERNELS(DEFINE_FAULTY)
 
 static bool expect_outcome(void *context, const dp_kernel_call *call) {
     static const char *const phrases[FAULTS] = {"",     "should be",        "not written",
@@ -116,7 +116,7 @@ static void walk(const job *j, dp_dtype dtype, int64_t samples) {
         &graph,
         &layout,
         {bench.fixture.device->info.target, dtype, samples, dp_max(m->context, 1), j->recompute},
-        dp_optimizer_moments(&optimizer),
+        dp_optimizer_of(&optimizer)->slots,
         j->exact,
         .form = {m->task, m->inputs, j->features, m->task == DP_TASK_REGRESS ? m->outputs : 0}};
     dp_sampler sampler = {
@@ -159,7 +159,7 @@ static void walk_every_family(fault planted, dp_dtype dtype, int64_t samples) {
     bench.real = device->kernels;
     bench.planted = planted;
 #define INSTALL_FAULTY(name, type) device->kernels.name = faulty_##name;
-    DP_CHECKED_KERNELS(INSTALL_FAULTY)
+    DP_TRAINING_KERNELS(INSTALL_FAULTY)
     for (int i = 0; i < DP_COUNT(jobs); i++)
         walk(&jobs[i], dtype, samples);
     dp_fixture_destroy(&bench.fixture);
@@ -178,7 +178,7 @@ static void a_wrong_last_element_shows_in_every_result_of_every_kernel(void) {
     walk_every_family(WRONG_LAST_ELEMENT, DP_BF16, 3);
     dp_strings_sort_unique(&bench.kernels);
 #define NAME_KERNEL(name, type) #name,
-    const char *const all[] = {DP_CHECKED_KERNELS(NAME_KERNEL)};
+    const char *const all[] = {DP_TRAINING_KERNELS(NAME_KERNEL)};
     CHECK_INT(bench.kernels.count, DP_COUNT(all));
     dp_strings_free(&bench.kernels);
 }

@@ -1,6 +1,8 @@
 #include "tests/unit/ops/attention_reference.h"
 
-#include "kernels/ops/workspace.h"
+#include <stdlib.h>
+
+#include "kernels/ops/attention_workspace.h"
 
 enum { QUERY, KEY, VALUE };
 
@@ -9,6 +11,7 @@ typedef struct {
     const attention_inputs *in;
     attention_results *results;
     int64_t sample, head, query;
+    int64_t first_key, last_key;
     real scale;
     real *probabilities, *weights, *d_probabilities;
 } query_row;
@@ -59,14 +62,27 @@ static real as_weight(const query_row *q, real x) {
     return operand;
 }
 
+/* It asks about each key in turn, so as to share nothing with dp_keys_of. */
+static void find_keys(query_row *q) {
+    const dp_attention_spec *spec = &q->in->spec;
+    q->first_key = q->last_key = q->query;
+    for (int64_t key = 0; key < q->in->shape.length; key++) {
+        if ((spec->causal && key > q->query) ||
+            (spec->window && llabs(key - q->query) >= spec->window))
+            continue;
+        q->first_key = dp_min(q->first_key, key);
+        q->last_key = dp_max(q->last_key, key);
+    }
+}
+
 static void softmax(const query_row *q) {
     const dp_attention_shape *s = &q->in->shape;
     real *scores = q->probabilities;
-    for (int64_t key = 0; key <= q->query; key++)
+    for (int64_t key = q->first_key; key <= q->last_key; key++)
         scores[key] = times(dot(q, KEY, key, q->in->qkv, qkv_start(q, QUERY, q->query)), q->scale);
-    real log_sum = log_sum_exp_of(scores, q->query + 1);
+    real log_sum = log_sum_exp_of(scores + q->first_key, q->last_key + 1 - q->first_key);
     q->results->log_sum_exp[(q->sample * s->heads + q->head) * s->length + q->query] = log_sum;
-    for (int64_t key = 0; key <= q->query; key++) {
+    for (int64_t key = q->first_key; key <= q->last_key; key++) {
         q->probabilities[key] = exponential(minus(scores[key], log_sum));
         q->weights[key] = as_weight(q, dropped(q, q->probabilities[key], key));
     }
@@ -75,7 +91,7 @@ static void softmax(const query_row *q) {
 static void mix_values(const query_row *q) {
     for (int64_t i = 0; i < q->in->shape.head_size; i++) {
         series sum = {0};
-        for (int64_t key = 0; key <= q->query; key++)
+        for (int64_t key = q->first_key; key <= q->last_key; key++)
             add_term(&sum,
                      times(q->weights[key], element(q->in->qkv, qkv_start(q, VALUE, key) + i)));
         q->results->out[out_start(q) + i] = total_of(sum);
@@ -99,13 +115,13 @@ static series output_times_its_gradient(const query_row *q) {
 
 static void add_gradients(const query_row *q) {
     series expected = {0};
-    for (int64_t key = 0; key <= q->query; key++) {
+    for (int64_t key = q->first_key; key <= q->last_key; key++) {
         q->d_probabilities[key] = dropped(q, dot(q, VALUE, key, q->in->d_out, out_start(q)), key);
         add_term(&expected, times(q->probabilities[key], q->d_probabilities[key]));
     }
     if (is_flash(q))
         expected = output_times_its_gradient(q);
-    for (int64_t key = 0; key <= q->query; key++) {
+    for (int64_t key = q->first_key; key <= q->last_key; key++) {
         int64_t query_at = qkv_start(q, QUERY, q->query), key_at = qkv_start(q, KEY, key);
         real excess = minus(q->d_probabilities[key], total_of(expected));
         real d_score = as_operand(q, times(times(q->probabilities[key], excess), q->scale));
@@ -122,7 +138,7 @@ attention_results attention_reference(const attention_inputs *in) {
                                  HOST_ARRAY(series, in->qkv.count)};
     query_row q = {.in = in,
                    .results = &results,
-                   .scale = over(exact(1), root(exact((double)s->head_size))),
+                   .scale = exact(in->spec.scale),
                    .probabilities = HOST_ARRAY(real, s->length),
                    .weights = HOST_ARRAY(real, s->length),
                    .d_probabilities = HOST_ARRAY(real, s->length)};
@@ -130,6 +146,7 @@ attention_results attention_reference(const attention_inputs *in) {
         q.query = i % s->length;
         q.head = i / s->length % s->heads;
         q.sample = i / s->length / s->heads;
+        find_keys(&q);
         softmax(&q);
         mix_values(&q);
         add_gradients(&q);

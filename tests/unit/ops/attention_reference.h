@@ -1,10 +1,11 @@
-/* Causal attention and its gradient, one query at a time. */
+/* Attention and its gradient, one query at a time. */
 #pragma once
 
 #include "tests/unit/ops/tensor.h"
 
 typedef struct {
     dp_attention_shape shape;
+    dp_attention_spec spec;
     dropout_pair dropout;
     tensor qkv, d_out;
 } attention_inputs;

@@ -1,4 +1,4 @@
-#include "kernels/ops/workspace.h"
+#include "kernels/ops/attention_workspace.h"
 #include "tests/unit/ops/attention_reference.h"
 #include "tests/unit/ops/slope.h"
 #include "tests/unit/ops/suites.h"
@@ -7,6 +7,9 @@ typedef struct {
     int samples, length, heads, head_size;
     double deviation;
     int kv_heads; /* 0: as many as there are heads. */
+    int window;
+    bool both_ways;
+    float scale; /* 0: the usual one. */
 } shape;
 
 typedef struct {
@@ -15,10 +18,13 @@ typedef struct {
 
 static attention_inputs draw_inputs(dp_dtype dtype, shape s, double rate) {
     int kv_heads = s.kv_heads ? s.kv_heads : s.heads;
-    begin_case("%s %dx%dx%d/%dx%d, deviation %g, dropout %g", dtype_name(dtype), s.samples,
-               s.length, s.heads, kv_heads, s.head_size, s.deviation, rate);
+    begin_case("%s %dx%dx%d/%dx%d, deviation %g, dropout %g, window %d%s", dtype_name(dtype),
+               s.samples, s.length, s.heads, kv_heads, s.head_size, s.deviation, rate, s.window,
+               s.both_ways ? ", both ways" : "");
     int64_t count = (int64_t)s.samples * s.length * s.heads * s.head_size;
     attention_inputs in = {.shape = {dtype, s.samples, s.length, s.heads, kv_heads, s.head_size}};
+    in.spec = (dp_attention_spec){s.scale == 0 ? 1 / sqrtf((float)s.head_size) : s.scale,
+                                  !s.both_ways, s.window};
     in.dropout = draw_dropout(rate);
     in.qkv = normal_tensor(dtype, (int64_t)s.samples * s.length * dp_qkv_width(&in.shape), 0,
                            s.deviation);
@@ -29,6 +35,7 @@ static attention_inputs draw_inputs(dp_dtype dtype, shape s, double rate) {
 static dp_attention_args arguments(const attention_inputs *in, saved results, bool backward) {
     int64_t workspace = dp_attention_workspace(&device->info.target, &in->shape, backward);
     return (dp_attention_args){.shape = in->shape,
+                               .spec = in->spec,
                                .qkv = in->qkv.data,
                                .dropout = in->dropout.on_device,
                                .out = results.out.data,
@@ -87,6 +94,21 @@ static void several_pieces_match_the_reference(void) {
         check_against_reference(DP_F32, (shape){10924, 1, 3, 1, 1, 1}, 0.3);
 }
 
+/* The windows end inside a vector, inside a block, and beyond a GPU's piece of queries. */
+static void other_masks_and_scales_match_the_reference(void) {
+    const shape shapes[] = {{1, 37, 2, 5, 1, .window = 1},
+                            {2, 67, 2, 8, 1, 1, .window = 6, .scale = 0.125F},
+                            {1, 99, 1, 8, 1, .window = 41},
+                            {1, 1, 1, 3, 1, .both_ways = true},
+                            {2, 35, 4, 8, 1, 2, .both_ways = true},
+                            {1, 99, 2, 5, 1, 1, .window = 19, .both_ways = true}};
+    FOR_EACH_DTYPE(dtype) {
+        for (int i = 0; i < DP_COUNT(shapes); i++)
+            check_against_reference(dtype, shapes[i], (i + (int)dtype) % 2 ? 0.3 : 0);
+    }
+    check_against_reference(DP_F32, (shape){1, 270, 1, 2, 1, .window = 9, .both_ways = true}, 0);
+}
+
 static real evaluate(const void *context) {
     const attention_inputs *in = context;
     return weighted_sum(forward(in).out, in->d_out);
@@ -114,7 +136,7 @@ static void check_cached(dp_dtype dtype, shape s) {
     const real *wanted = attention_reference(&in).out;
     int64_t in_width = dp_qkv_width(&in.shape), out_width = (int64_t)s.heads * s.head_size;
     dp_cached_attention_args args = {
-        in.shape, .cache = poisoned(dtype, s.length * (in_width - out_width)).data};
+        in.shape, in.spec, .cache = poisoned(dtype, s.length * (in_width - out_width)).data};
     for (int64_t turn = 0; args.past < s.length; turn++, args.past += args.shape.length) {
         args.shape.length = dp_min(turn % 2 ? 1 : 13, s.length - args.past);
         tensor out = poisoned(dtype, args.shape.length * out_width);
@@ -134,6 +156,7 @@ static void a_cache_gives_the_same_in_any_pieces(void) {
         check_cached(dtype, (shape){1, 15, 3, 5, 1});
         check_cached(dtype, (shape){1, 43, 4, 40, 1, 2});
         check_cached(dtype, (shape){1, 19, 2, 4, 9});
+        check_cached(dtype, (shape){1, 31, 2, 8, 1, .window = 6, .scale = 0.5F});
     }
 }
 
@@ -160,6 +183,15 @@ static void tensor_core_shapes_match_the_reference(void) {
         for (int i = 0; dtype != DP_F32 && i < DP_COUNT(shapes); i++)
             check_against_reference(dtype, shapes[i], (i + (int)dtype) % 2 ? 0.3 : 0);
     }
+}
+
+/* Some rows see nothing of their block's first tile, and some blocks skip whole tiles. */
+static void other_masks_match_the_reference_on_tensor_cores(void) {
+    const shape shapes[] = {{1, 203, 1, 32, 1, .window = 21, .scale = 0.25F},
+                            {1, 150, 2, 72, 1, 1, .window = 7, .both_ways = true},
+                            {2, 70, 1, 64, 1, .both_ways = true}};
+    for (int i = 0; i < DP_COUNT(shapes); i++)
+        check_against_reference(i % 2 ? DP_F16 : DP_BF16, shapes[i], i == 1 ? 0.3 : 0);
 }
 
 static double distance_between(const double *got, const double *wanted, int64_t count) {
@@ -198,10 +230,12 @@ static void tensor_core_gradients_match_finite_differences(void) {
 }
 
 const test_suite flash_suite = SUITE("flash", TEST(tensor_core_shapes_match_the_reference),
+                                     TEST(other_masks_match_the_reference_on_tensor_cores),
                                      TEST(tensor_core_results_are_within_two_roundings_of_fp32),
                                      TEST(tensor_core_gradients_match_finite_differences));
 
-const test_suite attention_suite =
-    SUITE("attention", TEST(short_sequences_match_the_reference),
-          TEST(several_pieces_match_the_reference), TEST(backward_matches_finite_differences),
-          TEST(a_cache_gives_the_same_in_any_pieces), TEST(nan_reaches_the_query_that_sees_it));
+const test_suite attention_suite = SUITE(
+    "attention", TEST(short_sequences_match_the_reference),
+    TEST(several_pieces_match_the_reference), TEST(other_masks_and_scales_match_the_reference),
+    TEST(backward_matches_finite_differences), TEST(a_cache_gives_the_same_in_any_pieces),
+    TEST(nan_reaches_the_query_that_sees_it));

@@ -1,5 +1,4 @@
 /* Conversion, inspection, GELU and the bias gradient. */
-#include "kernels/ops/workspace.h"
 #include "tests/unit/ops/slope.h"
 #include "tests/unit/ops/suites.h"
 
@@ -133,7 +132,7 @@ static void bias_backward(tensor d_out, tensor gelu_input, tensor d_bias, bool a
         .d_out = d_out.data,
         .gelu_input = gelu_input.data,
         .d_bias = {d_bias.data, accumulate},
-        .workspace = poisoned_block(dp_bias_backward_workspace(rows, width)),
+        .workspace = poisoned_block(dp_column_sums_workspace(rows, width)),
     };
     device->kernels.bias_backward(device, &args);
 }

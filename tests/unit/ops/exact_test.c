@@ -1,7 +1,6 @@
 /* Fixed-point gradients and checksums. Every comparison here is to the bit. */
 #include <inttypes.h>
 
-#include "kernels/ops/workspace.h"
 #include "tests/unit/ops/suites.h"
 #include "tests/unit/ops/tensor.h"
 

@@ -8,7 +8,7 @@
 
 #include "common/alloc.h"
 #include "common/units.h"
-#include "kernels/ops/workspace.h"
+#include "kernels/ops/attention_workspace.h"
 #include "tests/unit/ops/suites.h"
 #include "tests/unit/ops/tensor.h"
 
@@ -126,34 +126,12 @@ static void heads_products(dp_dtype dtype) {
     tensor x = input(dtype, ROWS * width), logits = output(dtype, ROWS * CLASSES),
            d_x = output(dtype, ROWS * width), table = normal_tensor(dtype, CLASSES * width, 0, 1),
            d_table = poisoned(DP_F32, CLASSES * width);
+    const dp_operand inputs = {x.data, dtype, width}, scores = {logits.data, dtype, CLASSES},
+                     weights = {table.data, dtype, width};
     const dp_matmul_args products[] = {
-        {dtype,
-         rows,
-         CLASSES,
-         width,
-         {x.data, width},
-         {table.data, width, true},
-         logits.data,
-         CLASSES,
-         dtype},
-        {dtype,
-         rows,
-         width,
-         CLASSES,
-         {logits.data, CLASSES},
-         {table.data, width},
-         d_x.data,
-         width,
-         dtype},
-        {dtype,
-         CLASSES,
-         width,
-         rows,
-         {logits.data, CLASSES, true},
-         {x.data, width},
-         d_table.data,
-         width,
-         DP_F32},
+        {rows, CLASSES, width, inputs, dp_transposed(weights), scores},
+        {rows, width, CLASSES, scores, weights, {d_x.data, dtype, width}},
+        {CLASSES, width, rows, dp_transposed(scores), inputs, {d_table.data, DP_F32, width}},
     };
     for (int i = 0; i < DP_COUNT(products); i++)
         device->kernels.matmul(device, &products[i]);
@@ -185,14 +163,14 @@ static void gelu_and_bias(dp_dtype dtype) {
     device->kernels.gelu(device, &(dp_map_args){dtype, units * FLAT, in.data, out.data});
     RESULT(last_of(out));
     device->kernels.bias_backward(
-        device, &(dp_bias_backward_args){
-                    .dtype = dtype,
-                    .rows = rows,
-                    .width = WIDTH,
-                    .d_out = out.data,
-                    .gelu_input = in.data,
-                    .d_bias = {d_bias.data},
-                    .workspace = device_block(dp_bias_backward_workspace(rows, WIDTH))});
+        device,
+        &(dp_bias_backward_args){.dtype = dtype,
+                                 .rows = rows,
+                                 .width = WIDTH,
+                                 .d_out = out.data,
+                                 .gelu_input = in.data,
+                                 .d_bias = {d_bias.data},
+                                 .workspace = device_block(dp_column_sums_workspace(rows, WIDTH))});
     RESULT(last_of(out));
     RESULT(d_bias);
 }
@@ -208,10 +186,10 @@ static void swiglu(dp_dtype dtype) {
 
 static void pointwise(dp_dtype dtype) {
     tensor in = input(dtype, FLAT), out = output(dtype, FLAT);
-    device->kernels.pointwise(device,
-                              &(dp_pointwise_args){units, ROWS, WIDTH, DP_CURVE_TANH, no_dropout(),
-                                                   .in = {in.data, dtype}, .out = {out.data, dtype},
-                                                   .addend = {in.data, dtype}});
+    device->kernels.pointwise(device, &(dp_pointwise_args){units, ROWS, WIDTH, DP_NONLINEARITY_TANH,
+                                                           no_dropout(), .in = {in.data, dtype},
+                                                           .out = {out.data, dtype},
+                                                           .addend = {in.data, dtype}});
     RESULT(last_of(out));
 }
 
@@ -307,6 +285,7 @@ static void attend(dp_dtype dtype, int64_t head_size) {
     int64_t workspace = dp_max(dp_attention_workspace(target, &shape, false),
                                dp_attention_workspace(target, &shape, true));
     dp_attention_args args = {shape,
+                              {1 / sqrtf((float)shape.head_size), .causal = true},
                               .qkv = qkv.data,
                               .dropout = no_dropout(),
                               .out = out.data,
@@ -371,13 +350,21 @@ static void update(dp_dtype dtype) {
            second = extended(normal_tensor(DP_F32, FLAT, 1, 0.1));
     dp_verdict verdict = {.factor = 1, .step_size = 1, .second_correction = 1, .applies = true};
     void *ones = copy_on_device(memset(host_block(blocks), 1, (size_t)blocks), blocks);
-    device->kernels.update(device, &(dp_update_args){units * FLAT, weights.data, half.data, dtype,
-                                                     input(DP_F32, FLAT).data, first.data,
-                                                     second.data, after_zeros(ones, blocks),
+    device->kernels.update(device, &(dp_update_args){DP_RULE_adamw,
+                                                     units * FLAT,
+                                                     weights.data,
+                                                     {half.data, dtype},
+                                                     input(DP_F32, FLAT).data,
+                                                     {first.data, second.data},
+                                                     after_zeros(ones, blocks),
                                                      copy_on_device(&verdict, sizeof verdict),
-                                                     .lr = 1, .weight_decay = 0.5F,
-                                                     .epsilon = 1e-8F, .beta1 = 0.5F, .beta2 = 0.5F,
-                                                     .beta1_rest = 0.5F, .beta2_rest = 0.5F});
+                                                     .lr = 1,
+                                                     .weight_decay = 0.5F,
+                                                     .epsilon = 1e-8F,
+                                                     .beta1 = 0.5F,
+                                                     .beta2 = 0.5F,
+                                                     .beta1_rest = 0.5F,
+                                                     .beta2_rest = 0.5F});
     RESULT(last_of(weights));
     RESULT(last_of(half));
     RESULT(last_of(first));

@@ -85,15 +85,12 @@ static void check_product(dp_dtype dtype, shape s, mode how, bool transpose_a, b
     matrix c = draw_result(how >= INTO_FP32 ? DP_F32 : dtype, s, how == ACCUMULATED);
     tensor bias = normal_tensor(dtype, s.n, 0, 1);
     dp_matmul_args args = {
-        .dtype = dtype,
         .m = s.m,
         .n = s.n,
         .k = s.k,
-        .a = {a.elements.data, a.stride, a.transposed},
-        .b = {b.elements.data, b.stride, b.transposed},
-        .c = c.elements.data,
-        .c_stride = c.stride,
-        .c_dtype = c.elements.dtype,
+        .a = {a.elements.data, dtype, a.stride, a.transposed},
+        .b = {b.elements.data, dtype, b.stride, b.transposed},
+        .c = {c.elements.data, c.elements.dtype, c.stride},
         .bias = how == WITH_BIAS ? bias.data : NULL,
         .accumulate = how == ACCUMULATED,
     };
@@ -181,8 +178,8 @@ static void tf32_shortens_the_operands_of_fp32_products_only(void) {
     begin_case("a fraction of 2^-12");
     tensor a = normal_tensor(DP_F32, (int64_t)depth * depth, 1 + 0x1p-12, 0),
            c = poisoned(DP_F32, a.count);
-    dp_matmul_args args = {DP_F32,          depth,  depth, depth, {a.data, depth},
-                           {a.data, depth}, c.data, depth, DP_F32};
+    dp_operand square = {a.data, DP_F32, depth};
+    dp_matmul_args args = {depth, depth, depth, square, square, {c.data, DP_F32, depth}};
     device->kernels.matmul(device, &args);
     CHECK_NEAR(download(c)[0], device->uses_tf32 ? depth : depth * (1 + 0x1p-11), depth * 0x1p-20);
     check_product(DP_F16, (shape){13, 17, 31}, INTO_FP32, false, false);

@@ -16,8 +16,8 @@ double *model_gradient(const model *m, int param) {
 }
 
 static void draw_weights(model *m, int64_t width) {
-    m->weights =
-        (tensor){DP_F32, m->layout.count, m->replica.weights, HOST_ARRAY(double, m->layout.count)};
+    m->weights = (tensor){DP_F32, m->layout.count, m->replica.weights[DP_TRAINED].fp32,
+                          HOST_ARRAY(double, m->layout.count)};
     for (int param = 0; param < m->graph.param_count; param++) {
         tensor t = model_param(m, param);
         for (int64_t i = 0; i < t.count; i++) {
@@ -38,7 +38,7 @@ void model_create_with(model *m, dp_model_options options, dp_pass_shape shape) 
     *m = (model){.samples = (int)shape.samples, .length = (int)shape.length};
     REQUIRE_OK(dp_model_build(&m->graph, &options, &err), &err);
     m->layout = dp_layout_make(&m->graph, DP_MIB, 1);
-    dp_replica_spec spec = {&m->graph, &m->layout, shape, 1};
+    dp_replica_spec spec = {&m->graph, &m->layout, shape};
     REQUIRE_OK(dp_replica_create(&m->replica, device, &spec, &err), &err);
     draw_weights(m, options.width);
 }

@@ -237,7 +237,8 @@ static dp_generator *generator_like(const model *m, dp_model_options options, dp
     dp_replica *replica = dp_generator_replica(generator);
     for (int param = 0; param < m->graph.param_count; param++) {
         tensor from = model_param(m, param);
-        upload((tensor){DP_F32, from.count, replica->weights + replica->layout->offsets[param],
+        upload((tensor){DP_F32, from.count,
+                        replica->weights[DP_TRAINED].fp32 + replica->layout->offsets[param],
                         from.values});
     }
     dp_replica_refresh(replica);

@@ -1,5 +1,4 @@
 /* The residual addition with a layer norm or an RMS norm. */
-#include "kernels/ops/workspace.h"
 #include "tests/unit/ops/slope.h"
 #include "tests/unit/ops/suites.h"
 

@@ -7,12 +7,13 @@ typedef struct {
     tensor in, addend, d_out; /* The last two have the result's type. */
 } problem;
 
-static problem draw_problem(dp_curve curve, dp_dtype from, dp_dtype to, int width, double rate) {
-    begin_case("curve %d, %s to %s, width %d, dropout %g", curve, dtype_name(from), dtype_name(to),
-               width, rate);
+static problem draw_problem(dp_nonlinearity nonlinearity, dp_dtype from, dp_dtype to, int width,
+                            double rate) {
+    begin_case("nonlinearity %d, %s to %s, width %d, dropout %g", nonlinearity, dtype_name(from),
+               dtype_name(to), width, rate);
     dropout_pair dropout = draw_dropout(rate);
     int64_t count = INT64_C(6) * width;
-    return (problem){{2, 3, width, curve, dropout.on_device},
+    return (problem){{2, 3, width, nonlinearity, dropout.on_device},
                      dropout,
                      normal_tensor(from, count, 0, 2),
                      normal_tensor(to, count, 0, 1),
@@ -48,17 +49,18 @@ static real sigmoid(real x) {
 }
 
 /* Its value, and its derivative. */
-static real curve_at(dp_curve curve, real x, real *slope) {
-    *slope = exact(curve == DP_CURVE_NONE || x.value > 0);
-    if (curve == DP_CURVE_NONE || curve == DP_CURVE_RELU)
+static real curve_at(dp_nonlinearity nonlinearity, real x, real *slope) {
+    *slope = exact(nonlinearity == DP_NONLINEARITY_NONE || x.value > 0);
+    if (nonlinearity == DP_NONLINEARITY_NONE || nonlinearity == DP_NONLINEARITY_RELU)
         return exact(x.value * slope->value);
-    if (curve == DP_CURVE_TANH) {
+    if (nonlinearity == DP_NONLINEARITY_TANH) {
         real y = hyperbolic_tangent(x);
         *slope = minus(exact(1), times(y, y));
         return y;
     }
-    real a = curve == DP_CURVE_GELU ? rounded(sqrt(8 / M_PI), 0) : exact(1);
-    real bend = times(times(a, rounded(curve == DP_CURVE_GELU ? 0.044715 : 0, 0)), times(x, x));
+    real a = nonlinearity == DP_NONLINEARITY_GELU ? rounded(sqrt(8 / M_PI), 0) : exact(1);
+    real bend = times(times(a, rounded(nonlinearity == DP_NONLINEARITY_GELU ? 0.044715 : 0, 0)),
+                      times(x, x));
     real gate = sigmoid(times(x, plus(a, bend)));
     *slope = plus(
         gate, times(times(times(x, gate), minus(exact(1), gate)), plus(a, times(exact(3), bend))));
@@ -69,7 +71,7 @@ static void check_against_reference(problem p) {
     real *out = HOST_ARRAY(real, p.in.count), *d_in = HOST_ARRAY(real, p.in.count);
     for (int64_t i = 0; i < p.in.count; i++) {
         int64_t row = i / p.shape.width;
-        real slope, value = curve_at(p.shape.curve, element(p.in, i), &slope);
+        real slope, value = curve_at(p.shape.nonlinearity, element(p.in, i), &slope);
         real kept = exact(dropout_factor(&p.dropout, row / p.shape.length, row % p.shape.length,
                                          i % p.shape.width));
         out[i] = plus(times(value, kept), element(p.addend, i));
@@ -81,10 +83,11 @@ static void check_against_reference(problem p) {
 
 static void both_directions_match_the_reference(void) {
     FOR_EACH_DTYPE(dtype) {
-        for (dp_curve curve = DP_CURVE_NONE; curve <= DP_CURVE_SILU; curve++) {
-            check_against_reference(draw_problem(curve, dtype, dtype, 1, 0));
-            check_against_reference(draw_problem(curve, dtype, DP_F32, 37, 0.3));
-            check_against_reference(draw_problem(curve, DP_F32, dtype, 72, 0.3));
+        for (dp_nonlinearity nonlinearity = DP_NONLINEARITY_NONE;
+             nonlinearity <= DP_NONLINEARITY_SILU; nonlinearity++) {
+            check_against_reference(draw_problem(nonlinearity, dtype, dtype, 1, 0));
+            check_against_reference(draw_problem(nonlinearity, dtype, DP_F32, 37, 0.3));
+            check_against_reference(draw_problem(nonlinearity, DP_F32, dtype, 72, 0.3));
         }
     }
 }
@@ -95,9 +98,10 @@ static real evaluate(const void *context) {
 }
 
 static void backward_matches_finite_differences(void) {
-    for (dp_curve curve = DP_CURVE_NONE; curve <= DP_CURVE_SILU; curve++) {
-        problem p = draw_problem(curve, DP_F32, DP_F32, 13, 0.2);
-        for (int64_t i = 0; curve == DP_CURVE_RELU && i < p.in.count; i++)
+    for (dp_nonlinearity nonlinearity = DP_NONLINEARITY_NONE; nonlinearity <= DP_NONLINEARITY_SILU;
+         nonlinearity++) {
+        problem p = draw_problem(nonlinearity, DP_F32, DP_F32, 13, 0.2);
+        for (int64_t i = 0; nonlinearity == DP_NONLINEARITY_RELU && i < p.in.count; i++)
             p.in.values[i] += copysign(0.5, p.in.values[i]); /* Away from the corner. */
         upload(p.in);
         objective f = {evaluate, &p};
@@ -123,8 +127,9 @@ static void bytes_count_in_255ths(void) {
 }
 
 static void large_values_stay_finite_and_nan_stays_nan(void) {
-    for (dp_curve curve = DP_CURVE_NONE; curve <= DP_CURVE_SILU; curve++) {
-        problem p = draw_problem(curve, DP_F32, DP_F32, 5, 0);
+    for (dp_nonlinearity nonlinearity = DP_NONLINEARITY_NONE; nonlinearity <= DP_NONLINEARITY_SILU;
+         nonlinearity++) {
+        problem p = draw_problem(nonlinearity, DP_F32, DP_F32, 5, 0);
         set_element(p.in, 0, -200);
         set_element(p.in, 1, 200);
         set_element(p.in, 2, NAN);

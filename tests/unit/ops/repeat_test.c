@@ -38,18 +38,12 @@ static uint64_t product_digest(dp_dtype dtype, shape s, int variant, int threads
     /* A linear layer's three products: forward, and the gradients of its input and weight. */
     bool forward = variant == 0, for_input = variant == 1, for_weight = variant == 2;
     tensor c = normal_tensor(for_weight ? DP_F32 : dtype, s.m * s.n, 0, 1);
-    dp_matmul_args args = {.dtype = dtype,
-                           .m = s.m,
-                           .n = s.n,
-                           .k = s.k,
-                           .c = c.data,
-                           .c_stride = s.n,
-                           .c_dtype = c.dtype,
-                           .accumulate = for_weight};
-    args.a = (dp_operand){normal_tensor(dtype, s.m * s.k, 0, 1).data, for_weight ? s.m : s.k,
+    dp_matmul_args args = {
+        .m = s.m, .n = s.n, .k = s.k, .c = {c.data, c.dtype, s.n}, .accumulate = for_weight};
+    args.a = (dp_operand){normal_tensor(dtype, s.m * s.k, 0, 1).data, dtype, for_weight ? s.m : s.k,
                           for_weight};
-    args.b =
-        (dp_operand){normal_tensor(dtype, s.k * s.n, 0, 1).data, for_input ? s.k : s.n, for_input};
+    args.b = (dp_operand){normal_tensor(dtype, s.k * s.n, 0, 1).data, dtype, for_input ? s.k : s.n,
+                          for_input};
     args.bias = forward ? normal_tensor(dtype, s.n, 0, 1).data : NULL;
     device->kernels.matmul(device, &args);
     take_digest();

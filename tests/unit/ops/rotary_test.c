@@ -1,5 +1,4 @@
 /* Rotary positions, with and without the norm of each head. */
-#include "kernels/ops/workspace.h"
 #include "tests/unit/ops/slope.h"
 #include "tests/unit/ops/suites.h"
 

@@ -12,7 +12,7 @@ typedef struct {
 } problem;
 
 typedef struct {
-    tensor losses, marks, d_scores;
+    tensor losses, metrics, d_scores;
 } outcome;
 
 static problem draw_problem(dp_dtype dtype, int width, bool classifies, float smoothing) {
@@ -44,7 +44,7 @@ static outcome run(const problem *p, bool trains) {
                              p->units.data,
                              p->smoothing,
                              o.losses.data,
-                             o.marks.data,
+                             o.metrics.data,
                              trains ? o.d_scores.data : NULL,
                              copy_on_device(&header, sizeof header),
                              copy_on_device(&loss_scale, sizeof loss_scale)};
@@ -52,7 +52,7 @@ static outcome run(const problem *p, bool trains) {
     return o;
 }
 
-static real classify(const problem *p, int64_t row, real *mark, real *gradient) {
+static real classify(const problem *p, int64_t row, real *metric, real *gradient) {
     const real *x = exact_values(p->scores) + row * p->width;
     real total = log_sum_exp_of(x, p->width),
          spread = over(exact(p->smoothing), exact((double)p->width));
@@ -66,11 +66,11 @@ static real classify(const problem *p, int64_t row, real *mark, real *gradient) 
             times(minus(exponential(minus(x[i], total)), wanted), exact(loss_weight * loss_scale));
         best = x[i].value > x[best].value ? i : best;
     }
-    *mark = exact(best == p->classes[row]);
+    *metric = exact(best == p->classes[row]);
     return total_of(loss);
 }
 
-static real regress(const problem *p, int64_t row, real *mark, real *gradient) {
+static real regress(const problem *p, int64_t row, real *metric, real *gradient) {
     series squares = {0}, in_units = {0};
     for (int64_t i = 0; i < p->width; i++) {
         real error =
@@ -81,21 +81,21 @@ static real regress(const problem *p, int64_t row, real *mark, real *gradient) {
         gradient[i] =
             times(error, over(exact(2 * loss_weight * loss_scale), exact((double)p->width)));
     }
-    *mark = mean_of(in_units);
+    *metric = mean_of(in_units);
     return mean_of(squares);
 }
 
 static void check_against_reference(problem p) {
-    real losses[ROWS], marks[ROWS], *gradient = HOST_ARRAY(real, p.scores.count);
+    real losses[ROWS], metrics[ROWS], *gradient = HOST_ARRAY(real, p.scores.count);
     for (int row = 0; row < ROWS; row++)
         losses[row] =
-            (p.classes ? classify : regress)(&p, row, &marks[row], gradient + row * p.width);
+            (p.classes ? classify : regress)(&p, row, &metrics[row], gradient + row * p.width);
     outcome trained = run(&p, true), evaluated = run(&p, false);
     EXPECT(trained.losses, losses);
-    EXPECT(trained.marks, marks);
+    EXPECT(trained.metrics, metrics);
     EXPECT(trained.d_scores, gradient);
     EXPECT(evaluated.losses, losses);
-    EXPECT(evaluated.marks, marks);
+    EXPECT(evaluated.metrics, metrics);
 }
 
 static void both_losses_match_the_reference(void) {
@@ -116,8 +116,8 @@ static void the_first_of_equal_scores_is_the_answer_and_nan_is_none(void) {
         p.classes[row] = row == 1 ? 38 : 3;
     }
     outcome o = run(&p, false);
-    const double *marks = download(o.marks);
-    CHECK(marks[0] == 1 && marks[1] == 0 && marks[2] == 0 && isnan(download(o.losses)[2]));
+    const double *metrics = download(o.metrics);
+    CHECK(metrics[0] == 1 && metrics[1] == 0 && metrics[2] == 0 && isnan(download(o.losses)[2]));
 }
 
 static real evaluate(const void *context) {

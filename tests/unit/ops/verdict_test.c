@@ -1,5 +1,4 @@
 /* The gradient's norm, and what follows from it: clipping, skipping and the loss scale. */
-#include "kernels/ops/workspace.h"
 #include "tests/unit/ops/suites.h"
 #include "tests/unit/ops/tensor.h"
 

@@ -10,6 +10,7 @@
 #include "common/alloc.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/thread.h"
 
 enum { LAST_TRIES = 3 };
 
@@ -180,7 +181,7 @@ dp_status dp_upload_queue_start(const dp_courier *courier, const char *run_dir,
     queue->serial = courier->start.random;
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->changed, NULL);
-    int failure = pthread_create(&queue->thread, NULL, upload_until_closed, queue);
+    int failure = dp_thread_start("upload", upload_until_closed, queue, &queue->thread);
     queue->has_thread = failure == 0;
     if (failure)
         return dp_fail(err, DP_FAULT, "cannot start the upload thread: %s", strerror(failure));

@@ -1,32 +1,37 @@
 #include <inttypes.h>
 
-#include "kernels/ops/workspace.h"
 #include "trainer/graph/op.h"
 
 enum { STREAM, BRANCH };
 enum { NORMED, SUM, MOMENTS };
 enum { GAIN, BIAS };
 
+typedef struct {
+    float epsilon;
+} attributes;
+
 static int64_t workspace(const dp_graph *graph, const dp_node *node, const dp_pass_shape *shape) {
-    return dp_add_norm_backward_workspace(shape->samples * shape->length,
-                                          dp_weight_info(graph, node)->columns);
+    dp_extent size = dp_extent_of(dp_input_info(graph, node, STREAM), shape);
+    return dp_add_norm_backward_workspace(size.rows, size.width);
 }
 
 static void run(const dp_pass *pass, const dp_node *node, int stream, int branch) {
+    const attributes *own = node->attributes;
+    dp_extent size = dp_pass_extent(pass, node->outputs[NORMED]);
     dp_add_norm_args args = {
-        .dtype = pass->shape.dtype,
-        .samples = pass->shape.samples,
-        .length = pass->shape.length,
-        .width = dp_weight_info(pass->graph, node)->columns,
-        .stream = dp_pass_value(pass, stream),
-        .branch = dp_pass_value(pass, branch),
+        .dtype = size.dtype,
+        .samples = size.samples,
+        .length = size.length,
+        .width = size.width,
+        .stream = dp_pass_value(pass, stream).data,
+        .branch = dp_pass_value(pass, branch).data,
         .dropout = dp_pass_dropout(pass, node),
-        .gain = dp_pass_master_weight(pass, node, GAIN),
-        .bias = dp_pass_master_weight(pass, node, BIAS),
-        .epsilon = node->epsilon,
-        .sum = dp_pass_value(pass, node->outputs[SUM]),
-        .out = dp_pass_value(pass, node->outputs[NORMED]),
-        .moments = dp_pass_value(pass, node->outputs[MOMENTS]),
+        .gain = dp_pass_weight(pass, node, GAIN).data,
+        .bias = dp_pass_weight(pass, node, BIAS).data,
+        .epsilon = own->epsilon,
+        .sum = dp_pass_value(pass, node->outputs[SUM]).data,
+        .out = dp_pass_value(pass, node->outputs[NORMED]).data,
+        .moments = dp_pass_value(pass, node->outputs[MOMENTS]).data,
     };
     pass->device->kernels.add_norm(pass->device, &args);
 }
@@ -40,19 +45,20 @@ static void replay(const dp_pass *pass, const dp_node *node) {
 }
 
 static void backward(const dp_pass *pass, const dp_node *node) {
+    dp_extent size = dp_pass_extent(pass, node->outputs[NORMED]);
     dp_add_norm_backward_args args = {
-        .dtype = pass->shape.dtype,
-        .samples = pass->shape.samples,
-        .length = pass->shape.length,
-        .width = dp_weight_info(pass->graph, node)->columns,
-        .d_out = dp_pass_gradient(pass, node->outputs[NORMED]),
-        .d_sum = dp_pass_gradient(pass, node->outputs[SUM]),
-        .sum = dp_pass_value(pass, node->outputs[SUM]),
-        .moments = dp_pass_value(pass, node->outputs[MOMENTS]),
-        .gain = dp_pass_master_weight(pass, node, GAIN),
+        .dtype = size.dtype,
+        .samples = size.samples,
+        .length = size.length,
+        .width = size.width,
+        .d_out = dp_pass_gradient(pass, node->outputs[NORMED]).data,
+        .d_sum = dp_pass_gradient(pass, node->outputs[SUM]).data,
+        .sum = dp_pass_value(pass, node->outputs[SUM]).data,
+        .moments = dp_pass_value(pass, node->outputs[MOMENTS]).data,
+        .gain = dp_pass_weight(pass, node, GAIN).data,
         .dropout = dp_pass_dropout(pass, node),
-        .d_stream = dp_pass_gradient(pass, node->inputs[STREAM]),
-        .d_branch = dp_pass_gradient(pass, node->inputs[BRANCH]),
+        .d_stream = dp_pass_gradient(pass, node->inputs[STREAM]).data,
+        .d_branch = dp_pass_gradient(pass, node->inputs[BRANCH]).data,
         .d_gain = dp_pass_weight_gradient(pass, node, GAIN),
         .d_bias = dp_pass_weight_gradient(pass, node, BIAS),
         .d_branch_bias = dp_branch_bias_gradient(pass, node->inputs[BRANCH]),
@@ -62,7 +68,9 @@ static void backward(const dp_pass *pass, const dp_node *node) {
 }
 
 static const dp_op add_norm = {.name = "add_norm",
+                               .attribute_bytes = sizeof(attributes),
                                .needed_inputs = 1,
+                               .fp32_params = true,
                                .fp32_inputs = 1U << STREAM,
                                .saved_outputs = 1U << SUM | 1U << MOMENTS,
                                .workspace = workspace,
@@ -75,14 +83,15 @@ dp_value dp_add_norm(dp_graph *graph, const char *scope, dp_value *stream, dp_va
                      dp_norm_options options) {
     dp_node *node = dp_graph_add(graph, &add_norm, stream ? *stream : DP_NO_VALUE, branch);
     if (!node || !stream || !dp_node_take_dropout(graph, node, options.dropout) ||
-        !dp_node_take_epsilon(graph, node, options.epsilon))
+        !dp_node_take_epsilon(graph, node, options.epsilon,
+                              &((attributes *)node->attributes)->epsilon))
         return DP_NO_VALUE;
-    int64_t width = dp_input_info(graph, node, STREAM)->width;
+    int64_t width = dp_input_width(graph, node, STREAM);
     const dp_value_info *added = branch.id == DP_NONE ? NULL : dp_input_info(graph, node, BRANCH);
-    if (added && added->width != width)
+    if (added && added->shape.width != width)
         return dp_node_refuse(
             graph, node, "the stream is [rows, %" PRId64 "] and the branch [rows, %" PRId64 "]",
-            width, added->width);
+            width, added->shape.width);
     dp_node_use(graph, node, GAIN, dp_vector(graph, scope, "weight", width, 1));
     if (!options.rms)
         dp_node_use(graph, node, BIAS, dp_vector(graph, scope, "bias", width, 0));

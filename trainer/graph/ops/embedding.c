@@ -5,15 +5,16 @@
 enum { TOKENS, POSITIONS };
 
 static void forward(const dp_pass *pass, const dp_node *node) {
+    dp_extent size = dp_pass_extent(pass, node->outputs[0]);
     dp_embedding_args args = {
-        .samples = pass->shape.samples,
-        .length = pass->shape.length,
-        .width = dp_weight_info(pass->graph, node)->columns,
+        .samples = size.samples,
+        .length = size.length,
+        .width = size.width,
         .tokens = pass->batch.inputs,
-        .token_table = dp_pass_master_weight(pass, node, TOKENS),
-        .position_table = dp_pass_master_weight(pass, node, POSITIONS),
+        .token_table = dp_pass_weight(pass, node, TOKENS).data,
+        .position_table = dp_pass_weight(pass, node, POSITIONS).data,
         .dropout = dp_pass_dropout(pass, node),
-        .out = dp_pass_value(pass, node->outputs[0]),
+        .out = dp_pass_value(pass, node->outputs[0]).data,
     };
     if (args.position_table)
         args.position_table += dp_pass_first_position(pass) * args.width;
@@ -31,23 +32,25 @@ static float *table_gradient(const dp_pass *pass, const dp_node *node, int slot)
 }
 
 static void backward(const dp_pass *pass, const dp_node *node) {
+    dp_extent size = dp_pass_extent(pass, node->outputs[0]);
     dp_embedding_backward_args args = {
-        .samples = pass->shape.samples,
-        .length = pass->shape.length,
-        .width = dp_weight_info(pass->graph, node)->columns,
+        .samples = size.samples,
+        .length = size.length,
+        .width = size.width,
         .tokens = pass->batch.inputs,
         .order = pass->batch.order,
         .starts = pass->batch.starts,
         .batch = pass->batch.header,
         .dropout = dp_pass_dropout(pass, node),
-        .d_out = dp_pass_gradient(pass, node->outputs[0]),
+        .d_out = dp_pass_gradient(pass, node->outputs[0]).data,
     };
     args.d_token_table = table_gradient(pass, node, TOKENS);
     args.d_position_table = table_gradient(pass, node, POSITIONS);
     pass->device->kernels.embedding_backward(pass->device, &args);
 }
 
-static const dp_op embedding = {.name = "embedding", .forward = forward, .backward = backward};
+static const dp_op embedding = {
+    .name = "embedding", .fp32_params = true, .forward = forward, .backward = backward};
 
 static bool take_table(dp_graph *graph, dp_node *node, int slot, dp_param param) {
     const dp_param_info *table = dp_node_take_table(graph, node, slot, param);
@@ -82,5 +85,6 @@ dp_value dp_embedding(dp_graph *graph, dp_param tokens, dp_param positions, doub
         !dp_node_take_dropout(graph, node, dropout) || !take_table(graph, node, TOKENS, tokens) ||
         (positions.id != DP_NONE && !take_positions(graph, node, positions)))
         return DP_NO_VALUE;
-    return dp_node_output(graph, node, 0, dp_weight_info(graph, node)->columns, true);
+    dp_value_shape shape = {DP_ROW_PER_TOKEN, dp_weight_info(graph, node)->columns};
+    return dp_node_shaped_output(graph, node, 0, shape, true);
 }

@@ -3,10 +3,11 @@
  * the work is done in backward. */
 #include <inttypes.h>
 
-#include "kernels/ops/workspace.h"
 #include "trainer/graph/op.h"
 
 enum { VOCABULARY_MULTIPLE = 64 }; /* Products run over whole tensor-core tiles. */
+
+static const dp_objective next_token = {.has_perplexity = true};
 
 /* The workspace holds a chunk's logits and then every row's loss. */
 typedef struct {
@@ -18,7 +19,7 @@ static int64_t stride_of(const dp_graph *graph) {
 }
 
 int64_t dp_graph_head_rows(const dp_graph *graph, const dp_pass_shape *shape) {
-    if (graph->brief.task != DP_TASK_TEXT)
+    if (graph->objective != &next_token)
         return 0;
     int64_t row_bytes = stride_of(graph) * dp_dtype_size(shape->dtype);
     return shape->head_rows ? shape->head_rows : dp_logit_rows(&shape->target, row_bytes);
@@ -30,7 +31,7 @@ static scratch scratch_for(const dp_graph *graph, const dp_pass_shape *shape) {
     return (scratch){stride, chunk_rows, chunk_rows * stride * dp_dtype_size(shape->dtype)};
 }
 
-static double flops(const dp_graph *graph, const dp_node *node, int64_t length) {
+static double flops(const dp_graph *graph, const dp_node *node, int64_t rows) {
     return 2 * (double)dp_param_size(dp_weight_info(graph, node));
 }
 
@@ -39,60 +40,61 @@ static int64_t workspace(const dp_graph *graph, const dp_node *node, const dp_pa
            shape->samples * shape->length * (int64_t)sizeof(float);
 }
 
+/* The input or its gradient, from `first_row` on. */
+static dp_operand rows_from(const dp_pass *pass, const dp_node *node, dp_typed tensor,
+                            int64_t first_row) {
+    return dp_operand_from(dp_operand_of(tensor, dp_input_width(pass->graph, node, 0)), first_row,
+                           0);
+}
+
+/* The logits of `count` rows from `first_row` on. */
+static dp_matmul_args logits_product(const dp_pass *pass, const dp_node *node, int64_t first_row,
+                                     int64_t count, dp_typed logits) {
+    int64_t classes = stride_of(pass->graph), width = dp_input_width(pass->graph, node, 0);
+    return (dp_matmul_args){count,
+                            classes,
+                            width,
+                            rows_from(pass, node, dp_pass_value(pass, node->inputs[0]), first_row),
+                            dp_transposed(dp_operand_of(dp_pass_weight(pass, node, 0), width)),
+                            dp_operand_of(logits, classes)};
+}
+
+static int64_t all_rows(const dp_pass *pass, const dp_node *node) {
+    return dp_pass_extent(pass, node->inputs[0]).rows;
+}
+
 /* `logits` is the product that made the chunk's logits, whose place their gradient has taken. */
 static void chunk_gradients(const dp_pass *pass, const dp_node *node, const dp_matmul_args *logits,
                             int64_t first_row) {
+    dp_device *device = pass->device;
     dp_gradient d_weight = dp_pass_weight_gradient(pass, node, 0);
     int64_t rows = logits->m, classes = logits->n, width = logits->k;
-    dp_matmul_args for_input = {
-        .dtype = logits->dtype,
-        .m = rows,
-        .n = width,
-        .k = classes,
-        .a = {logits->c, logits->c_stride, false},
-        .b = {logits->b.data, width, false},
-        .c = dp_element(dp_pass_gradient(pass, node->inputs[0]), logits->dtype, first_row * width),
-        .c_stride = width,
-        .c_dtype = logits->dtype,
-    };
-    dp_matmul_args for_weight = {
-        .dtype = logits->dtype,
-        .m = classes,
-        .n = width,
-        .k = rows,
-        .a = {logits->c, logits->c_stride, true},
-        .b = logits->a,
-        .c = d_weight.data,
-        .c_stride = width,
-        .c_dtype = DP_F32,
-        .accumulate = d_weight.accumulate || first_row > 0,
-    };
-    if (dp_needs_gradient(pass->graph, node->inputs[0]))
-        pass->device->kernels.matmul(pass->device, &for_input);
+    if (dp_needs_gradient(pass->graph, node->inputs[0])) {
+        dp_operand d_input =
+            rows_from(pass, node, dp_pass_gradient(pass, node->inputs[0]), first_row);
+        device->kernels.matmul(device, &(dp_matmul_args){rows, width, classes, logits->c,
+                                                         dp_transposed(logits->b), d_input});
+    }
     if (d_weight.data)
-        pass->device->kernels.matmul(pass->device, &for_weight);
+        device->kernels.matmul(
+            device, &(dp_matmul_args){classes,
+                                      width,
+                                      rows,
+                                      dp_transposed(logits->c),
+                                      logits->a,
+                                      {d_weight.data, DP_F32, width},
+                                      .accumulate = d_weight.accumulate || first_row > 0});
 }
 
 static void run_chunk(const dp_pass *pass, const dp_node *node, scratch space, int64_t first_row) {
-    const dp_param_info *weight = dp_weight_info(pass->graph, node);
-    dp_dtype dtype = pass->shape.dtype;
-    const void *x = dp_pass_value(pass, node->inputs[0]);
-    dp_matmul_args logits = {
-        .dtype = dtype,
-        .m = dp_min(space.chunk_rows, dp_pass_rows(pass) - first_row),
-        .n = space.stride,
-        .k = weight->columns,
-        .a = {dp_element(x, dtype, first_row * weight->columns), weight->columns, false},
-        .b = {dp_pass_weight(pass, node, 0), weight->columns, true},
-        .c = pass->workspace,
-        .c_stride = space.stride,
-        .c_dtype = dtype,
-    };
+    int64_t count = dp_min(space.chunk_rows, all_rows(pass, node) - first_row);
+    dp_matmul_args logits = logits_product(pass, node, first_row, count,
+                                           (dp_typed){pass->workspace, pass->shape.dtype});
     dp_cross_entropy_args loss = {
-        .dtype = dtype,
+        .dtype = logits.c.dtype,
         .rows = logits.m,
-        .classes = weight->rows,
-        .logits = logits.c,
+        .classes = dp_weight_info(pass->graph, node)->rows,
+        .logits = logits.c.data,
         .stride = space.stride,
         .targets = pass->batch.targets + first_row,
         .batch = pass->training ? pass->batch.header : NULL,
@@ -107,28 +109,16 @@ static void run_chunk(const dp_pass *pass, const dp_node *node, scratch space, i
 
 static void run(const dp_pass *pass, const dp_node *node) {
     scratch space = scratch_for(pass->graph, &pass->shape);
-    for (int64_t row = 0; row < dp_pass_rows(pass); row += space.chunk_rows)
+    for (int64_t row = 0; row < all_rows(pass, node); row += space.chunk_rows)
         run_chunk(pass, node, space, row);
     const void *losses = (char *)pass->workspace + space.losses_offset;
     pass->device->kernels.sum(
-        pass->device, &(dp_sum_args){dp_pass_rows(pass), losses, pass->loss_sum, pass->exact});
+        pass->device, &(dp_sum_args){all_rows(pass, node), losses, pass->loss_sum, pass->exact});
 }
 
 static void last_logits(const dp_pass *pass, const dp_node *node) {
-    const dp_param_info *weight = dp_weight_info(pass->graph, node);
-    const void *x = dp_pass_value(pass, node->inputs[0]);
-    dp_matmul_args logits = {
-        .dtype = pass->shape.dtype,
-        .m = 1,
-        .n = weight->rows + weight->spare_rows,
-        .k = weight->columns,
-        .a = {dp_element(x, pass->shape.dtype, (dp_pass_rows(pass) - 1) * weight->columns),
-              weight->columns, false},
-        .b = {dp_pass_weight(pass, node, 0), weight->columns, true},
-        .c = pass->cache->logits,
-        .c_stride = weight->rows + weight->spare_rows,
-        .c_dtype = DP_F32,
-    };
+    dp_matmul_args logits = logits_product(pass, node, all_rows(pass, node) - 1, 1,
+                                           (dp_typed){pass->cache->logits, DP_F32});
     pass->device->kernels.matmul(pass->device, &logits);
 }
 
@@ -152,6 +142,7 @@ void dp_head_loss(dp_graph *graph, dp_value x, dp_param weight) {
     if (!node || !dp_node_needs_text(graph, node, true, "dp_loss") ||
         !dp_node_take_table(graph, node, 0, weight))
         return;
+    graph->objective = &next_token;
     dp_param_info *table = &graph->params[weight.id];
     int64_t width = dp_width(graph, x), tokens = graph->brief.outputs;
     if (table->columns != width || table->rows != tokens)

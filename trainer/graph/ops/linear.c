@@ -1,42 +1,59 @@
 #include <inttypes.h>
 
-#include "kernels/ops/workspace.h"
 #include "trainer/graph/op.h"
 
 enum { OUT, BEFORE_ACTIVATION };
 enum { WEIGHT, BIAS };
 
-static int64_t in_width(const dp_graph *graph, const dp_node *node) {
-    return dp_input_info(graph, node, 0)->width;
+static const dp_linear_options *own(const dp_node *node) {
+    return node->attributes;
 }
 
-/* Before the activation. */
+static dp_traits traits(const dp_node *node) {
+    return (dp_traits){{own(node)->activation, own(node)->by_input}};
+}
+
+static int64_t in_width(const dp_graph *graph, const dp_node *node) {
+    return dp_input_width(graph, node, 0);
+}
+
+/* This is the width before the activation, which SwiGLU halves. */
 static int64_t out_width(const dp_graph *graph, const dp_node *node) {
     return dp_param_size(dp_weight_info(graph, node)) / in_width(graph, node);
 }
 
-static double flops(const dp_graph *graph, const dp_node *node, int64_t length) {
+static double flops(const dp_graph *graph, const dp_node *node, int64_t rows) {
     return 2 * (double)dp_param_size(dp_weight_info(graph, node));
 }
 
 static int64_t workspace(const dp_graph *graph, const dp_node *node, const dp_pass_shape *shape) {
-    return dp_bias_backward_workspace(shape->samples * shape->length, out_width(graph, node));
+    return dp_column_sums_workspace(dp_extent_of(dp_input_info(graph, node, 0), shape).rows,
+                                    out_width(graph, node));
 }
 
-/* As [in, out], or else as [out, in]. */
-static dp_operand weight_operand(const dp_pass *pass, const dp_node *node, bool in_out) {
-    return (dp_operand){dp_pass_weight(pass, node, WEIGHT),
-                        dp_weight_info(pass->graph, node)->columns,
-                        node->linear.by_input != in_out};
+/* As [in, out], however it is stored. */
+static dp_operand weight_of(const dp_pass *pass, const dp_node *node) {
+    dp_operand stored = dp_operand_of(dp_pass_weight(pass, node, WEIGHT),
+                                      dp_weight_info(pass->graph, node)->columns);
+    return own(node)->by_input ? stored : dp_transposed(stored);
+}
+
+/* Forward's product, with its result in `out`. */
+static dp_matmul_args product_into(const dp_pass *pass, const dp_node *node, dp_typed out) {
+    dp_extent in = dp_pass_extent(pass, node->inputs[0]);
+    int64_t width = out_width(pass->graph, node);
+    return (dp_matmul_args){in.rows,
+                            width,
+                            in.width,
+                            dp_operand_of(dp_pass_value(pass, node->inputs[0]), in.width),
+                            weight_of(pass, node),
+                            dp_operand_of(out, width),
+                            dp_pass_weight(pass, node, BIAS).data};
 }
 
 /* GELU's derivative comes with the bias's gradient, where there is one. */
 static bool fuses_gelu(const dp_node *node) {
-    return node->linear.activation == DP_ACTIVATION_GELU && !node->linear.no_bias;
-}
-
-static bool trains_bias(const dp_graph *graph, const dp_node *node) {
-    return node->params[BIAS] != DP_NONE && !graph->params[node->params[BIAS]].is_frozen;
+    return own(node)->activation == DP_ACTIVATION_GELU && !own(node)->no_bias;
 }
 
 static bool only_reader_sums_gradient(const dp_graph *graph, int value) {
@@ -48,112 +65,108 @@ static bool only_reader_sums_gradient(const dp_graph *graph, int value) {
 
 /* A norm that writes the output's whole gradient sums it on the way, which saves reading it. */
 static bool leaves_bias_to_norm(const dp_graph *graph, const dp_node *node) {
-    return trains_bias(graph, node) && node->linear.activation == DP_ACTIVATION_NONE &&
+    return dp_trains(graph, node, BIAS) && own(node)->activation == DP_ACTIVATION_NONE &&
            only_reader_sums_gradient(graph, node->outputs[OUT]);
 }
 
 /* For the activations that have no kernel of their own. */
-static void apply_curve(const dp_pass *pass, const dp_node *node, void *in, void *at, void *out) {
-    dp_pointwise_args args = dp_node_pointwise(pass, node, node->outputs[OUT]);
-    args.in = (dp_typed){in, pass->shape.dtype};
-    args.at = (dp_typed){at, pass->shape.dtype};
-    args.out = (dp_typed){out, pass->shape.dtype};
+static void apply_nonlinearity(const dp_pass *pass, const dp_node *node, dp_typed in, dp_typed at,
+                               dp_typed out) {
+    dp_pointwise_args args =
+        dp_node_pointwise(pass, node, node->outputs[OUT], own(node)->activation);
+    args.in = in;
+    args.at = at;
+    args.out = out;
     pass->device->kernels.pointwise(pass->device, &args);
 }
 
 static void forward(const dp_pass *pass, const dp_node *node) {
     dp_device *device = pass->device;
-    dp_dtype dtype = pass->shape.dtype;
-    void *out = dp_pass_value(pass, node->outputs[OUT]);
-    void *before = dp_pass_value(pass, node->outputs[BEFORE_ACTIVATION]);
-    dp_matmul_args product = {
-        .dtype = dtype,
-        .m = dp_pass_rows(pass),
-        .n = out_width(pass->graph, node),
-        .k = in_width(pass->graph, node),
-        .a = {dp_pass_value(pass, node->inputs[0]), in_width(pass->graph, node), false},
-        .b = weight_operand(pass, node, true),
-        .c = before ? before : out,
-        .c_stride = out_width(pass->graph, node),
-        .c_dtype = dtype,
-        .bias = dp_pass_weight(pass, node, BIAS),
-    };
+    dp_typed out = dp_pass_value(pass, node->outputs[OUT]);
+    dp_typed before = dp_pass_value(pass, node->outputs[BEFORE_ACTIVATION]);
+    dp_matmul_args product = product_into(pass, node, before.data ? before : out);
     device->kernels.matmul(device, &product);
-    if (node->linear.activation == DP_ACTIVATION_GELU)
-        device->kernels.gelu(device, &(dp_map_args){dtype, product.m * product.n, before, out});
-    else if (node->linear.activation == DP_ACTIVATION_SWIGLU)
-        device->kernels.swiglu(device,
-                               &(dp_swiglu_args){dtype, product.m, product.n / 2, before, out});
-    else if (before)
-        apply_curve(pass, node, before, NULL, out);
+    if (own(node)->activation == DP_ACTIVATION_GELU)
+        device->kernels.gelu(
+            device, &(dp_map_args){out.dtype, product.m * product.n, before.data, out.data});
+    else if (own(node)->activation == DP_ACTIVATION_SWIGLU)
+        device->kernels.swiglu(
+            device, &(dp_swiglu_args){out.dtype, product.m, product.n / 2, before.data, out.data});
+    else if (before.data)
+        apply_nonlinearity(pass, node, before, (dp_typed){0}, out);
 }
 
-static void weight_gradient(const dp_pass *pass, const dp_node *node, const void *d_out) {
+/* These two take forward's product, with the gradient of its result in that result's place. */
+
+static void weight_gradient(const dp_pass *pass, const dp_node *node,
+                            const dp_matmul_args *forward) {
     const dp_param_info *weight = dp_weight_info(pass->graph, node);
-    const void *x = dp_pass_value(pass, node->inputs[0]);
     dp_gradient d_weight = dp_pass_weight_gradient(pass, node, WEIGHT);
+    bool by_input = own(node)->by_input;
     dp_matmul_args product = {
-        .dtype = pass->shape.dtype,
-        .m = weight->rows,
-        .n = weight->columns,
-        .k = dp_pass_rows(pass),
-        .a = {node->linear.by_input ? x : d_out, weight->rows, true},
-        .b = {node->linear.by_input ? d_out : x, weight->columns, false},
-        .c = d_weight.data,
-        .c_stride = weight->columns,
-        .c_dtype = DP_F32,
+        weight->rows,
+        weight->columns,
+        forward->m,
+        .a = dp_transposed(by_input ? forward->a : forward->c),
+        .b = by_input ? forward->c : forward->a,
+        .c = {d_weight.data, DP_F32, weight->columns},
         .accumulate = d_weight.accumulate,
     };
     pass->device->kernels.matmul(pass->device, &product);
 }
 
-static void input_gradient(const dp_pass *pass, const dp_node *node, const void *d_out) {
+static void input_gradient(const dp_pass *pass, const dp_node *node,
+                           const dp_matmul_args *forward) {
+    dp_operand d_input = dp_operand_of(dp_pass_gradient(pass, node->inputs[0]), forward->k);
     dp_matmul_args product = {
-        .dtype = pass->shape.dtype,
-        .m = dp_pass_rows(pass),
-        .n = in_width(pass->graph, node),
-        .k = out_width(pass->graph, node),
-        .a = {d_out, out_width(pass->graph, node), false},
-        .b = weight_operand(pass, node, false),
-        .c = dp_pass_gradient(pass, node->inputs[0]),
-        .c_stride = in_width(pass->graph, node),
-        .c_dtype = pass->shape.dtype,
-    };
+        forward->m, forward->k, forward->n, forward->c, dp_transposed(forward->b), d_input};
     pass->device->kernels.matmul(pass->device, &product);
 }
 
-static void backward(const dp_pass *pass, const dp_node *node) {
-    void *before = dp_pass_value(pass, node->outputs[BEFORE_ACTIVATION]);
+/* Takes the gradient back through the activation and the bias, and returns where it lies then. */
+static dp_typed gradient_of_product(const dp_pass *pass, const dp_node *node) {
+    dp_device *device = pass->device;
+    dp_typed before = dp_pass_value(pass, node->outputs[BEFORE_ACTIVATION]);
+    dp_typed d_out = dp_pass_gradient(pass, node->outputs[OUT]);
+    int64_t rows = dp_pass_extent(pass, node->outputs[OUT]).rows,
+            width = out_width(pass->graph, node);
+    if (own(node)->activation == DP_ACTIVATION_SWIGLU) {
+        device->kernels.swiglu_backward(
+            device, &(dp_swiglu_args){d_out.dtype, rows, width / 2, before.data, d_out.data});
+        d_out = before;
+    } else if (before.data && !fuses_gelu(node)) {
+        apply_nonlinearity(pass, node, d_out, before, d_out);
+    }
     dp_bias_backward_args bias = {
-        .dtype = pass->shape.dtype,
-        .rows = dp_pass_rows(pass),
-        .width = out_width(pass->graph, node),
-        .d_out = dp_pass_gradient(pass, node->outputs[OUT]),
-        .gelu_input = fuses_gelu(node) ? before : NULL,
+        d_out.dtype,
+        rows,
+        width,
+        d_out.data,
+        .gelu_input = fuses_gelu(node) ? before.data : NULL,
         .d_bias = dp_pass_weight_gradient(pass, node, BIAS),
         .workspace = pass->workspace,
     };
-    if (node->linear.activation == DP_ACTIVATION_SWIGLU) {
-        dp_swiglu_args gates = {bias.dtype, bias.rows, bias.width / 2, before, bias.d_out};
-        pass->device->kernels.swiglu_backward(pass->device, &gates);
-        bias.d_out = before;
-    } else if (before && !bias.gelu_input) {
-        apply_curve(pass, node, bias.d_out, before, bias.d_out);
-    }
-    if (bias.gelu_input ||
-        (trains_bias(pass->graph, node) && !leaves_bias_to_norm(pass->graph, node)))
-        pass->device->kernels.bias_backward(pass->device, &bias);
-    if (!dp_weight_info(pass->graph, node)->is_frozen)
-        weight_gradient(pass, node, bias.d_out);
+    if (fuses_gelu(node) ||
+        (dp_trains(pass->graph, node, BIAS) && !leaves_bias_to_norm(pass->graph, node)))
+        device->kernels.bias_backward(device, &bias);
+    return d_out;
+}
+
+static void backward(const dp_pass *pass, const dp_node *node) {
+    dp_matmul_args product = product_into(pass, node, gradient_of_product(pass, node));
+    if (dp_trains(pass->graph, node, WEIGHT))
+        weight_gradient(pass, node, &product);
     if (dp_needs_gradient(pass->graph, node->inputs[0]))
-        input_gradient(pass, node, bias.d_out);
+        input_gradient(pass, node, &product);
 }
 
 static const dp_op linear = {.name = "linear",
+                             .attribute_bytes = sizeof(dp_linear_options),
                              .needed_inputs = 1,
                              .saved_inputs = 1U,
                              .saved_outputs = 1U << BEFORE_ACTIVATION,
                              .flops = flops,
+                             .traits = traits,
                              .workspace = workspace,
                              .forward = forward,
                              .backward = backward};
@@ -169,14 +182,14 @@ dp_gradient dp_branch_bias_gradient(const dp_pass *pass, int branch) {
 
 static void add_params(dp_graph *graph, dp_node *node, const dp_projection *parts, int count) {
     int64_t in = in_width(graph, node), out = parts[0].width;
-    bool by_input = node->linear.by_input;
-    float deviation = node->linear.deviation == 0 ? 1 / sqrtf((float)in) : node->linear.deviation;
+    bool by_input = own(node)->by_input;
+    float deviation = own(node)->deviation == 0 ? 1 / sqrtf((float)in) : own(node)->deviation;
     dp_param weight = dp_matrix(graph, parts[0].scope, "weight", by_input ? in : out,
                                 by_input ? out : in, deviation);
     for (int i = 1; i < count; i++)
         dp_param_extend(graph, weight, parts[i].scope, "weight", parts[i].width);
     dp_node_use(graph, node, WEIGHT, weight);
-    if (node->linear.no_bias)
+    if (own(node)->no_bias)
         return;
     dp_param bias = dp_vector(graph, parts[0].scope, "bias", out, 0);
     for (int i = 1; i < count; i++)
@@ -187,13 +200,13 @@ static void add_params(dp_graph *graph, dp_node *node, const dp_projection *part
 dp_value dp_linears(dp_graph *graph, const dp_projection *parts, int count, dp_value x,
                     dp_linear_options options) {
     dp_node *node = dp_graph_add(graph, &linear, x, DP_NO_VALUE);
-    if (!node || !dp_node_take_activation(graph, node, options.activation))
+    if (!node || !dp_node_check_activation(graph, node, options.activation))
         return DP_NO_VALUE;
     if (!parts || count < 1)
         return dp_node_refuse(graph, node, "it has no parts");
     if (count > 1 && options.by_input)
         return dp_node_refuse(graph, node, "weights that are stored by input cannot be stacked");
-    node->linear = options;
+    *(dp_linear_options *)node->attributes = options;
     add_params(graph, node, parts, count);
     if (graph->status != DP_OK)
         return DP_NO_VALUE;

@@ -1,10 +1,21 @@
-/* The loss of a table's or an array's rows. As with the head, training does all of it in backward.
- */
+/* Classification and regression, from one row of scores for each sample. As with the head, training
+ * does all the work in backward. */
 #include <inttypes.h>
 
 #include "trainer/graph/op.h"
 
-/* Each row's loss, and then its mark. */
+static double accuracy(double mean, double unit) {
+    return mean;
+}
+
+static double root_mean_square_error(double mean, double unit) {
+    return unit * sqrt(mean);
+}
+
+static const dp_objective classification = {.metrics = {{"accuracy", accuracy}}};
+static const dp_objective regression = {.metrics = {{"rmse", root_mean_square_error}}};
+
+/* It holds each row's loss, and then each row's metric. */
 static int64_t workspace(const dp_graph *graph, const dp_node *node, const dp_pass_shape *shape) {
     return 2 * shape->samples * (int64_t)sizeof(float);
 }
@@ -16,26 +27,27 @@ static void run(const dp_pass *pass, const dp_node *node) {
         .dtype = pass->shape.dtype,
         .rows = pass->shape.samples,
         .width = brief->outputs,
-        .scores = dp_pass_value(pass, node->inputs[0]),
+        .scores = dp_pass_value(pass, node->inputs[0]).data,
         .classes = brief->task == DP_TASK_CLASSIFY ? pass->batch.targets : NULL,
         .values = pass->batch.values,
         .units = pass->batch.units,
         .smoothing = pass->training ? brief->smoothing : 0,
         .losses = pass->workspace,
-        .marks = (float *)pass->workspace + pass->shape.samples,
-        .d_scores = pass->training ? dp_pass_gradient(pass, node->inputs[0]) : NULL,
+        .metrics = (float *)pass->workspace + pass->shape.samples,
+        .d_scores = pass->training ? dp_pass_gradient(pass, node->inputs[0]).data : NULL,
         .batch = pass->batch.header,
         .loss_scale = pass->loss_scale,
     };
     device->kernels.row_loss(device, &args);
     device->kernels.sum(device,
                         &(dp_sum_args){args.rows, args.losses, pass->loss_sum, pass->exact});
-    device->kernels.sum(device, &(dp_sum_args){args.rows, args.marks, pass->mark_sum, pass->exact});
+    device->kernels.sum(device,
+                        &(dp_sum_args){args.rows, args.metrics, pass->metric_sums, pass->exact});
 }
 
 static void give_scores(const dp_pass *pass, const dp_node *node) {
-    dp_pointwise_args args = dp_node_pointwise(pass, node, node->inputs[0]);
-    args.in = (dp_typed){dp_pass_value(pass, node->inputs[0]), pass->shape.dtype};
+    dp_pointwise_args args = dp_node_pointwise(pass, node, node->inputs[0], DP_ACTIVATION_NONE);
+    args.in = dp_pass_value(pass, node->inputs[0]);
     args.out = (dp_typed){pass->scores, DP_F32};
     pass->device->kernels.pointwise(pass->device, &args);
 }
@@ -58,6 +70,7 @@ void dp_loss(dp_graph *graph, dp_value scores) {
     dp_node *node = dp_graph_add(graph, &loss, scores, DP_NO_VALUE);
     if (!node || !dp_node_needs_text(graph, node, false, "dp_head_loss"))
         return;
+    graph->objective = graph->brief.task == DP_TASK_CLASSIFY ? &classification : &regression;
     if (dp_width(graph, scores) != graph->brief.outputs)
         dp_node_refuse(
             graph, node,

@@ -3,43 +3,45 @@
 
 #include "trainer/graph/op.h"
 
-dp_pointwise_args dp_node_pointwise(const dp_pass *pass, const dp_node *node, int value) {
-    static const dp_curve curves[] = {[DP_ACTIVATION_GELU] = DP_CURVE_GELU,
-                                      [DP_ACTIVATION_RELU] = DP_CURVE_RELU,
-                                      [DP_ACTIVATION_TANH] = DP_CURVE_TANH,
-                                      [DP_ACTIVATION_SILU] = DP_CURVE_SILU};
-    return (dp_pointwise_args){pass->shape.samples, pass->shape.length,
-                               pass->graph->values[value].width, curves[node->linear.activation],
+dp_pointwise_args dp_node_pointwise(const dp_pass *pass, const dp_node *node, int value,
+                                    dp_activation activation) {
+    static const dp_nonlinearity nonlinearities[] = {[DP_ACTIVATION_GELU] = DP_NONLINEARITY_GELU,
+                                                     [DP_ACTIVATION_RELU] = DP_NONLINEARITY_RELU,
+                                                     [DP_ACTIVATION_TANH] = DP_NONLINEARITY_TANH,
+                                                     [DP_ACTIVATION_SILU] = DP_NONLINEARITY_SILU};
+    dp_extent size = dp_pass_extent(pass, value);
+    return (dp_pointwise_args){size.samples, size.length, size.width, nonlinearities[activation],
                                dp_pass_dropout(pass, node)};
 }
 
-static dp_typed value_of(const dp_pass *pass, int value) {
-    return (dp_typed){dp_pass_value(pass, value),
-                      value == DP_NONE ? DP_F32 : dp_pass_type(pass, value)};
+/* It is the only attribute that any of these has. */
+static dp_activation activation_of(const dp_node *node) {
+    return node->attributes ? *(const dp_activation *)node->attributes : DP_ACTIVATION_NONE;
 }
 
-static dp_typed gradient_of(const dp_pass *pass, int value) {
-    return (dp_typed){dp_pass_gradient(pass, value), dp_pass_type(pass, value)};
+static dp_traits traits(const dp_node *node) {
+    return (dp_traits){{activation_of(node)}};
 }
 
 static void forward(const dp_pass *pass, const dp_node *node) {
-    dp_pointwise_args args = dp_node_pointwise(pass, node, node->outputs[0]);
-    args.in = node->inputs[0] == DP_NONE ? pass->batch.features : value_of(pass, node->inputs[0]);
-    args.addend = value_of(pass, node->inputs[1]);
-    args.out = value_of(pass, node->outputs[0]);
+    dp_pointwise_args args = dp_node_pointwise(pass, node, node->outputs[0], activation_of(node));
+    args.in =
+        node->inputs[0] == DP_NONE ? pass->batch.features : dp_pass_value(pass, node->inputs[0]);
+    args.addend = dp_pass_value(pass, node->inputs[1]);
+    args.out = dp_pass_value(pass, node->outputs[0]);
     pass->device->kernels.pointwise(pass->device, &args);
 }
 
 static void pass_back(const dp_pass *pass, const dp_node *node, int input, bool adds) {
     if (input == DP_NONE || !dp_needs_gradient(pass->graph, input))
         return;
-    dp_pointwise_args args = dp_node_pointwise(pass, node, input);
-    args.in = gradient_of(pass, node->outputs[0]);
-    args.out = gradient_of(pass, input);
+    dp_pointwise_args args = dp_node_pointwise(pass, node, input, activation_of(node));
+    args.in = dp_pass_gradient(pass, node->outputs[0]);
+    args.out = dp_pass_gradient(pass, input);
     if (adds)
         args.addend = args.out;
-    if (args.curve != DP_CURVE_NONE)
-        args.at = value_of(pass, input);
+    if (args.nonlinearity != DP_NONLINEARITY_NONE)
+        args.at = dp_pass_value(pass, input);
     pass->device->kernels.pointwise(pass->device, &args);
 }
 
@@ -56,7 +58,8 @@ static void add_backward(const dp_pass *pass, const dp_node *node) {
     .name = (text), .needed_inputs = (inputs), .reads_any_type = true, .forward = forward
 
 static const dp_op features = {POINTWISE("features", 0)};
-static const dp_op activate = {POINTWISE("activate", 1), .saved_inputs = 1U, .backward = backward};
+static const dp_op activate = {POINTWISE("activate", 1), .attribute_bytes = sizeof(dp_activation),
+                               .saved_inputs = 1U, .traits = traits, .backward = backward};
 static const dp_op drop = {POINTWISE("drop", 1), .backward = backward};
 static const dp_op add = {POINTWISE("add", 2), .backward = backward};
 static const dp_op conversion = {POINTWISE("convert", 1), .backward = backward};
@@ -66,16 +69,15 @@ dp_value dp_features(dp_graph *graph) {
     dp_node *node = dp_graph_add(graph, &features, DP_NO_VALUE, DP_NO_VALUE);
     if (!node || !dp_node_needs_text(graph, node, false, "dp_embedding"))
         return DP_NO_VALUE;
-    return dp_node_output(graph, node, 0, graph->brief.inputs, false);
+    return dp_node_shaped_output(graph, node, 0, (dp_value_shape){1, graph->brief.inputs}, false);
 }
 
 static dp_value output_like_input(dp_graph *graph, dp_node *node) {
     const dp_value_info *input = dp_input_info(graph, node, 0);
-    return dp_node_output(graph, node, 0, input->width, input->always_fp32);
+    return dp_node_output(graph, node, 0, input->shape.width, input->always_fp32);
 }
 
-bool dp_node_take_activation(dp_graph *graph, dp_node *node, dp_activation activation) {
-    node->linear.activation = activation;
+bool dp_node_check_activation(dp_graph *graph, const dp_node *node, dp_activation activation) {
     if ((unsigned)activation > DP_ACTIVATION_SILU)
         dp_node_refuse(graph, node, "there is no activation %d", (int)activation);
     return graph->status == DP_OK;
@@ -83,10 +85,11 @@ bool dp_node_take_activation(dp_graph *graph, dp_node *node, dp_activation activ
 
 dp_value dp_activate(dp_graph *graph, dp_value x, dp_activation activation) {
     dp_node *node = dp_graph_add(graph, &activate, x, DP_NO_VALUE);
-    if (!node || !dp_node_take_activation(graph, node, activation))
+    if (!node || !dp_node_check_activation(graph, node, activation))
         return DP_NO_VALUE;
     if (activation == DP_ACTIVATION_SWIGLU)
         return dp_node_refuse(graph, node, "SwiGLU is an option of dp_linear and dp_linears");
+    *(dp_activation *)node->attributes = activation;
     return output_like_input(graph, node);
 }
 

@@ -1,8 +1,9 @@
 /* A sampled query or key costs one pass over its head, so long sequences stay cheap. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/alloc.h"
-#include "kernels/ops/workspace.h"
+#include "kernels/ops/attention_workspace.h"
 #include "trainer/self_check/references/reference.h"
 
 enum { SAMPLED_GROUPS = 3, SAMPLED_POSITIONS = 6 };
@@ -97,25 +98,31 @@ static void expect_row(dp_fixture *f, const attention *t, dp_specimen *s, int64_
     free(e.values);
 }
 
+static dp_position_range keys_of(const attention *t, int64_t query) {
+    return dp_keys_of(&t->args.spec, (int32_t)t->args.shape.length, (int32_t)query);
+}
+
 /* Leaves the query's probabilities in t->weights, and returns their log-sum-exp. */
 static double softmax(attention *t, int64_t query) {
+    const dp_position_range seen = keys_of(t, query);
     double highest = -INFINITY, total = 0;
-    for (int64_t key = 0; key <= query; key++) {
+    for (int64_t key = seen.first; key <= seen.last; key++) {
         t->weights[key] = t->scale * dot(t, DP_QUERY, query, DP_KEY, key);
         highest = fmax(highest, t->weights[key]);
     }
-    for (int64_t key = 0; key <= query; key++)
+    for (int64_t key = seen.first; key <= seen.last; key++)
         total += t->weights[key] = exp(t->weights[key] - highest);
-    for (int64_t key = 0; key <= query; key++)
+    for (int64_t key = seen.first; key <= seen.last; key++)
         t->weights[key] /= total;
     return highest + log(total);
 }
 
 static void expect_output(dp_fixture *f, attention *t, int64_t query) {
+    const dp_position_range seen = keys_of(t, query);
     estimate out = new_estimate(t);
     dp_expect(f, t->log_sum_exp, statistic_index(t, query), softmax(t, query),
               t->rounding + 4 * DP_SLACK);
-    for (int64_t key = 0; key <= query; key++) {
+    for (int64_t key = seen.first; key <= seen.last; key++) {
         double weight = t->weights[key] * kept(t, query, key);
         mix(t, &out, weight, weight, row_of(t, DP_VALUE, key));
     }
@@ -137,18 +144,19 @@ static void mix_score_gradient(const attention *t, estimate *e, int64_t query, i
 }
 
 static void expect_query_gradient(dp_fixture *f, attention *t, int64_t query) {
+    const dp_position_range seen = keys_of(t, query);
     estimate d_query = new_estimate(t);
     double mean = 0;
     softmax(t, query);
-    for (int64_t key = 0; key <= query; key++)
+    for (int64_t key = seen.first; key <= seen.last; key++)
         mean += t->weights[key] * weight_gradient(t, query, key);
-    for (int64_t key = 0; key <= query; key++)
+    for (int64_t key = seen.first; key <= seen.last; key++)
         mix_score_gradient(t, &d_query, query, key, t->weights[key], mean, row_of(t, DP_KEY, key));
     expect_row(f, t, t->d_qkv, qkv_index(t, DP_QUERY, query), d_query);
 }
 
-/* A key's gradient needs the softmax of every later query, so it starts from forward's results, as
- * the kernel does. */
+/* A key's gradient needs the softmax of every query that sees it, so it starts from forward's
+ * results, as the kernel does. */
 static void add_key_gradients(dp_fixture *f, const attention *t, estimate *d_keys,
                               estimate *d_values) {
     const dp_attention_shape *s = &t->args.shape;
@@ -157,8 +165,8 @@ static void add_key_gradients(dp_fixture *f, const attention *t, estimate *d_key
         for (int64_t i = 0; i < s->head_size; i++)
             mean += row_of(t, D_OUT, query)[i] * dp_found(f, t->out, out_index(t, query) + i);
         DP_FOR_SAMPLES (key, s->length, SAMPLED_POSITIONS) {
-            if (key > query)
-                break;
+            if (!dp_is_within(keys_of(t, query), key))
+                continue;
             double weight = exp(t->scale * dot(t, DP_QUERY, query, DP_KEY, key) - log_sum_exp);
             double dropped = weight * kept(t, query, key);
             mix(t, &d_values[key_number], dropped, dropped, row_of(t, D_OUT, query));
@@ -209,15 +217,23 @@ static dp_specimen *coarse_input(dp_fixture *f, const char *name, const void *re
                            (dp_seeding){-most, most, .step = 0x1p-6});
 }
 
+static dp_long_label spec_label(const dp_attention_spec *spec) {
+    dp_long_label label;
+    snprintf(label.text, sizeof label.text, "%s, window %d, scale %.3g",
+             spec->causal ? "causal" : "both ways", (int)spec->window, spec->scale);
+    return label;
+}
+
 /* Backward reads what forward wrote, so its case has both. */
 static void verify(dp_fixture *f, dp_attention_args real, bool backward) {
     const dp_attention_shape *s = &real.shape;
     const dp_target *target = &f->device->info.target;
-    if (!dp_fixture_begin(f, "attention%s %s%s", dp_if(backward, "_backward"),
-                          dp_heads_label(s).text, dp_if(real.dropout.threshold, ", with dropout")))
+    if (!dp_fixture_begin(f, "attention%s %s, %s%s", dp_if(backward, "_backward"),
+                          dp_heads_label(s).text, spec_label(&real.spec).text,
+                          dp_if(real.dropout.threshold, ", with dropout")))
         return;
     int64_t rows = s->samples * s->length, outputs = rows * s->heads * s->head_size;
-    attention t = {real, .scale = 1 / sqrt((double)s->head_size),
+    attention t = {real, .scale = real.spec.scale,
                    .rounding = DP_SLACK + (f->device->uses_tf32 ? 0x1p-9 : dp_rounding(s->dtype)),
                    .floor = s->dtype == DP_F16 ? 0x1p-24 : 0};
     dp_attention_args *a = &t.args;

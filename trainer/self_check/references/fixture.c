@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "common/alloc.h"
-#include "kernels/ops/workspace.h"
 
 enum { POISON = 0xff }; /* Every floating type reads it as a NaN. */
 enum { GUARD_BYTES = 1024, STAGING_BYTES = 1 << 20, WINDOW_BYTES = 1 << 16 };

@@ -77,7 +77,7 @@ void dp_fixture_destroy(dp_fixture *f);
 /* Starts a case, whose label tells it from all others. False, with an empty label, if it has
  * passed already. */
 bool dp_fixture_begin(dp_fixture *f, const char *format, ...) DP_PRINTF(2);
-/* Frees the case's tensors, and settles its outcome. */
+/* Frees the case's tensors, and makes its outcome final. */
 void dp_fixture_end(dp_fixture *f);
 void dp_fixture_fail(dp_fixture *f, dp_outcome outcome, const char *format, ...) DP_PRINTF(3);
 

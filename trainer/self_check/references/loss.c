@@ -64,7 +64,7 @@ void dp_verify_cross_entropy(dp_fixture *f, dp_cross_entropy_args a) {
 
 typedef struct {
     const dp_row_loss_args *args;
-    dp_specimen *scores, *values, *units, *losses, *marks, *d_scores;
+    dp_specimen *scores, *values, *units, *losses, *metrics, *d_scores;
     double weight;
 } row_losses;
 
@@ -80,19 +80,19 @@ static void expect_class(dp_fixture *f, const row_losses *r, int64_t row, int64_
                   DP_SLACK * r->weight);
     }
     dp_expect(f, r->losses, row, loss, DP_SLACK * widest);
-    dp_expect(f, r->marks, row, best == target, 0);
+    dp_expect(f, r->metrics, row, best == target, 0);
 }
 
 static void expect_regression(dp_fixture *f, const row_losses *r, int64_t row) {
-    double width = (double)r->args->width, loss = 0, mark = 0;
+    double width = (double)r->args->width, loss = 0, metric = 0;
     for (int64_t i = 0, at = row * r->args->width; i < r->args->width; i++, at++) {
         double error = dp_given(r->scores, at) - dp_given(r->values, at);
         loss += error * error / width;
-        mark += pow(error * dp_given(r->units, i), 2) / width;
+        metric += pow(error * dp_given(r->units, i), 2) / width;
         dp_expect(f, r->d_scores, at, 2 * r->weight * error / width, DP_SLACK * r->weight / width);
     }
     dp_expect(f, r->losses, row, loss, DP_SLACK * (1 + loss));
-    dp_expect(f, r->marks, row, mark, DP_SLACK * (1 + mark));
+    dp_expect(f, r->metrics, row, metric, DP_SLACK * (1 + metric));
 }
 
 void dp_verify_row_loss(dp_fixture *f, dp_row_loss_args a) {
@@ -107,10 +107,10 @@ void dp_verify_row_loss(dp_fixture *f, dp_row_loss_args a) {
     r.values = dp_fixture_input(f, "values", a.classes ? NULL : a.values, DP_F32, count, 1);
     r.units = dp_fixture_input(f, "units", a.classes ? NULL : a.units, DP_F32, a.width, 2);
     r.losses = dp_fixture_output(f, "losses", a.losses, DP_F32, a.rows);
-    r.marks = dp_fixture_output(f, "marks", a.marks, DP_F32, a.rows);
+    r.metrics = dp_fixture_output(f, "metrics", a.metrics, DP_F32, a.rows);
     r.d_scores = dp_fixture_output(f, "d_scores", a.d_scores, a.dtype, count);
     a.scores = r.scores->data, a.values = r.values->data, a.units = r.units->data;
-    a.losses = r.losses->data, a.marks = r.marks->data, a.d_scores = r.d_scores->data;
+    a.losses = r.losses->data, a.metrics = r.metrics->data, a.d_scores = r.d_scores->data;
     a.classes = a.classes ? send_targets(f, targets, a.rows) : NULL;
     a.loss_scale = send_loss_scale(f);
     a.batch = dp_fixture_header(f);

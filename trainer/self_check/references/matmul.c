@@ -15,8 +15,8 @@ static dp_specimen *operand(dp_fixture *f, const char *name, const dp_matmul_arg
                             dp_operand *real, bool runs_along_k, int64_t outer) {
     /* Tensor cores cut their sums off where they should round, which over a long k could hide a
      * missing term. Products of 32nds add up exactly. Plain FP32 gets all its bits instead. */
-    bool uses_tensor_cores = a->dtype != DP_F32 || f->device->uses_tf32;
-    dp_specimen *s = dp_fixture_seed(f, name, DP_ROLE_INPUT, real->data, a->dtype,
+    bool uses_tensor_cores = real->dtype != DP_F32 || f->device->uses_tf32;
+    dp_specimen *s = dp_fixture_seed(f, name, DP_ROLE_INPUT, real->data, real->dtype,
                                      (runs_along_k ? outer : a->k) * real->stride,
                                      (dp_seeding){-1, 1, .step = uses_tensor_cores ? 0x1p-5 : 0});
     real->data = s->data;
@@ -33,21 +33,21 @@ void dp_verify_matmul(dp_fixture *f, dp_matmul_args a) {
     if (!dp_fixture_begin(f,
                           "matmul %s %" PRId64 " x %" PRId64 " x %" PRId64
                           " %c%c into %s%s%s, aligned to %d/%d/%d/%d",
-                          f->device->uses_tf32 ? "tf32" : dp_type_label(a.dtype), a.m, a.n, a.k,
-                          "NT"[a.a.transposed], "NT"[a.b.transposed], dp_type_label(a.c_dtype),
+                          f->device->uses_tf32 ? "tf32" : dp_type_label(a.a.dtype), a.m, a.n, a.k,
+                          "NT"[a.a.transposed], "NT"[a.b.transposed], dp_type_label(a.c.dtype),
                           dp_if(a.bias, ", with a bias"), dp_if(a.accumulate, ", accumulating"),
-                          alignment_of(a.a.data), alignment_of(a.b.data), alignment_of(a.c),
+                          alignment_of(a.a.data), alignment_of(a.b.data), alignment_of(a.c.data),
                           alignment_of(a.bias)))
         return;
     const dp_specimen *left = operand(f, "a", &a, &a.a, !a.a.transposed, a.m);
     const dp_specimen *right = operand(f, "b", &a, &a.b, a.b.transposed, a.n);
-    const dp_specimen *bias = dp_fixture_input(f, "bias", a.bias, a.c_dtype, a.n, 4);
+    const dp_specimen *bias = dp_fixture_input(f, "bias", a.bias, a.c.dtype, a.n, 4);
     dp_specimen *c =
-        a.c_dtype == DP_F32
-            ? dp_fixture_gradient(f, "c", &(dp_gradient){a.c, a.accumulate}, a.m * a.c_stride)
-            : dp_fixture_output(f, "c", a.c, a.c_dtype, a.m * a.c_stride);
+        a.c.dtype == DP_F32
+            ? dp_fixture_gradient(f, "c", &(dp_gradient){a.c.data, a.accumulate}, a.m * a.c.stride)
+            : dp_fixture_output(f, "c", a.c.data, a.c.dtype, a.m * a.c.stride);
     a.bias = bias->data;
-    a.c = c->data;
+    a.c.data = c->data;
     if (!dp_run_matmul(f, &a))
         return;
     float *columns = DP_NEW_ARRAY(float, (SAMPLED + 1) * a.k), *row = columns + SAMPLED * a.k;
@@ -60,9 +60,9 @@ void dp_verify_matmul(dp_fixture *f, dp_matmul_args a) {
             for (int64_t inner = 0; inner < a.k; inner++)
                 dp_long_sum_add(&sum, (double)row[inner] * columns[j_number * a.k + inner]);
             /* A bias that is added on its own meets a product that is rounded already. */
-            double slack = a.bias ? dp_rounding(a.c_dtype) * fabs(sum.total) : 0;
+            double slack = a.bias ? dp_rounding(a.c.dtype) * fabs(sum.total) : 0;
             dp_long_sum_add(&sum, dp_given(bias, j));
-            dp_expect_sum(f, c, i * a.c_stride + j, sum, slack);
+            dp_expect_sum(f, c, i * a.c.stride + j, sum, slack);
         }
     }
     free(columns);

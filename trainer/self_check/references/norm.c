@@ -1,7 +1,6 @@
 #include <stdlib.h>
 
 #include "common/alloc.h"
-#include "kernels/ops/workspace.h"
 #include "trainer/self_check/references/reference.h"
 
 /* Backward's inputs repeat after this many rows, so that summing a column of its result does not

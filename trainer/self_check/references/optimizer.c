@@ -1,7 +1,5 @@
 /* What works on the flat buffers: initial weights, the norm, the update, exact sums and checksums.
  */
-#include "kernels/ops/exact.h"
-#include "kernels/ops/workspace.h"
 #include "trainer/self_check/references/reference.h"
 
 #define SEND(f, name, role, variable) dp_fixture_bytes(f, name, role, &(variable), sizeof(variable))
@@ -81,48 +79,65 @@ static dp_specimen *updated(dp_fixture *f, const char *name, float **data, int64
     return s;
 }
 
+/* One weight and its slots, and how much a relative error in them may grow. */
+typedef struct {
+    double weight, slots[DP_MOST_SLOTS];
+    double sensitivity;
+} weight_state;
+
+static weight_state expect_adamw(const dp_update_args *a, const dp_verdict *v, weight_state s,
+                                 double gradient, double decay) {
+    double mean = a->beta1 * s.slots[0] + a->beta1_rest * gradient;
+    double square = a->beta2 * s.slots[1] + a->beta2_rest * gradient * gradient;
+    double change = a->lr * decay * s.weight +
+                    v->step_size * mean / (sqrt(square) * v->second_correction + a->epsilon);
+    /* With a beta2 near 0, the step's denominator may be near 0 too. */
+    return (weight_state){s.weight - change, {mean, square}, 1 + 1 / (sqrt(square) + a->epsilon)};
+}
+
+static weight_state expect_sgd(const dp_update_args *a, const dp_verdict *v, weight_state s,
+                               double gradient, double decay) {
+    double momentum = a->beta1 * s.slots[0] + gradient + decay * s.weight;
+    return (weight_state){s.weight - a->lr * momentum, {momentum}, 1};
+}
+
+#define DESCRIBE_RULE(name, slots) {#name, expect_##name},
+static const struct {
+    const char *name;
+    weight_state (*expect)(const dp_update_args *, const dp_verdict *, weight_state, double,
+                           double);
+} rules[] = {DP_UPDATE_RULES(DESCRIBE_RULE)};
+
 void dp_verify_update(dp_fixture *f, dp_update_args a) {
-    if (!dp_fixture_begin(f, "update %s %" PRId64 "%s", a.second_moment ? "AdamW" : "SGD", a.count,
-                          dp_if(a.half_weights, ", with a 16-bit copy")))
+    if (!dp_fixture_begin(f, "update %s %" PRId64 "%s", rules[a.rule].name, a.count,
+                          dp_if(a.half_weights.data, ", with a 16-bit copy")))
         return;
     /* These are large, so that no term vanishes in the weights' rounding. */
     const dp_verdict v = {
         .factor = 0.5F, .step_size = 0.3F, .second_correction = 1.5F, .applies = true};
     a.lr = 0.25F, a.weight_decay = 0.5F;
     dp_specimen *weights = updated(f, "weights", &a.weights, a.count, (dp_seeding){-1, 1});
-    dp_specimen *first = updated(f, "first_moment", &a.first_moment, a.count, (dp_seeding){-1, 1});
-    dp_specimen *second =
-        updated(f, "second_moment", &a.second_moment, a.count, (dp_seeding){0.25, 1});
+    dp_specimen *first = updated(f, "first_slot", &a.slots[0], a.count, (dp_seeding){-1, 1});
+    dp_specimen *second = updated(f, "second_slot", &a.slots[1], a.count, (dp_seeding){0.25, 1});
     dp_specimen *halves =
-        dp_fixture_output(f, "half_weights", a.half_weights, a.half_type, a.count);
+        dp_fixture_output(f, "half_weights", a.half_weights.data, a.half_weights.dtype, a.count);
     const dp_specimen *gradients =
         dp_fixture_input(f, "gradients", a.gradients, DP_F32, a.count, 4);
     const dp_specimen *decayed =
         dp_fixture_seed(f, "decayed", DP_ROLE_INPUT, a.decayed, DP_U8, a.count / DP_PARAM_BLOCK,
                         (dp_seeding){0, 1 / 255.0});
-    a.half_weights = halves->data, a.gradients = gradients->data, a.decayed = decayed->data;
+    a.half_weights.data = halves->data, a.gradients = gradients->data, a.decayed = decayed->data;
     a.verdict = SEND(f, "verdict", DP_ROLE_INPUT, v)->data;
     if (!dp_run_update(f, &a))
         return;
     DP_FOR_SAMPLED_ELEMENTS (i, a.count) {
         double decay = dp_given(decayed, i / DP_PARAM_BLOCK) > 0 ? a.weight_decay : 0;
-        double weight = dp_given(weights, i), gradient = v.factor * dp_given(gradients, i);
-        double mean = a.beta1 * dp_given(first, i), square = a.beta2 * dp_given(second, i);
-        if (a.second_moment) {
-            mean += a.beta1_rest * gradient;
-            square += a.beta2_rest * gradient * gradient;
-            weight -= a.lr * decay * weight +
-                      v.step_size * mean / (sqrt(square) * v.second_correction + a.epsilon);
-        } else {
-            mean += gradient + decay * weight;
-            weight -= a.lr * mean;
-        }
-        /* With a beta2 near 0, the step's denominator may be near 0 too. */
-        double slack = DP_SLACK * (1 + (a.second_moment ? 1 / (sqrt(square) + a.epsilon) : 0));
-        dp_expect(f, weights, i, weight, slack);
-        dp_expect(f, halves, i, weight, slack);
-        dp_expect(f, first, i, mean, DP_SLACK);
-        dp_expect(f, second, i, square, DP_SLACK);
+        weight_state s = {dp_given(weights, i), {dp_given(first, i), dp_given(second, i)}};
+        s = rules[a.rule].expect(&a, &v, s, v.factor * dp_given(gradients, i), decay);
+        dp_expect(f, weights, i, s.weight, DP_SLACK * s.sensitivity);
+        dp_expect(f, halves, i, s.weight, DP_SLACK * s.sensitivity);
+        dp_expect(f, first, i, s.slots[0], DP_SLACK);
+        dp_expect(f, second, i, s.slots[1], DP_SLACK);
     }
 }
 

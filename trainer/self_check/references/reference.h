@@ -9,34 +9,6 @@
 
 #include "trainer/self_check/references/fixture.h"
 
-/* The kernels of a training step, an evaluation and a save: X(name, the type of its arguments). */
-#define DP_CHECKED_KERNELS(X)                                                                      \
-    X(matmul, dp_matmul_args)                                                                      \
-    X(convert, dp_map_args)                                                                        \
-    X(gelu, dp_map_args)                                                                           \
-    X(bias_backward, dp_bias_backward_args)                                                        \
-    X(swiglu, dp_swiglu_args)                                                                      \
-    X(swiglu_backward, dp_swiglu_args)                                                             \
-    X(pointwise, dp_pointwise_args)                                                                \
-    X(embedding, dp_embedding_args)                                                                \
-    X(embedding_backward, dp_embedding_backward_args)                                              \
-    X(add_norm, dp_add_norm_args)                                                                  \
-    X(add_norm_backward, dp_add_norm_backward_args)                                                \
-    X(rotary, dp_rotary_args)                                                                      \
-    X(rotary_backward, dp_rotary_args)                                                             \
-    X(attention, dp_attention_args)                                                                \
-    X(attention_backward, dp_attention_args)                                                       \
-    X(cross_entropy, dp_cross_entropy_args)                                                        \
-    X(row_loss, dp_row_loss_args)                                                                  \
-    X(sum, dp_sum_args)                                                                            \
-    X(fill, dp_fill_args)                                                                          \
-    X(squares, dp_squares_args)                                                                    \
-    X(judge, dp_judge_args)                                                                        \
-    X(update, dp_update_args)                                                                      \
-    X(to_fixed, dp_fixed_args)                                                                     \
-    X(from_fixed, dp_fixed_args)                                                                   \
-    X(checksum, dp_checksum_args)
-
 /* dp_verify_NAME takes one of the job's calls, whose pointers it never follows, and runs it as a
  * case of the fixture. It does so through dp_run_NAME. */
 #define DP_DECLARE_REFERENCE(name, type)                                                           \
@@ -47,7 +19,7 @@
     static inline bool dp_run_##name(dp_fixture *f, const type *args) {                            \
         return dp_fixture_run(f, dp_launch_##name, args);                                          \
     }
-DP_CHECKED_KERNELS(DP_DECLARE_REFERENCE)
+DP_TRAINING_KERNELS(DP_DECLARE_REFERENCE)
 
 /* For a few operations in FP32, fast exponentials among them, as a share of their terms' size. */
 #define DP_SLACK 0x1p-15

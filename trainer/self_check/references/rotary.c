@@ -1,4 +1,3 @@
-#include "kernels/ops/workspace.h"
 #include "trainer/self_check/references/reference.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "trainer/pretrained/safetensors.h"
+#include "trainer/formats/safetensors.h"
 
 #include <fcntl.h>
 #include <math.h>
@@ -8,6 +8,7 @@
 
 #include "common/alloc.h"
 #include "common/files.h"
+#include "common/text.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are written as they lie");
 
@@ -26,28 +27,44 @@ const char *dp_safetensors_dtype(dp_dtype dtype) {
     return dtype == DP_F32 ? "F32" : dtype == DP_BF16 ? "BF16" : "F16";
 }
 
-json_t *dp_safetensors_shape(const dp_tensor_info *tensor) {
-    json_int_t rows = tensor->rows, columns = tensor->columns;
-    return rows ? json_pack("[I,I]", rows, columns) : json_pack("[I]", columns);
+json_t *dp_safetensors_shape(dp_shape shape) {
+    json_t *sizes = json_array();
+    for (int i = 0; i < shape.dimensions; i++)
+        json_array_append_new(sizes, json_integer(shape.sizes[i]));
+    return sizes;
 }
 
-static char *make_header(const dp_tensor_file *file, dp_dtype dtype) {
+static int64_t bytes_of(const dp_named_tensor *tensor) {
+    return dp_shape_size(tensor->shape) * dp_dtype_size(tensor->dtype);
+}
+
+int64_t dp_tensor_list_bytes(const dp_tensor_list *list) {
+    int64_t bytes = 0;
+    for (int i = 0; i < list->count; i++)
+        bytes += bytes_of(&list->items[i]);
+    return bytes;
+}
+
+void dp_tensor_list_free(dp_tensor_list *list) {
+    for (int i = 0; i < list->count; i++)
+        free(list->items[i].name);
+    free(list->items);
+    *list = (dp_tensor_list){0};
+}
+
+/* With `converted`, every tensor is given that type. */
+static char *make_header(const dp_tensor_list *tensors, const dp_dtype *converted) {
     json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
     json_int_t start = 0;
-    for (int set = 0; set < file->set_count; set++) {
-        for (int i = 0; i < file->graph->tensor_count; i++) {
-            const dp_tensor_info *tensor = &file->graph->tensors[i];
-            if (!dp_file_has_tensor(file, tensor))
-                continue;
-            json_int_t end = start + dp_tensor_size(tensor) * dp_dtype_size(dtype);
-            char *name = dp_format("%s%s", tensor->name, file->sets[set].suffix);
-            json_object_set_new(
-                header, name,
-                json_pack("{s:s, s:o, s:[I,I]}", "dtype", dp_safetensors_dtype(dtype), "shape",
-                          dp_safetensors_shape(tensor), "data_offsets", start, end));
-            free(name);
-            start = end;
-        }
+    for (int i = 0; i < tensors->count; i++) {
+        dp_named_tensor tensor = tensors->items[i];
+        tensor.dtype = converted ? *converted : tensor.dtype;
+        json_int_t end = start + bytes_of(&tensor);
+        json_object_set_new(
+            header, tensor.name,
+            json_pack("{s:s, s:o, s:[I,I]}", "dtype", dp_safetensors_dtype(tensor.dtype), "shape",
+                      dp_safetensors_shape(tensor.shape), "data_offsets", start, end));
+        start = end;
     }
     char *text = json_dumps(header, JSON_COMPACT);
     char *padded = dp_format("%-*s", (int)dp_round_up((int64_t)strlen(text), 8), text);
@@ -73,10 +90,11 @@ static dp_status emit(output *out, const void *data, int64_t bytes, dp_error *er
     return DP_OK;
 }
 
-static dp_status begin(output *out, const dp_tensor_file *file, dp_dtype dtype, dp_error *err) {
+static dp_status begin(output *out, const dp_tensor_list *tensors, const dp_dtype *converted,
+                       dp_error *err) {
     out->hash = XXH3_createState();
     XXH3_64bits_reset(out->hash);
-    char *header = make_header(file, dtype);
+    char *header = make_header(tensors, converted);
     int64_t length = (int64_t)strlen(header);
     dp_status status = emit(out, &length, sizeof length, err);
     if (status == DP_OK)
@@ -90,25 +108,13 @@ static dp_status finish(output *out, dp_status status, dp_error *err) {
     return dp_file_finish(out->descriptor, out->path, status, err);
 }
 
-static dp_status emit_sets(output *out, const dp_tensor_file *file, dp_error *err) {
-    for (int set = 0; set < file->set_count; set++) {
-        for (int i = 0; i < file->graph->tensor_count; i++) {
-            const dp_tensor_info *tensor = &file->graph->tensors[i];
-            if (dp_file_has_tensor(file, tensor))
-                DP_TRY(emit(out, file->sets[set].flat + dp_tensor_offset(file->layout, tensor),
-                            dp_tensor_size(tensor) * dp_dtype_size(DP_F32), err));
-        }
-    }
-    return DP_OK;
-}
-
-dp_status dp_safetensors_write(const char *path, const dp_tensor_file *file, dp_ticker ticker,
+dp_status dp_safetensors_write(const char *path, const dp_tensor_list *tensors, dp_ticker ticker,
                                dp_mark *mark, dp_error *err) {
     output out = {.path = path, .ticker = ticker};
     DP_TRY(dp_file_create(path, &out.descriptor, err));
-    dp_status status = begin(&out, file, DP_F32, err);
-    if (status == DP_OK)
-        status = emit_sets(&out, file, err);
+    dp_status status = begin(&out, tensors, NULL, err);
+    for (int i = 0; status == DP_OK && i < tensors->count; i++)
+        status = emit(&out, tensors->items[i].data, bytes_of(&tensors->items[i]), err);
     *mark = (dp_mark){out.written, XXH3_64bits_digest(out.hash)};
     return finish(&out, status, err);
 }
@@ -132,9 +138,9 @@ static bool round_piece(piece *p, int64_t count, dp_dtype dtype) {
 
 static dp_status emit_converted(output *out, dp_tensor_source source, int index, dp_dtype dtype,
                                 piece *p, dp_error *err) {
-    const dp_tensor_info *tensor = &source.graph->tensors[index];
-    for (int64_t done = 0; done < dp_tensor_size(tensor); done += PIECE_NUMBERS) {
-        int64_t count = dp_min(PIECE_NUMBERS, dp_tensor_size(tensor) - done);
+    const dp_named_tensor *tensor = &source.tensors->items[index];
+    for (int64_t done = 0; done < dp_shape_size(tensor->shape); done += PIECE_NUMBERS) {
+        int64_t count = dp_min(PIECE_NUMBERS, dp_shape_size(tensor->shape) - done);
         DP_TRY(source.read(source.context, index, done, count, p->wide, err));
         if (dtype != DP_F32 && !round_piece(p, count, dtype))
             return dp_fail(err, DP_BAD_INPUT, "%s has a number that is too large for %s",
@@ -150,9 +156,8 @@ dp_status dp_safetensors_convert(const char *path, dp_tensor_source source, dp_d
     output out = {.path = path, .ticker = ticker};
     DP_TRY(dp_file_create(path, &out.descriptor, err));
     piece *p = DP_NEW(piece);
-    dp_tensor_file names = {source.graph, .sets = {{""}}, .set_count = 1};
-    dp_status status = begin(&out, &names, dtype, err);
-    for (int i = 0; status == DP_OK && i < source.graph->tensor_count; i++)
+    dp_status status = begin(&out, source.tensors, &dtype, err);
+    for (int i = 0; status == DP_OK && i < source.tensors->count; i++)
         status = emit_converted(&out, source, i, dtype, p, err);
     free(p);
     return finish(&out, status, err);

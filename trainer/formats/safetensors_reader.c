@@ -11,8 +11,8 @@
 #include "common/text.h"
 #include "common/units.h"
 #include "trainer/formats/json_limit.h"
+#include "trainer/formats/safetensors.h"
 #include "trainer/formats/signature.h"
-#include "trainer/pretrained/safetensors.h"
 
 static const int64_t largest_header = 16 * DP_MIB, length_bytes = sizeof(int64_t);
 
@@ -131,8 +131,8 @@ void dp_safetensors_close(dp_safetensors *file) {
     *file = (dp_safetensors){0};
 }
 
-static dp_status check_shape(const entry *e, const dp_tensor_info *tensor, dp_error *err) {
-    json_t *expected = dp_safetensors_shape(tensor);
+static dp_status check_shape(const entry *e, dp_shape shape, dp_error *err) {
+    json_t *expected = dp_safetensors_shape(shape);
     dp_status status = DP_OK;
     if (!json_equal(e->shape, expected)) {
         char *found = json_dumps(e->shape, JSON_ENCODE_ANY), *wanted = json_dumps(expected, 0);
@@ -145,7 +145,7 @@ static dp_status check_shape(const entry *e, const dp_tensor_info *tensor, dp_er
     return status;
 }
 
-static dp_status locate(const dp_safetensors *file, const char *name, const dp_tensor_info *tensor,
+static dp_status locate(const dp_safetensors *file, const char *name, dp_shape shape,
                         dp_dtype *dtype, int64_t *offset, dp_error *err) {
     static const dp_dtype types[] = {DP_F32, DP_BF16, DP_F16};
     entry e;
@@ -157,10 +157,10 @@ static dp_status locate(const dp_safetensors *file, const char *name, const dp_t
     if (type == DP_COUNT(types))
         return dp_fail(err, DP_BAD_INPUT, "it is %.20s, but only F32, F16 and BF16 are read",
                        e.dtype);
-    DP_TRY(check_shape(&e, tensor, err));
+    DP_TRY(check_shape(&e, shape, err));
     *dtype = types[type];
     *offset = file->data_start + e.start;
-    if (e.end - e.start != dp_tensor_size(tensor) * dp_dtype_size(*dtype))
+    if (e.end - e.start != dp_shape_size(shape) * dp_dtype_size(*dtype))
         return dp_fail(err, DP_BAD_INPUT, "its size does not match its shape");
     return DP_OK;
 }
@@ -177,24 +177,17 @@ static dp_status read_widened(const dp_safetensors *file, int64_t offset, dp_dty
     return DP_OK;
 }
 
-bool dp_safetensors_has(const dp_safetensors *file, const dp_tensor_info *tensor,
-                        const char *suffix) {
-    char *name = dp_format("%s%s", tensor->name, suffix);
-    bool has = json_object_get(file->header, name) != NULL;
-    free(name);
-    return has;
+bool dp_safetensors_has(const dp_safetensors *file, const char *name) {
+    return json_object_get(file->header, name) != NULL;
 }
 
-dp_status dp_safetensors_read(const dp_safetensors *file, const dp_tensor_info *tensor,
-                              const char *suffix, int64_t first, int64_t count, float *out,
-                              dp_error *err) {
-    char *name = dp_format("%s%s", tensor->name, suffix);
+dp_status dp_safetensors_read(const dp_safetensors *file, const char *name, dp_shape shape,
+                              int64_t first, int64_t count, float *out, dp_error *err) {
     dp_dtype dtype = DP_F32;
     int64_t offset = 0;
-    dp_status status = locate(file, name, tensor, &dtype, &offset, err);
+    dp_status status = locate(file, name, shape, &dtype, &offset, err);
     if (status != DP_OK)
         dp_error_prefix(err, "%s: %s", file->path, name);
-    free(name);
     DP_TRY(status);
     offset += first * dp_dtype_size(dtype);
     return dtype == DP_F32 ? read_at(file, offset, count * dp_dtype_size(dtype), out, err)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "kernels/ops/cost.h"
+
+/* out = silu(gate) up, where each row of `in` holds `width` gates and then as many ups. Backward
+ * reads the gradient in `out`, and replaces `in` by its own. */
+typedef struct {
+    dp_dtype dtype;
+    int64_t rows, width;
+    void *in, *out;
+} dp_swiglu_args;
+
+static inline dp_cost dp_cost_of_swiglu(const dp_swiglu_args *a) {
+    return dp_streaming_cost(a->rows, a->width, 3 * dp_dtype_size(a->dtype));
+}
+
+static inline dp_cost dp_cost_of_swiglu_backward(const dp_swiglu_args *a) {
+    return dp_streaming_cost(a->rows, a->width, 5 * dp_dtype_size(a->dtype));
+}

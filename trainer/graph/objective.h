@@ -1,0 +1,19 @@
+/* What a model is trained for. Each loss operation names its objective, so that the step and the
+ * reports need to know none of them. */
+#pragma once
+
+#include "common/base.h"
+
+/* A figure that is reported beside the loss. The loss operation sums a number for each sample. */
+typedef struct {
+    const char *name;
+    /* Makes the figure from the mean of those numbers, given the unit of the data's labels. */
+    double (*from_mean)(double mean, double unit);
+} dp_metric;
+
+enum { DP_MOST_METRICS = 1 };
+
+typedef struct {
+    bool has_perplexity;                /* The loss is a mean negative log-likelihood of tokens. */
+    dp_metric metrics[DP_MOST_METRICS]; /* Unused ones have no name. */
+} dp_objective;
