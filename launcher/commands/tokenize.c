@@ -84,7 +84,7 @@ static dp_status list_files(request *r, dp_error *err) {
     for (int i = 0; i < r->words.count; i++)
         DP_TRY(dp_stage_matches(&staging, r->words.items[i], &r->files, err));
     DP_TRY(dp_file_list_finish(&r->files, r->ticker, err));
-    if (r->files.files[0].kind == DP_HOLDS_TOKENS)
+    if (r->files.files[0].format->kind == DP_HOLDS_TOKENS)
         return dp_fail(err, DP_BAD_INPUT, "%s holds tokens already; data.train takes it as it is",
                        r->files.files[0].name);
     return DP_OK;

@@ -73,7 +73,7 @@ static dp_status train(training *t, int count, char *const *arguments, dp_error 
     DP_TRY(dp_job_open_data(j, err));
     DP_TRY(dp_job_find_start(j, err));
     if (j->start.kind == DP_START_FINISHED) {
-        DP_TRY(dp_data_check_finished(j->group, j->dataset.train.corpus, &j->start.state, err));
+        DP_TRY(dp_data_check_finished(j->group, j->dataset.train.source, &j->start.state, err));
         dp_log_info("this run has finished already; its model is in %s/model", j->config->run.dir);
         return DP_OK;
     }

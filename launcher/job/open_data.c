@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "trainer/data/files/file_kind.h"
+#include "trainer/data/formats/list.h"
 
 typedef struct {
     dp_group *group;

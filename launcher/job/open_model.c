@@ -10,7 +10,7 @@
 #include "launcher/config/values.h"
 #include "launcher/job/earlier_start.h"
 #include "trainer/checkpoint/kept_files.h"
-#include "trainer/data/files/file_kind.h"
+#include "trainer/data/formats/list.h"
 
 typedef struct {
     dp_group *group;

@@ -16,7 +16,7 @@
 static const char elsewhere[] = "in the checkpoint";
 
 static dp_mark mark_of(const dp_split *split) {
-    return (dp_mark){split->size, split->corpus ? split->corpus->fingerprint ^ split->choice : 0};
+    return (dp_mark){split->size, split->source ? split->source->fingerprint ^ split->choice : 0};
 }
 
 static int64_t last_step_of(const dp_config *c, const dp_dataset *dataset, dp_place origin) {
@@ -183,7 +183,7 @@ static dp_status compare_data(const char *what, const dp_split *split, dp_mark t
     if (now.bytes == then.bytes)
         return dp_fail(err, DP_BAD_INPUT, "the %s has other contents than %s", what, elsewhere);
     return dp_fail(err, DP_BAD_INPUT, "the %s has %s %s here and %s %s", what,
-                   dp_count_label(now.bytes).text, dp_corpus_unit(split->corpus),
+                   dp_count_label(now.bytes).text, dp_data_source_unit(split->source),
                    dp_count_label(then.bytes).text, elsewhere);
 }
 

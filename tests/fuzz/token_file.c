@@ -36,7 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0; /* dp_file_list_finish refuses it. */
     dp_data_file file = {"input.bin", (char *)file_with(data, size), (int64_t)size,
                          .format = &dp_token_format};
-    dp_token_corpus *corpus = NULL;
+    dp_corpus *corpus = NULL;
     dp_error err;
     dp_status status =
         dp_corpus_open(&(dp_file_list){&file, 1}, VOCABULARY, DP_NO_TICKER, &corpus, &err);

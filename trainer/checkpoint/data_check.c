@@ -175,10 +175,10 @@ static dp_status start_hash(dp_data_check *c, dp_data_hash stored, dp_error *err
     return dp_group_agree(group, status, err);
 }
 
-dp_status dp_data_check_start(dp_data_check *c, dp_group *group, dp_corpus *corpus,
+dp_status dp_data_check_start(dp_data_check *c, dp_group *group, dp_data_source *source,
                               dp_data_hash stored, int64_t step, dp_error *err) {
     *c = (dp_data_check){group, .record = stored, .checked_step = step - stored.unchecked_steps};
-    dp_status status = dp_full_hash_open(corpus, dp_group_steady_ticker(group), &c->hash, err);
+    dp_status status = dp_full_hash_open(source, dp_group_steady_ticker(group), &c->hash, err);
     DP_TRY(dp_group_agree(group, status, err));
     DP_TRY(start_hash(c, stored, err));
     return dp_data_check_compare(c, step, err);
@@ -239,13 +239,13 @@ void dp_data_check_close(dp_data_check *c) {
     *c = (dp_data_check){0};
 }
 
-dp_status dp_data_check_finished(dp_group *group, dp_corpus *corpus, const dp_state *state,
+dp_status dp_data_check_finished(dp_group *group, dp_data_source *source, const dp_state *state,
                                  dp_error *err) {
     if (state->training_hash.known.bytes == 0)
         return DP_OK;
     dp_data_check check;
     int64_t step = state->place.step;
-    dp_status status = dp_data_check_start(&check, group, corpus, state->training_hash, step, err);
+    dp_status status = dp_data_check_start(&check, group, source, state->training_hash, step, err);
     if (status == DP_OK)
         status = await(&check, step, 0, err);
     if (status == DP_OK && !check.is_checked)

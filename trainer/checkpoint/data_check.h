@@ -24,7 +24,7 @@ typedef struct {
 
 /* `stored` is zero unless the job goes on in a checkpoint's data, from `step`. Other data is
  * DP_BAD_INPUT, here and below. The caller closes the check, also on failure. */
-dp_status dp_data_check_start(dp_data_check *check, dp_group *group, dp_corpus *corpus,
+dp_status dp_data_check_start(dp_data_check *check, dp_group *group, dp_data_source *source,
                               dp_data_hash stored, int64_t step, dp_error *err);
 /* For a save of that step. It waits only for a look at the files' stamps, and not for long. */
 dp_status dp_data_check_compare(dp_data_check *check, int64_t step, dp_error *err);
@@ -35,5 +35,5 @@ dp_status dp_data_check_await(dp_data_check *check, int64_t step, dp_error *err)
 void dp_data_check_close(dp_data_check *check);
 
 /* Fails unless a finished run, whose newest checkpoint has that state, was trained on this data. */
-dp_status dp_data_check_finished(dp_group *group, dp_corpus *corpus, const dp_state *state,
+dp_status dp_data_check_finished(dp_group *group, dp_data_source *source, const dp_state *state,
                                  dp_error *err);

@@ -25,7 +25,7 @@ static bool is_readable_in_place(const dp_file_list *list, const dp_tokenizer *t
 
 /* The corpus goes by the name of the files that the user knows. */
 static dp_status open_cached(const dp_file_list *originals, const char *path, int64_t vocabulary,
-                             dp_ticker ticker, dp_token_corpus **out, dp_error *err) {
+                             dp_ticker ticker, dp_corpus **out, dp_error *err) {
     dp_file_list list = {0};
     dp_file_list_add(&list, dp_copy(path), dp_copy(path));
     dp_status status = dp_file_list_finish(&list, ticker, err);
@@ -40,7 +40,7 @@ static dp_status open_cached(const dp_file_list *originals, const char *path, in
 }
 
 static dp_status open_tokenized(const dp_file_list *list, const dp_data_options *o, dp_group *group,
-                                dp_token_corpus **out, dp_error *err) {
+                                dp_corpus **out, dp_error *err) {
     if (!o->encoding.tokenizer)
         return dp_fail(err, DP_BAD_INPUT,
                        "%s is text, and there is no tokenizer; set data.tokenizer",
@@ -116,7 +116,7 @@ static dp_status open_source(const dp_file_list *list, bool gets_hashed, const d
     dp_ticker ticker = dp_group_ticker(group);
     dp_file_list undecoded = undecoded_files(list, o);
     bool is_in_place = is_readable_in_place(list, o->encoding.tokenizer);
-    dp_token_corpus *corpus = NULL;
+    dp_corpus *corpus = NULL;
     dp_status status = DP_OK;
     *out = NULL;
     if (!o->is_known && group->node_rank == 0)
@@ -176,7 +176,7 @@ static dp_status open_sources(dp_dataset *d, dp_group *group, const dp_data_opti
     return status;
 }
 
-static dp_status check_tokenizers(const dp_token_corpus *corpus, const dp_data_options *o,
+static dp_status check_tokenizers(const dp_corpus *corpus, const dp_data_options *o,
                                   dp_error *err) {
     const dp_tokenizer *tokenizer = o->encoding.tokenizer;
     uint64_t expected = tokenizer ? dp_tokenizer_fingerprint(tokenizer) : 0;
@@ -196,7 +196,7 @@ static dp_status check_tokenizers(const dp_token_corpus *corpus, const dp_data_o
 
 static dp_status review_corpora(const dp_dataset *d, const dp_data_options *o, dp_error *err) {
     for (int i = 0; i < DP_COUNT(d->sources); i++) {
-        const dp_token_corpus *corpus = d->sources[i] ? d->sources[i]->contents : NULL;
+        const dp_corpus *corpus = d->sources[i] ? d->sources[i]->contents : NULL;
         if (corpus && corpus->left_out > 0)
             dp_log_warning("%s: examples without an answer are left out: %s", corpus->name,
                            dp_count_label(corpus->left_out).text);

@@ -11,9 +11,7 @@ typedef struct dp_data_source dp_data_source;
 
 /* One thread's way into a source. It starts zeroed but for the source, and is closed after use. */
 typedef struct {
-    union {
-        const dp_data_source *source, *corpus;
-    };
+    const dp_data_source *source;
     void *state; /* The kind may keep open files here. */
 } dp_reader;
 
@@ -90,7 +88,6 @@ struct dp_data_source {
     bool is_in_memory; /* Some samples were read into memory, so `files` does not cover them. */
 
     _Atomic int holders;
-    bool is_text, rows, examples; /* Old name. */
 };
 
 /* Takes ownership of the contents and the name. The caller holds the result, and fills it in. */
@@ -112,5 +109,3 @@ static inline bool dp_data_source_samples_vary(const dp_data_source *source) {
 }
 
 void dp_reader_close(dp_reader *reader);
-typedef dp_data_source dp_corpus;          /* Old name. */
-#define dp_corpus_unit dp_data_source_unit /* Old name. */

@@ -81,10 +81,9 @@ static const dp_data_source_kind examples = {
     .holdout = DP_HOLDOUT_RANDOM,
 };
 
-dp_data_source *dp_example_source_new(dp_token_corpus *corpus) {
+dp_data_source *dp_example_source_new(dp_corpus *corpus) {
     dp_data_source *source = dp_token_source_new(&examples, corpus);
     source->unit = "examples";
-    source->examples = true; /* Old name. */
     source->size = corpus->examples;
     source->longest = corpus->longest - 1;
     return source;

@@ -185,7 +185,6 @@ static dp_status open_source(dp_row_files from, const dp_row_options *options, d
     DP_TRY(dp_rows_load(from, options, schema, &c->rows, &kept, err));
     c->description = describe_schema(schema);
     source->unit = "rows";
-    source->rows = true; /* Old name. */
     source->size = c->rows.count;
     source->fixed_length = 1;
     source->held_out = c->rows.count - kept;

@@ -56,10 +56,9 @@ static const dp_data_source_kind stream = {
     .holdout = DP_HOLDOUT_END,
 };
 
-dp_data_source *dp_stream_source_new(dp_token_corpus *corpus) {
+dp_data_source *dp_stream_source_new(dp_corpus *corpus) {
     dp_data_source *source = dp_token_source_new(&stream, corpus);
     source->unit = corpus->is_text ? "bytes" : "tokens";
-    source->is_text = corpus->is_text; /* Old name. */
     source->size = corpus->tokens;
     return source;
 }

@@ -11,11 +11,9 @@ typedef struct {
 } dp_sample_list;
 
 typedef struct {
-    union {
-        dp_data_source *source, *corpus;
-    };                   /* NULL if there is no such data. */
-    int64_t first, size; /* In the source's unit. */
-    int64_t length;      /* No sample is longer. */
+    dp_data_source *source; /* NULL if there is no such data. */
+    int64_t first, size;    /* In the source's unit. */
+    int64_t length;         /* No sample is longer. */
     int64_t samples;
     dp_row_form form;
     dp_sample_list *chosen; /* NULL if the split has every sample of its stretch. */

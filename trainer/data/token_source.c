@@ -5,7 +5,7 @@
 #include "common/alloc.h"
 #include "trainer/data/tokens/blocks.h"
 
-dp_data_source *dp_token_source_new(const dp_data_source_kind *kind, dp_token_corpus *corpus) {
+dp_data_source *dp_token_source_new(const dp_data_source_kind *kind, dp_corpus *corpus) {
     dp_data_source *source = dp_data_source_new(kind, corpus, dp_copy(corpus->name));
     source->fingerprint = corpus->fingerprint;
     source->blocks = dp_corpus_blocks(corpus);

@@ -5,10 +5,10 @@
 #include "trainer/data/tokens/reader.h"
 
 /* Each of these takes ownership of the corpus. */
-dp_data_source *dp_stream_source_new(dp_token_corpus *corpus);
-dp_data_source *dp_example_source_new(dp_token_corpus *corpus);
+dp_data_source *dp_stream_source_new(dp_corpus *corpus);
+dp_data_source *dp_example_source_new(dp_corpus *corpus);
 /* The caller still has to set the unit and the size. */
-dp_data_source *dp_token_source_new(const dp_data_source_kind *kind, dp_token_corpus *corpus);
+dp_data_source *dp_token_source_new(const dp_data_source_kind *kind, dp_corpus *corpus);
 
 /* The reader's state, which is made at its first use. */
 dp_corpus_reader *dp_token_reader(dp_reader *reader);

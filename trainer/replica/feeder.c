@@ -28,7 +28,7 @@ dp_status dp_feeder_create(dp_device *device, dp_reducer *reducer, const dp_load
     feeder->reducer = reducer;
     feeder->sampler = options->sampler;
     feeder->split = options->split;
-    feeder->reader.corpus = options->split->corpus;
+    feeder->reader.source = options->split->source;
     feeder->rows = options->sampler.micro_batch * options->split->length;
     feeder->copied = dp_event_create(device, false);
     for (int slot = 0; slot < DP_FEEDER_SLOTS; slot++)

@@ -113,7 +113,7 @@ dp_status dp_run_steps(dp_run *run, dp_error *err) {
         start->kind == DP_START_RESUME && start->state.evaluation_pending && run->validation;
     dp_scaler scaler = dp_optimizer_scaler(&run->options->optimizer, start->state.scaler);
     loop l = {.run = run, .standing = {start->state.place.step, pending, scaler}};
-    DP_TRY(dp_saver_check_data(&run->saver, run->dataset->train.corpus, err));
+    DP_TRY(dp_saver_check_data(&run->saver, run->dataset->train.source, err));
     DP_TRY(run_steps(&l, err));
     bool is_trace_cut_short = run->tracer.count > 0 && l.stop != DP_PREEMPTED;
     if (is_trace_cut_short)

@@ -199,11 +199,11 @@ static dp_status unless_other_data(dp_saver *s, int64_t step, dp_status status, 
     return dp_group_agree(s->group, s->writer ? status : DP_OK, err);
 }
 
-dp_status dp_saver_check_data(dp_saver *s, dp_corpus *corpus, dp_error *err) {
+dp_status dp_saver_check_data(dp_saver *s, dp_data_source *source, dp_error *err) {
     dp_data_hash stored = s->options->identity.training_hash;
     int64_t step = s->start->state.place.step;
     return unless_other_data(
-        s, step, dp_data_check_start(&s->data, s->group, corpus, stored, step, err), err);
+        s, step, dp_data_check_start(&s->data, s->group, source, stored, step, err), err);
 }
 
 static dp_status confirm_folder(dp_saver *s, dp_error *err) {

@@ -52,7 +52,7 @@ dp_status dp_saver_watch(dp_saver *saver, dp_error *err);
  * gone or the training data is not the run's. */
 
 /* Before the first step: begins to hash the training data. */
-dp_status dp_saver_check_data(dp_saver *saver, dp_corpus *corpus, dp_error *err);
+dp_status dp_saver_check_data(dp_saver *saver, dp_data_source *source, dp_error *err);
 /* Pauses for the snapshot only. A write that fails warns, and is tried again later. */
 dp_status dp_saver_save(dp_saver *saver, dp_standing standing, dp_error *err);
 /* Saves what the time left allows, and waits for the disk and the mirror. Returns `why`, with a

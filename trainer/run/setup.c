@@ -104,14 +104,14 @@ static bool validates(const dp_run *run) {
 
 static dp_status check_operations(dp_run *run, bool *must_plan_again, dp_error *err) {
     dp_loader_options training = training_loader(run), validation = validation_loader(run);
-    const dp_corpus *corpus = run->dataset->train.corpus;
+    const dp_data_source *source = run->dataset->train.source;
     dp_workload workload = {
         .spec = &run->plan.spec,
         .optimizer = &run->options->optimizer,
         .training = trains(run) ? &training.sampler : NULL,
         .validation = validates(run) ? &validation.sampler : NULL,
         .steps = run->options->steps,
-        .lengths_vary = corpus && corpus->examples > 0,
+        .lengths_vary = source && dp_data_source_samples_vary(source),
     };
     return dp_self_check_operations(&run->self_check, &workload, must_plan_again, err);
 }

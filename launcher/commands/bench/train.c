@@ -40,11 +40,11 @@ typedef struct {
 
 /* Writes one global batch as a token file. Every rank writes the same tokens. */
 static dp_status write_tokens(const dp_config *c, int64_t samples, FILE *file, dp_error *err) {
-    dp_token_layout layout = {.tokens = samples * c->data.sequence_length + 1, .id_bytes = 4};
+    dp_token_header described = {.tokens = samples * c->data.sequence_length + 1, .id_bytes = 4};
     uint8_t header[DP_SHARD_HEADER_BYTES];
-    dp_shard_header_render(&layout, header);
+    dp_shard_header_render(&described, header);
     fwrite(header, sizeof header, 1, file);
-    for (int64_t i = 0; i < layout.tokens; i++) {
+    for (int64_t i = 0; i < described.tokens; i++) {
         uint32_t id = (uint32_t)(dp_random(1, (uint64_t)i) % (uint64_t)c->model.vocab_size);
         fwrite(&id, sizeof id, 1, file);
     }

@@ -8,7 +8,7 @@
 #include "trainer/data/tokens/reader.h"
 
 /* The second pattern is optional. */
-static dp_status open_corpus(dp_token_corpus **corpus, const char *first, const char *second,
+static dp_status open_corpus(dp_corpus **corpus, const char *first, const char *second,
                              dp_error *err) {
     dp_file_list list = {0};
     *corpus = NULL;
@@ -23,8 +23,8 @@ static dp_status open_corpus(dp_token_corpus **corpus, const char *first, const 
     return status;
 }
 
-static dp_token_corpus *good_corpus(const char *first, const char *second) {
-    dp_token_corpus *corpus;
+static dp_corpus *good_corpus(const char *first, const char *second) {
+    dp_corpus *corpus;
     dp_error err;
     REQUIRE_OK(open_corpus(&corpus, first, second, &err), &err);
     if (!corpus)
@@ -33,7 +33,7 @@ static dp_token_corpus *good_corpus(const char *first, const char *second) {
 }
 
 static char *stream_of(const char *first, const char *second) {
-    dp_token_corpus *corpus = good_corpus(first, second);
+    dp_corpus *corpus = good_corpus(first, second);
     dp_error err;
     int32_t ids[64];
     char text[DP_COUNT(ids)] = "";
@@ -62,7 +62,7 @@ static void files_are_joined_once_each_in_sorted_order(void) {
 }
 
 static void check_refusal(const char *pattern, const char *reason) {
-    dp_token_corpus *corpus;
+    dp_corpus *corpus;
     dp_error err = {""};
     CHECK_INT(open_corpus(&corpus, "good", pattern, &err), DP_BAD_INPUT);
     CHECK_CONTAINS(err.message, reason);
@@ -99,7 +99,7 @@ static void reads_cross_files_from_any_offset(void) {
     uint8_t stream[12 * DP_READER_FILES];
     int32_t got[9];
     int64_t size = write_many_files(stream);
-    dp_token_corpus *corpus = good_corpus("*", NULL);
+    dp_corpus *corpus = good_corpus("*", NULL);
     dp_error err;
     CHECK_INT(corpus->tokens, size);
     dp_corpus_reader reader = {.corpus = corpus};
@@ -116,7 +116,7 @@ static void reads_cross_files_from_any_offset(void) {
 static void check_shrinking(const char *name) {
     static const uint8_t contents[64 * DP_KIB];
     write_bytes(name, contents, sizeof contents);
-    dp_token_corpus *corpus = good_corpus(name, NULL);
+    dp_corpus *corpus = good_corpus(name, NULL);
     dp_error err;
     int32_t got[10];
     write_file(name, "");
@@ -145,7 +145,7 @@ static void a_background_thread_survives_a_mapped_file_that_shrinks(void) {
     enter_sandbox();
     static const uint8_t contents[64 * DP_KIB];
     write_bytes("mapped.bin", contents, sizeof contents);
-    dp_token_corpus *corpus = good_corpus("mapped.bin", NULL);
+    dp_corpus *corpus = good_corpus("mapped.bin", NULL);
     write_file("mapped.bin", "");
     pthread_t thread;
     void *result = corpus;
@@ -156,7 +156,7 @@ static void a_background_thread_survives_a_mapped_file_that_shrinks(void) {
 }
 
 static uint64_t fingerprint_of(const char *pattern) {
-    dp_token_corpus *corpus = good_corpus(pattern, NULL);
+    dp_corpus *corpus = good_corpus(pattern, NULL);
     uint64_t fingerprint = corpus->fingerprint;
     dp_corpus_close(corpus);
     return fingerprint;

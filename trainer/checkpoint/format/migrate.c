@@ -187,9 +187,11 @@ const char *dp_migration_doubt(const dp_state *state, const dp_split *split) {
                "order mark on those in UTF-8 lets the run resume)";
     if (!split)
         return "let that pass, so its tokens were wrong";
-    if (!split->corpus || split->corpus->is_text || split->corpus->rows)
+    const char *unit = dp_data_source_unit(split->source);
+    bool has_examples = strcmp(unit, "examples") == 0;
+    if (!has_examples && strcmp(unit, "tokens") != 0)
         return NULL;
-    return split->corpus->examples
+    return has_examples
                ? "left part of a completion out of the loss if its prompt had thoughts"
                : "doubled the first or last token (BOS or EOS) of a record that had it already";
 }

@@ -23,10 +23,9 @@ typedef struct {
     /* The rest is known once the file is recognised. */
     const dp_file_format *format;
     bool is_gzipped;
-    bool is_utf8;      /* Neither a byte order mark nor the user names another encoding. */
-    int mark_bytes;    /* The length of UTF-8's byte order mark, if the file starts with one. */
-    bool is_binary;    /* Its first characters have more zeros than a stray one. */
-    dp_file_kind kind; /* Old name. */
+    bool is_utf8;   /* Neither a byte order mark nor the user names another encoding. */
+    int mark_bytes; /* The length of UTF-8's byte order mark, if the file starts with one. */
+    bool is_binary; /* Its first characters have more zeros than a stray one. */
 } dp_data_file;
 
 static inline dp_text_source dp_data_text_source(const dp_data_file *file, const char *encoding) {

@@ -79,6 +79,5 @@ dp_status dp_data_file_recognise(dp_data_file *file, const char *encoding, dp_er
     dp_file_head head = {0};
     DP_TRY(read_head(file, &head, err));
     DP_TRY(choose_format(file, &head, err));
-    file->kind = file->format->kind; /* Old name. */
     return file->format->inspect(file, &head, encoding, err);
 }

@@ -40,4 +40,3 @@ void dp_shard_header_render(const dp_token_header *header, uint8_t out[DP_SHARD_
 static inline int64_t dp_example_index_start(const dp_token_header *header) {
     return header->data_start + header->tokens * header->id_bytes;
 }
-typedef dp_token_header dp_token_layout; /* Old name. */

@@ -11,11 +11,11 @@
 enum { BLOCK_IDS = 1 << 20, PIECE_IDS = 1 << 15, BLOCK_EXAMPLES = 1 << 14 };
 enum { MARGIN = 3 }; /* How far a character of UTF-8 may reach beyond a piece. */
 
-static int64_t token_blocks(const dp_token_corpus *corpus) {
+static int64_t token_blocks(const dp_corpus *corpus) {
     return dp_ceil_div(corpus->tokens, BLOCK_IDS);
 }
 
-int64_t dp_corpus_blocks(const dp_token_corpus *corpus) {
+int64_t dp_corpus_blocks(const dp_corpus *corpus) {
     return token_blocks(corpus) + dp_ceil_div(corpus->examples, BLOCK_EXAMPLES);
 }
 
@@ -30,7 +30,7 @@ static bool are_utf8(const int32_t *ids, int64_t first, int64_t end, int64_t cou
 }
 
 /* Only the files can tell the line. */
-static dp_status refuse_bytes(const dp_token_corpus *corpus, int64_t at, dp_error *err) {
+static dp_status refuse_bytes(const dp_corpus *corpus, int64_t at, dp_error *err) {
     DP_TRY(dp_check_utf8_files(&corpus->undecoded, INT64_MAX, DP_NO_TICKER, err));
     return dp_fail(
         err, DP_BAD_INPUT,
@@ -40,7 +40,7 @@ static dp_status refuse_bytes(const dp_token_corpus *corpus, int64_t at, dp_erro
 }
 
 static dp_status hash_ids(dp_corpus_reader *reader, int64_t block, uint64_t *hash, dp_error *err) {
-    const dp_token_corpus *corpus = reader->corpus;
+    const dp_corpus *corpus = reader->corpus;
     int64_t end = dp_min((block + 1) * BLOCK_IDS, corpus->tokens);
     int64_t margin = corpus->undecoded.count > 0 ? MARGIN : 0;
     int32_t *ids = DP_NEW_ARRAY(int32_t, PIECE_IDS + 2 * MARGIN);
@@ -78,17 +78,17 @@ static dp_status hash_text(dp_corpus_reader reader, int64_t block, uint64_t *has
     return status;
 }
 
-dp_status dp_corpus_hash_block(const dp_token_corpus *corpus, int64_t block, uint64_t *hash,
+dp_status dp_corpus_hash_block(const dp_corpus *corpus, int64_t block, uint64_t *hash,
                                dp_error *err) {
     /* An id beyond the vocabulary is for training to refuse, if it ever comes to it. */
-    const dp_token_corpus any_ids = {.name = corpus->name,
-                                     .undecoded = corpus->undecoded,
-                                     .files = corpus->files,
-                                     .file_count = corpus->file_count,
-                                     .is_text = corpus->is_text,
-                                     .tokens = corpus->tokens,
-                                     .examples = corpus->examples,
-                                     .vocabulary = INT32_MAX};
+    const dp_corpus any_ids = {.name = corpus->name,
+                               .undecoded = corpus->undecoded,
+                               .files = corpus->files,
+                               .file_count = corpus->file_count,
+                               .is_text = corpus->is_text,
+                               .tokens = corpus->tokens,
+                               .examples = corpus->examples,
+                               .vocabulary = INT32_MAX};
     dp_status status =
         hash_text((dp_corpus_reader){&any_ids, .avoids_mappings = true}, block, hash, err);
     /* A token file that was moved or deleted is still mapped. */

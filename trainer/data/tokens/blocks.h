@@ -4,7 +4,7 @@
 
 #include "trainer/data/tokens/corpus.h"
 
-int64_t dp_corpus_blocks(const dp_token_corpus *corpus);
+int64_t dp_corpus_blocks(const dp_corpus *corpus);
 /* Continues the chain in *hash with that block. It is for any thread. */
-dp_status dp_corpus_hash_block(const dp_token_corpus *corpus, int64_t block, uint64_t *hash,
+dp_status dp_corpus_hash_block(const dp_corpus *corpus, int64_t block, uint64_t *hash,
                                dp_error *err);

@@ -35,7 +35,7 @@ static dp_status open_token_file(dp_corpus_file *file, int64_t bytes, dp_error *
     return status;
 }
 
-static dp_status add_file(dp_token_corpus *corpus, const dp_data_file *listed, bool keeps_mark,
+static dp_status add_file(dp_corpus *corpus, const dp_data_file *listed, bool keeps_mark,
                           dp_error *err) {
     int skipped = keeps_mark ? 0 : listed->mark_bytes;
     dp_corpus_file *file = &corpus->files[corpus->file_count++];
@@ -61,7 +61,7 @@ static dp_status add_file(dp_token_corpus *corpus, const dp_data_file *listed, b
 
 /* Reads blocks spread evenly over the stream, which for a small one is all of it. That also finds
  * ids beyond the vocabulary before training does. Checkpoints record the result. */
-static dp_status take_fingerprint(dp_token_corpus *corpus, dp_ticker ticker, dp_error *err) {
+static dp_status take_fingerprint(dp_corpus *corpus, dp_ticker ticker, dp_error *err) {
     const int64_t most_blocks = 256, unit = corpus->is_text ? 1 : sizeof(int32_t);
     int64_t block = 128 * DP_KIB / unit;
     int64_t blocks = dp_min(dp_ceil_div(corpus->tokens, block), most_blocks);
@@ -86,8 +86,8 @@ static dp_status take_fingerprint(dp_token_corpus *corpus, dp_ticker ticker, dp_
 }
 
 dp_status dp_corpus_open(const dp_file_list *list, int64_t vocabulary, dp_ticker ticker,
-                         dp_token_corpus **out, dp_error *err) {
-    dp_token_corpus *corpus = *out = DP_NEW(dp_token_corpus);
+                         dp_corpus **out, dp_error *err) {
+    dp_corpus *corpus = *out = DP_NEW(dp_corpus);
     corpus->name = dp_file_list_name(list);
     corpus->files = DP_NEW_ARRAY(dp_corpus_file, list->count);
     corpus->is_text = list->files[0].format->kind != DP_HOLDS_TOKENS;
@@ -99,7 +99,7 @@ dp_status dp_corpus_open(const dp_file_list *list, int64_t vocabulary, dp_ticker
     return take_fingerprint(corpus, ticker, err);
 }
 
-void dp_corpus_close(dp_token_corpus *corpus) {
+void dp_corpus_close(dp_corpus *corpus) {
     if (!corpus)
         return;
     for (int i = 0; i < corpus->file_count; i++) {

@@ -24,10 +24,10 @@ typedef struct {
     int64_t examples, longest, left_out; /* As in dp_token_header, over all files. */
     int64_t vocabulary;                  /* Reading an id of this or more is an error. */
     uint64_t fingerprint;                /* See dp_data_source. */
-} dp_token_corpus;
+} dp_corpus;
 
 /* `list` is finished and not empty. The caller closes *out, also on failure. */
 dp_status dp_corpus_open(const dp_file_list *list, int64_t vocabulary, dp_ticker ticker,
-                         dp_token_corpus **out, dp_error *err);
+                         dp_corpus **out, dp_error *err);
 /* Accepts NULL. */
-void dp_corpus_close(dp_token_corpus *corpus);
+void dp_corpus_close(dp_corpus *corpus);

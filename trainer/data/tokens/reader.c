@@ -11,8 +11,7 @@
 enum { PIECE_BYTES = 32768 };
 
 /* The file that holds a token or, if `is_example`, an example. */
-static const dp_corpus_file *file_at(const dp_token_corpus *corpus, int64_t place,
-                                     bool is_example) {
+static const dp_corpus_file *file_at(const dp_corpus *corpus, int64_t place, bool is_example) {
     int low = 0, high = corpus->file_count - 1;
     while (low < high) {
         int middle = low + (high - low + 1) / 2;
@@ -58,7 +57,7 @@ static dp_status read_unmapped(dp_corpus_reader *reader, const dp_corpus_file *f
 
 static dp_status read_bytes(dp_corpus_reader *reader, const dp_corpus_file *file, int64_t offset,
                             int64_t bytes, void *out, dp_error *err) {
-    const dp_token_corpus *corpus = reader->corpus;
+    const dp_corpus *corpus = reader->corpus;
     if (!file->mapping.start || reader->avoids_mappings)
         return read_unmapped(reader, file, offset, bytes, out, err);
     /* Otherwise a long run's resident size would grow to the corpus's. */

@@ -12,7 +12,7 @@ typedef struct {
 
 /* Starts zeroed but for the first two. */
 typedef struct {
-    const dp_token_corpus *corpus;
+    const dp_corpus *corpus;
     bool avoids_mappings; /* For large blocks that are read once. */
     int64_t mapped_reads;
     struct {

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "trainer/data/formats/list.h" /* Old name. */
