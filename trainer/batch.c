@@ -1,40 +1,48 @@
 #include "trainer/batch.h"
 
-#include "kernels/device.h"
+#include "kernels/hardware/target.h"
 
-static int64_t array_bytes(int64_t rows) {
-    return dp_round_up((rows + 1) * (int64_t)sizeof(int32_t), DP_ALIGNMENT);
+/* A source reads a sample together with its last target, and the last run of rows has an end. Each
+ * takes one more element. */
+void dp_batch_declare_tokens(dp_batch_format *format) {
+    format->tokens = format->starts = (dp_field_size){.per_token = 1, .per_batch = 1};
+    format->order = (dp_field_size){.per_token = 1};
 }
 
-int64_t dp_batch_bytes(int64_t rows) {
-    return DP_ALIGNMENT + 4 * array_bytes(rows);
+typedef struct {
+    char *block; /* NULL if only the bytes are counted. */
+    dp_batch_size capacity;
+    int64_t bytes;
+} carving;
+
+static void *carve(carving *c, dp_field_size size, int64_t element_bytes) {
+    int64_t start = c->bytes, per_sample = size.per_token * c->capacity.length + size.per_sample;
+    int64_t count = per_sample * c->capacity.samples + size.per_batch;
+    c->bytes += dp_round_up(count * element_bytes, DP_ALIGNMENT);
+    return c->block && count > 0 ? c->block + start : NULL;
 }
 
-static int32_t *array_at(void *block, int64_t rows, int index) {
-    return (void *)((char *)block + DP_ALIGNMENT + index * array_bytes(rows));
-}
-
-dp_batch dp_batch_view(void *block, int64_t rows) {
-    return (dp_batch){block, array_at(block, rows, 0), array_at(block, rows, 1),
-                      array_at(block, rows, 2), array_at(block, rows, 3)};
-}
-
-static int64_t feature_bytes(int64_t rows, const dp_row_form *form) {
-    return dp_round_up(rows * form->inputs * dp_dtype_size(form->type), DP_ALIGNMENT);
-}
-
-int64_t dp_row_batch_bytes(int64_t rows, const dp_row_form *form) {
-    return dp_batch_bytes(rows) + feature_bytes(rows, form) +
-           dp_round_up((rows + 1) * form->targets * (int64_t)sizeof(float), DP_ALIGNMENT);
-}
-
-dp_batch dp_row_batch_view(void *block, int64_t rows, const dp_row_form *form) {
-    dp_batch batch = dp_batch_view(block, rows);
-    char *rest = (char *)block + dp_batch_bytes(rows);
-    batch.features = (dp_typed){rest, form->type};
-    batch.values = (void *)(rest + feature_bytes(rows, form));
-    batch.units = batch.values + rows * form->targets;
+static dp_batch carve_all(carving *c, const dp_batch_format *format) {
+    dp_batch batch = {carve(c, (dp_field_size){.per_batch = 1}, sizeof *batch.header)};
+    batch.tokens = carve(c, format->tokens, sizeof *batch.tokens);
+    batch.order = carve(c, format->order, sizeof *batch.order);
+    batch.starts = carve(c, format->starts, sizeof *batch.starts);
+    batch.features.dtype = format->feature_type;
+    batch.features.data = carve(c, format->features, dp_dtype_size(format->feature_type));
+    batch.targets = carve(c, format->targets, sizeof *batch.targets);
+    batch.values = carve(c, format->values, sizeof *batch.values);
+    batch.units = carve(c, format->units, sizeof *batch.units);
     return batch;
+}
+
+int64_t dp_batch_bytes(const dp_batch_format *format, dp_batch_size capacity) {
+    carving c = {NULL, capacity};
+    carve_all(&c, format);
+    return c.bytes;
+}
+
+dp_batch dp_batch_view(const dp_batch_format *format, dp_batch_size capacity, void *block) {
+    return carve_all(&(carving){block, capacity}, format);
 }
 
 /* One stable pass of a radix sort: `from`'s rows, ordered by one byte of their tokens. */
@@ -50,7 +58,9 @@ static void sort_by_byte(const int32_t *tokens, const int32_t *from, int32_t *to
 }
 
 void dp_batch_index(const dp_batch *batch, int64_t rows) {
-    const int32_t *tokens = batch->inputs;
+    const int32_t *tokens = batch->tokens;
+    if (!tokens)
+        return;
     int32_t *order = batch->order, *starts = batch->starts, all_bits = 0;
     for (int32_t row = 0; row < rows; row++) {
         order[row] = row;

@@ -1,45 +1,59 @@
-/* A micro-batch: one block of memory, laid out alike on the host and on the device. */
+/* A micro-batch: one block of memory, laid out alike on the host and on the device. The graph's
+ * operations declare the fields that they read, and the data's source fills them. */
 #pragma once
 
-#include "kernels/kernels.h"
-#include "trainer/task.h"
+#include "kernels/ops/dropout.h"
+#include "kernels/ops/typed.h"
 
 /* Rows are indexed with 32 bits, and no plan's size can overflow 64. */
 #define DP_MOST_BATCH_ROWS (INT64_C(1) << 24)
 
+/* A field that was not declared is NULL. */
 typedef struct {
     dp_batch_header *header;
-    int32_t *inputs, *targets; /* [samples, length]. A target below 0 does not count. */
-    int32_t *order, *starts;   /* The inputs by token; see dp_embedding_backward_args. */
-    /* For tables and arrays, whose length is 1, and whose classes are the targets. */
-    dp_typed features;
-    float *values, *units; /* See dp_row_loss_args. */
+    int32_t *tokens;         /* [samples, length] */
+    int32_t *order, *starts; /* The rows, sorted by token; see dp_embedding_backward_args. */
+    dp_typed features;       /* The numbers of a table's or an array's row. */
+    int32_t *targets;        /* Next tokens, or classes. One that is below 0 does not count. */
+    float *values, *units;   /* A regression's targets; see dp_row_loss_args. */
 } dp_batch;
 
-/* What a table's or an array's row brings. It is zeroed for text. */
+/* How many elements a field has. All 0 leaves it out. */
 typedef struct {
-    dp_task task;
-    int64_t inputs;
-    dp_dtype type;
-    int64_t targets; /* These two only for regression. */
-    double unit;     /* Of the errors that are summed as marks. */
-} dp_row_form;
+    int64_t per_token, per_sample, per_batch;
+} dp_field_size;
+
+/* What the sum of a step's losses is divided by. */
+typedef enum { DP_PER_TARGET, DP_PER_SAMPLE } dp_normaliser;
+
+typedef struct {
+    dp_field_size tokens, order, starts, features, targets, values, units;
+    dp_dtype feature_type; /* The source chooses it. All other elements take four bytes. */
+    dp_normaliser normaliser;
+} dp_batch_format;
 
 typedef struct {
     int64_t samples, length;
 } dp_batch_size;
 
-/* What a micro-batch whose longest example has `length` tokens is padded to. There are few such
- * classes, so that plans can be kept for each, and none is longer than `longest`. */
+/* A micro-batch whose longest example has `length` tokens is padded to this length. There are few
+ * such classes, so that plans can be kept for each, and none is longer than `longest`. */
 static inline int64_t dp_length_class(int64_t length, int64_t longest) {
     return dp_min(dp_round_up(length, dp_round_up(dp_ceil_div(longest, 32), 8)), longest);
 }
 
-/* For at most `rows` tokens. Each array has room for one more. */
-int64_t dp_batch_bytes(int64_t rows);
-dp_batch dp_batch_view(void *block, int64_t rows);
-/* Likewise, with room for rows of that form. */
-int64_t dp_row_batch_bytes(int64_t rows, const dp_row_form *form);
-dp_batch dp_row_batch_view(void *block, int64_t rows, const dp_row_form *form);
-/* Fills in order, starts and distinct_tokens for the first `rows` inputs, on the host. */
+static inline int64_t dp_loss_divisor(const dp_batch_format *format, int64_t samples,
+                                      int64_t targets) {
+    return format->normaliser == DP_PER_SAMPLE ? samples : targets;
+}
+
+/* Adds the tokens, and their index for the embedding's backward pass. */
+void dp_batch_declare_tokens(dp_batch_format *format);
+
+/* These two are for a block that holds micro-batches of up to `capacity`. */
+int64_t dp_batch_bytes(const dp_batch_format *format, dp_batch_size capacity);
+dp_batch dp_batch_view(const dp_batch_format *format, dp_batch_size capacity, void *block);
+
+/* On the host, fills in order, starts and distinct_tokens for the first `rows` tokens. It does
+ * nothing to a micro-batch without tokens. */
 void dp_batch_index(const dp_batch *batch, int64_t rows);

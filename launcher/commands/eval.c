@@ -43,8 +43,7 @@ static dp_status try_checkpoint(evaluation *e, char *checkpoint, dp_error *err) 
         status =
             dp_config_compare(e->job.config, &stored, DP_EFFECT_SHAPE, "in the checkpoint", err);
     if (status == DP_OK)
-        status = dp_verify_file(&e->verifier, checkpoint, dp_tensor_file_names[DP_MODEL_FILE],
-                                state.files[DP_MODEL_FILE], err);
+        status = dp_verify_tensors(&e->verifier, checkpoint, &state, DP_CONTENT_WEIGHTS, err);
     if (status == DP_FAULT || status == DP_BAD_INPUT)
         dp_error_prefix(err, "%s", checkpoint);
     e->step = state.place.step;
@@ -110,10 +109,12 @@ static dp_status print_result(const evaluation *e, const dp_step_result *r, dp_e
     const char *model = e->checkpoint ? e->checkpoint : e->job.config->model_source.from;
     json_t *line = json_pack("{s:o, s:I, s:o}", "model", dp_json_text(model), "step",
                              (json_int_t)e->step, "loss", dp_json_number(r->loss));
-    json_object_set_new(line, r->score_name ? r->score_name : "perplexity",
-                        dp_json_number(r->score_name ? r->score : exp(r->loss)));
+    if (r->objective->has_perplexity)
+        json_object_set_new(line, "perplexity", dp_json_number(exp(r->loss)));
+    for (int i = 0; i < dp_metric_count(r->objective); i++)
+        json_object_set_new(line, r->objective->metrics[i].name, dp_json_number(r->metrics[i]));
     json_object_set_new(line, "samples", json_integer(r->samples));
-    if (!r->score_name)
+    if (r->objective->has_perplexity)
         json_object_set_new(line, "tokens", json_integer(r->tokens));
     dp_print_json(line);
     return dp_output_flush(err);

@@ -53,7 +53,7 @@ static dp_status examine_all(const char *path, json_t *reports, dp_error *err) {
     }
     free(list.steps);
     if (list.count == 0 && (dp_folder_has(path, "state.json") ||
-                            dp_folder_has(path, dp_tensor_file_names[DP_OPTIMIZER_FILE])))
+                            dp_folder_has(path, dp_first_file_names[DP_CONTENT_OPTIMIZER])))
         json_array_append_new(reports, examine(path));
     if (json_array_size(reports) > 0)
         return DP_OK;
@@ -108,9 +108,10 @@ static void describe_run(dp_text *out, const json_t *newest, int64_t exported) {
 
 static void describe_checkpoint(dp_text *out, const json_t *report) {
     int64_t bytes = 0;
-    for (int i = 0; i < DP_TENSOR_FILES; i++)
-        bytes += count_in(
-            json_object_get(json_object_get(report, "files"), dp_tensor_file_names[i]), "bytes");
+    const char *name = NULL;
+    json_t *file = NULL;
+    json_object_foreach (json_object_get(report, "files"), name, file)
+        bytes += count_in(file, "bytes");
     if (text_in(report, "problem"))
         dp_text_add(out, "%s  UNUSABLE: %s\n", text_in(report, "path"), text_in(report, "problem"));
     else

@@ -200,15 +200,30 @@ static void warn_if_sharding_lacks_rings(const dp_config *c) {
     dp_nccl_settings_free(&settings);
 }
 
+static bool reads_key(const dp_optimizer *optimizer, const char *key) {
+    const char *const *own = optimizer->keys;
+    while (*own && strcmp(*own, key) != 0)
+        own++;
+    return *own != NULL;
+}
+
+static void warn_of_other_optimizers_keys(const dp_config *c) {
+    const dp_optimizer *chosen = dp_optimizer_of(c->train.optimizer.kind);
+    char *when = dp_format("with %s", chosen->title);
+    for (const dp_key *key = dp_keys; key < dp_keys + dp_key_count; key++) {
+        bool is_optimizers = false;
+        for (dp_optimizer_kind kind = 0; kind < DP_OPTIMIZER_COUNT; kind++)
+            is_optimizers |= reads_key(dp_optimizer_of(kind), key->name);
+        if (is_optimizers && !reads_key(chosen, key->name))
+            warn_if_changed(c, key->name, when);
+    }
+    free(when);
+}
+
 void dp_config_warn(const dp_config *c) {
     if (c->train.optimizer.shard && c->comm.backend != DP_BACKEND_MPI)
         warn_if_sharding_lacks_rings(c);
-    if (c->train.optimizer.kind == DP_OPTIMIZER_SGD) {
-        warn_if_changed(c, "optimizer.betas", "with SGD");
-        warn_if_changed(c, "optimizer.eps", "with SGD");
-    } else {
-        warn_if_changed(c, "optimizer.momentum", "with AdamW");
-    }
+    warn_of_other_optimizers_keys(c);
     if (c->train.schedule.kind != DP_SCHEDULE_WSD)
         warn_if_changed(c, "optimizer.decay_steps", "unless the schedule is wsd");
     if (c->train.schedule.kind == DP_SCHEDULE_CONSTANT)

@@ -170,7 +170,7 @@ const dp_key dp_keys[] = {
     {KEY("train.eval_samples", INTEGER, train.eval_samples), .word = "all", .fallback = "all", .min = 1, .max = 1e12,
      .help = "Validate on this many samples, spread evenly and always the same."},
 
-    {KEY("optimizer.name", CHOICE, train.optimizer.kind), AFFECTS(SHAPE), .fallback = "adamw", CHOICES("adamw", "sgd"),
+    {KEY("optimizer.name", CHOICE, train.optimizer.kind), AFFECTS(SHAPE), .fallback = "adamw", .choices = dp_optimizer_names,
      .help = "Both follow PyTorch's formulas."},
     {KEY("optimizer.lr", NUMBER, train.schedule.lr), AFFECTS(RESULT), .required = true, .max = 1e12,
      .help = "The peak learning rate."},

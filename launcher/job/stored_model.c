@@ -23,8 +23,7 @@ static dp_status describe_from_config(const char *text, dp_model_files *files, d
 static dp_status read_checkpoint(dp_pretrained *p, dp_verifier *v, dp_state *state, dp_error *err) {
     const char *checkpoint = p->source.folder;
     DP_TRY(dp_verify_state(v, checkpoint, state, err));
-    DP_TRY(dp_verify_file(v, checkpoint, dp_tensor_file_names[DP_MODEL_FILE],
-                          state->files[DP_MODEL_FILE], err));
+    DP_TRY(dp_verify_tensors(v, checkpoint, state, DP_CONTENT_WEIGHTS, err));
     return state->model_files.bytes ? dp_verify_model_files(v, checkpoint, state, &p->files, err)
                                     : describe_from_config(state->config, &p->files, err);
 }

@@ -16,7 +16,7 @@ static void read_samples(dp_data_source *source) {
     dp_reader reader = {.source = source};
     for (int64_t sample = 0; sample < split.samples; sample++) {
         int32_t inputs[LENGTH + 1], targets[LENGTH];
-        dp_batch batch = {.inputs = inputs, .targets = targets};
+        dp_batch batch = {.tokens = inputs, .targets = targets};
         dp_status status =
             source->kind->fill(&reader, dp_split_address(&split, sample), &batch, 0, LENGTH, &err);
         REQUIRE(status != DP_FAULT);

@@ -140,7 +140,7 @@ static dp_status verify_weights(dp_verifier *v, const char *folder, const json_t
         dp_folder_has(folder, DP_WEIGHTS_FILE))
         return DP_OK;
     dp_mark mark = hash ? (dp_mark){count_in(weights, "bytes"), strtoull(hash, NULL, 16)}
-                        : state->files[DP_MODEL_FILE];
+                        : dp_state_file(state, dp_first_file_names[DP_CONTENT_WEIGHTS])->mark;
     return dp_verify_file(v, folder, DP_WEIGHTS_FILE, mark, err);
 }
 

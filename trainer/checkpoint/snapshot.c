@@ -4,16 +4,6 @@
 #include <sys/mman.h>
 
 #include "common/alloc.h"
-#include "trainer/replica/load.h"
-
-/* Between steps the gradients' buffer is free, so that is where a sharded slot is whole. */
-static float *whole_slot(const dp_replica *r, int slot) {
-    return dp_is_sharded(r) ? r->gradients : r->optimizer_state[slot];
-}
-
-static void list_slot(const dp_replica *r, int slot, float *flat, dp_tensor_list *list) {
-    dp_replica_list(r, (float *[DP_PARAM_ROLES]){[DP_TRAINED] = flat}, r->slots.names[slot], list);
-}
 
 static int64_t bytes_for(const dp_layout *layout, int slots) {
     return (layout->frozen + (1 + slots) * layout->used) * (int64_t)sizeof(float);
@@ -32,17 +22,17 @@ dp_status dp_snapshot_create(dp_snapshot *s, const dp_replica *r, dp_error *err)
         s->weights[role] = next;
         next += dp_layout_used(r->layout, role);
     }
-    dp_replica_list(r, s->weights, NULL, &s->files[DP_MODEL_FILE]);
+    dp_weights_list(r, s->weights, &s->tensors[DP_CONTENT_WEIGHTS]);
     for (int slot = 0; slot < r->slots.count; slot++) {
         s->optimizer_state[slot] = next + slot * r->layout->used;
-        list_slot(r, slot, s->optimizer_state[slot], &s->files[DP_OPTIMIZER_FILE]);
+        dp_slot_list(r, slot, s->optimizer_state[slot], &s->tensors[DP_CONTENT_OPTIMIZER]);
     }
     return DP_OK;
 }
 
 void dp_snapshot_destroy(dp_snapshot *s, dp_device *device) {
-    for (int file = 0; file < DP_TENSOR_FILES; file++)
-        dp_tensor_list_free(&s->files[file]);
+    for (dp_contents kind = 0; kind < DP_CONTENT_KINDS; kind++)
+        dp_tensor_list_free(&s->tensors[kind]);
     dp_device_free(device, DP_MEMORY_PINNED, s->block);
     *s = (dp_snapshot){0};
 }
@@ -55,17 +45,8 @@ void dp_snapshot_discard(dp_snapshot *s) {
     s->is_taken = false;
 }
 
-static void copy_slices(const dp_replica *r, int slot, bool to_whole) {
-    for (int i = 0; i < dp_slice_count(r); i++) {
-        dp_slice slice = dp_slice_at(r, i);
-        float *own = r->optimizer_state[slot] + slice.in_state, *whole = r->gradients + slice.start;
-        dp_device_copy(r->device, DP_STREAM_COMPUTE, DP_WITHIN_DEVICE, to_whole ? whole : own,
-                       to_whole ? own : whole, slice.count * (int64_t)sizeof(float));
-    }
-}
-
 static dp_status gather_slot(const dp_replica *r, dp_reducer *reducer, int slot, dp_error *err) {
-    copy_slices(r, slot, true);
+    dp_slot_copy_slices(r, slot, true);
     for (int i = 0; i < r->layout->bucket_count; i++) {
         const dp_bucket *bucket = &r->layout->buckets[i];
         DP_TRY(dp_reducer_start(reducer, DP_ALL_GATHER, r->gradients + bucket->start, bucket->count,
@@ -89,7 +70,7 @@ dp_status dp_snapshot_take(dp_snapshot *s, const dp_replica *r, dp_reducer *redu
     for (int slot = 0; slot < r->slots.count; slot++) {
         if (dp_is_sharded(r))
             DP_TRY(gather_slot(r, reducer, slot, err));
-        copy_out(r, s->optimizer_state[slot], whole_slot(r, slot), r->layout->used);
+        copy_out(r, s->optimizer_state[slot], dp_slot_whole(r, slot), r->layout->used);
     }
     return dp_is_sharded(r) ? dp_reducer_drain(reducer, err) : dp_device_drain(r->device, err);
 }
@@ -136,54 +117,4 @@ dp_status dp_snapshot_compare(const dp_snapshot *s, dp_checksums peers_checksum,
                 dp_checksum_run(s->weights[role] + at, (uint32_t)dp_min(run, count - at), at);
     }
     return are_equal(own, peers_checksum) ? DP_OK : drifted(0, 1, err);
-}
-
-typedef struct {
-    dp_safetensors file; /* Only rank 0 opens it. */
-    dp_tensor_list tensors;
-    bool
-        may_lack; /* What was frozen then has no optimizer state in the file, and starts without. */
-} restoring;
-
-static dp_status read_piece(const void *context, int index, int64_t first, int64_t count,
-                            float *out, dp_error *err) {
-    const restoring *r = context;
-    const dp_named_tensor *tensor = &r->tensors.items[index];
-    if (!r->may_lack || dp_safetensors_has(&r->file, tensor->name))
-        return dp_safetensors_read(&r->file, tensor->name, tensor->shape, first, count, out, err);
-    memset(out, 0, (size_t)count * sizeof(float));
-    return DP_OK;
-}
-
-/* Frees the list. */
-static dp_status restore(dp_group *group, dp_device *device, const char *checkpoint, int file,
-                         dp_tensor_list tensors, dp_error *err) {
-    restoring r = {.tensors = tensors, .may_lack = file == DP_OPTIMIZER_FILE};
-    dp_status status = DP_OK;
-    if (group->rank == 0) {
-        char *path = dp_format("%s/%s", checkpoint, dp_tensor_file_names[file]);
-        status = dp_safetensors_open(&r.file, path, err);
-        free(path);
-    }
-    status = dp_group_agree(group, status, err);
-    if (status == DP_OK)
-        status = dp_tensors_load(group, device, &tensors,
-                                 (dp_tensor_source){&tensors, read_piece, &r}, err);
-    dp_safetensors_close(&r.file);
-    dp_tensor_list_free(&tensors);
-    return status;
-}
-
-dp_status dp_replicas_restore(dp_group *group, dp_replica *r, const char *checkpoint,
-                              dp_error *err) {
-    DP_TRY(restore(group, r->device, checkpoint, DP_MODEL_FILE, dp_replica_weights(r), err));
-    dp_replica_refresh(r);
-    for (int slot = 0; slot < r->slots.count && r->optimizer_state[slot]; slot++) {
-        dp_tensor_list tensors = {0};
-        list_slot(r, slot, whole_slot(r, slot), &tensors);
-        DP_TRY(restore(group, r->device, checkpoint, DP_OPTIMIZER_FILE, tensors, err));
-        if (dp_is_sharded(r))
-            copy_slices(r, slot, false);
-    }
-    return DP_OK;
 }

@@ -1,4 +1,4 @@
-/* The replica's lasting state, between the device, host memory and a checkpoint's files. */
+/* Copies the replica's lasting state from the device to host memory, for a checkpoint. */
 #pragma once
 
 #include "comm/reducer.h"
@@ -7,7 +7,7 @@
 
 /* A copy in pinned memory, so that training can go on while it is written. Starts zeroed. */
 typedef struct {
-    dp_tensor_list files[DP_TENSOR_FILES];
+    dp_tensor_list tensors[DP_CONTENT_KINDS];
     float *block;
     float *weights[DP_PARAM_ROLES], *optimizer_state[DP_MOST_SLOTS]; /* Within the block. */
     const dp_layout *layout;
@@ -31,8 +31,4 @@ dp_status dp_peers_checksum(dp_group *group, const dp_replica *replica, dp_check
                             dp_error *err);
 /* Fails unless the snapshot's weights have the other ranks' checksum. It needs no device. */
 dp_status dp_snapshot_compare(const dp_snapshot *snapshot, dp_checksums peers_checksum,
-                              dp_error *err);
-/* Collective. Rank 0 reads the checkpoint, which only it need name, and every rank's replica gets
- * its weights, and its part of the optimizer's state. It gives up if a stop is requested. */
-dp_status dp_replicas_restore(dp_group *group, dp_replica *replica, const char *checkpoint,
                               dp_error *err);

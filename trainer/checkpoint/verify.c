@@ -144,10 +144,20 @@ dp_status dp_verify_model_files(dp_verifier *v, const char *checkpoint, const dp
                    "config.json and the tokenizer's files do not match their checksum"));
 }
 
+dp_status dp_verify_tensors(dp_verifier *v, const char *checkpoint, const dp_state *state,
+                            dp_contents kind, dp_error *err) {
+    for (const dp_tensor_file *file = state->files; file < state->files + state->file_count;
+         file++) {
+        if (file->holds == kind)
+            DP_TRY(dp_verify_file(v, checkpoint, file->name, file->mark, err));
+    }
+    return DP_OK;
+}
+
 dp_status dp_verify_checkpoint(dp_verifier *v, const char *checkpoint, const dp_state *state,
                                dp_error *err) {
-    for (int i = 0; i < DP_TENSOR_FILES; i++)
-        DP_TRY(dp_verify_file(v, checkpoint, dp_tensor_file_names[i], state->files[i], err));
+    for (dp_contents kind = 0; kind < DP_CONTENT_KINDS; kind++)
+        DP_TRY(dp_verify_tensors(v, checkpoint, state, kind, err));
     dp_model_files files = {0};
     dp_status status =
         state->model_files.bytes ? dp_verify_model_files(v, checkpoint, state, &files, err) : DP_OK;

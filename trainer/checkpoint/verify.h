@@ -31,6 +31,9 @@ dp_status dp_verify_state(dp_verifier *verifier, const char *checkpoint, dp_stat
  * also on failure. */
 dp_status dp_verify_model_files(dp_verifier *verifier, const char *checkpoint,
                                 const dp_state *state, dp_model_files *files, dp_error *err);
+/* The tensor files that hold one kind of contents. */
+dp_status dp_verify_tensors(dp_verifier *verifier, const char *checkpoint, const dp_state *state,
+                            dp_contents kind, dp_error *err);
 /* All the files that the state names. */
 dp_status dp_verify_checkpoint(dp_verifier *verifier, const char *checkpoint, const dp_state *state,
                                dp_error *err);

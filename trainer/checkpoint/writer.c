@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -37,10 +38,14 @@ static dp_status count_tick(void *writer, dp_error *err) {
 static dp_status write_files(dp_writer *w, const char *folder, dp_error *err) {
     dp_state *state = &w->job.state;
     dp_status status = dp_folder_create(folder, err);
-    for (int i = 0; status == DP_OK && i < DP_TENSOR_FILES; i++) {
-        char *path = dp_format("%s/%s", folder, dp_tensor_file_names[i]);
-        status = dp_safetensors_write(path, &w->options.snapshot->files[i],
-                                      (dp_ticker){count_tick, w}, &state->files[i], err);
+    state->file_count = 0;
+    for (dp_contents kind = 0; status == DP_OK && kind < DP_CONTENT_KINDS; kind++) {
+        dp_tensor_file *file = &state->files[state->file_count++];
+        *file = (dp_tensor_file){.holds = kind};
+        snprintf(file->name, sizeof file->name, "%s", dp_first_file_names[kind]);
+        char *path = dp_format("%s/%s", folder, file->name);
+        status = dp_safetensors_write(path, &w->options.snapshot->tensors[kind],
+                                      (dp_ticker){count_tick, w}, &file->mark, err);
         free(path);
     }
     DP_TRY(status);

@@ -11,7 +11,7 @@ struct dp_loader {
     dp_loader_options options;
     dp_split split; /* A copy that holds its source, since a stuck thread outlives the dataset. */
     char *ring;
-    int64_t slot_rows;
+    dp_batch_size capacity;
     dp_batch_size slot_sizes[DP_LOADER_SLOTS];
     pthread_t thread;
     dp_reader reader;             /* Only the thread uses these two. */
@@ -27,7 +27,7 @@ struct dp_loader {
 
 static void *slot_block(const dp_loader *loader, int64_t number) {
     return loader->ring +
-           number % DP_LOADER_SLOTS * dp_row_batch_bytes(loader->slot_rows, &loader->split.form);
+           number % DP_LOADER_SLOTS * dp_batch_bytes(&loader->options.format, loader->capacity);
 }
 
 /* A micro-batch of this rank's. */
@@ -77,8 +77,7 @@ static dp_status read_samples(dp_loader *loader, const dp_batch *batch, int64_t 
     const dp_data_source_kind *kind = loader->split.source->kind;
     for (int64_t i = 0; i < samples; i++)
         DP_TRY(kind->fill(&loader->reader, loader->addresses[i], batch, i, length, &loader->error));
-    if (kind->finish)
-        kind->finish(batch, samples * length);
+    dp_batch_index(batch, samples * length);
     return DP_OK;
 }
 
@@ -86,12 +85,14 @@ static dp_status fill_slot(dp_loader *loader, const place *at) {
     const dp_sampler *sampler = &loader->options.sampler;
     int64_t samples = find_samples(loader, at), length = 0;
     DP_TRY(find_padded_length(loader, samples, &length));
-    dp_batch batch = dp_row_batch_view(slot_block(loader, loader->filled), loader->slot_rows,
-                                       &loader->split.form);
+    dp_batch batch = dp_batch_view(&loader->options.format, loader->capacity,
+                                   slot_block(loader, loader->filled));
+    int64_t divisor =
+        dp_loss_divisor(&loader->options.format, at->share.global_count, at->tokens.targets);
     *batch.header = (dp_batch_header){
         .dropout_key = dp_random(dp_random(sampler->seed, DP_RANDOM_DROPOUT), (uint64_t)at->step),
         .first_sample = at->share.first + at->micro * sampler->micro_batch,
-        .loss_weight = (float)(1 / (double)dp_max(at->tokens.targets, 1)),
+        .loss_weight = (float)(1 / (double)dp_max(divisor, 1)),
         .sequence_length = loader->split.length,
     };
     DP_TRY(read_samples(loader, &batch, samples, length));
@@ -160,7 +161,7 @@ dp_status dp_loader_start(const dp_loader_options *options, void *ring, dp_loade
     dp_loader *loader = DP_NEW(dp_loader);
     loader->options = *options;
     loader->ring = ring;
-    loader->slot_rows = options->sampler.micro_batch * options->split->length;
+    loader->capacity = dp_loader_capacity(options);
     loader->split = dp_split_share(options->split);
     loader->reader.source = dp_data_source_hold(loader->split.source);
     loader->addresses = DP_NEW_ARRAY(dp_sample_address, options->sampler.micro_batch);

@@ -13,9 +13,15 @@ typedef struct {
     const dp_split *split;
     dp_sampler sampler;
     int64_t last_step;
+    dp_batch_format format;
 } dp_loader_options;
 
-/* `ring` holds DP_LOADER_SLOTS batches of the sampler's micro-batch size. */
+/* The largest micro-batch. */
+static inline dp_batch_size dp_loader_capacity(const dp_loader_options *options) {
+    return (dp_batch_size){options->sampler.micro_batch, options->split->length};
+}
+
+/* `ring` holds DP_LOADER_SLOTS blocks of that capacity. */
 dp_status dp_loader_start(const dp_loader_options *options, void *ring, dp_loader **out,
                           dp_error *err);
 /* Accepts NULL. False if the thread is stuck in a read: it is abandoned, and the ring must stay. */

@@ -42,8 +42,6 @@ typedef struct {
      * is written first, and the samples in their order. */
     dp_status (*fill)(dp_reader *reader, dp_sample_address sample, const dp_batch *batch,
                       int64_t place, int64_t width, dp_error *err);
-    /* Optional. It completes a micro-batch of that many rows once all its samples are in. */
-    void (*finish)(const dp_batch *batch, int64_t rows);
     /* Continues the full hash in *hash with one block. Checkpoints record these hashes, so a kind's
      * blocks must never change. */
     dp_status (*hash_block)(const dp_data_source *source, int64_t block, uint64_t *hash,
@@ -76,7 +74,8 @@ struct dp_data_source {
     /* A source that learns from its training samples chooses the held-out ones itself, and puts
      * them last. This is their number. */
     int64_t held_out;
-    dp_row_form form;
+    dp_dtype feature_type;
+    double label_unit; /* A regression's errors are summed in it, so that they stay near 1. */
 
     /* A quick hash of what the model gets, which looks at only parts of a large source. Ranks
      * compare it, and checkpoints record it. */

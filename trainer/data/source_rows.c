@@ -55,18 +55,17 @@ static dp_status hash_block(const dp_data_source *source, int64_t block, uint64_
     int64_t first = block * rows_per_block(rows);
     int64_t end = dp_min(first + rows_per_block(rows), rows->count);
     size_t bytes = (size_t)(rows->form.inputs * dp_dtype_size(rows->form.type));
-    void *memory = dp_alloc((size_t)dp_row_batch_bytes(1, &rows->form), 1);
-    dp_batch batch = dp_row_batch_view(memory, 1, &rows->form);
+    void *features = dp_alloc(bytes, 1);
     dp_status status = DP_OK;
     for (int64_t sample = first; sample < end; sample++)
         dp_rows_read_ahead(rows, sample);
     for (int64_t sample = first; status == DP_OK && sample < end; sample++) {
-        status = dp_rows_fill(rows, sample, &batch, 0, err);
-        *hash = XXH3_64bits_withSeed(batch.features.data, bytes, *hash);
+        status = dp_rows_read_features(rows, sample, features, err);
+        *hash = XXH3_64bits_withSeed(features, bytes, *hash);
     }
     for (int i = 0; i < rows->array_count; i++)
         dp_mapping_let_go(&rows->arrays[i].mapping);
-    free(memory);
+    free(features);
     return status;
 }
 
@@ -188,7 +187,8 @@ static dp_status open_source(dp_row_files from, const dp_row_options *options, d
     source->size = c->rows.count;
     source->fixed_length = 1;
     source->held_out = c->rows.count - kept;
-    source->form = c->rows.form;
+    source->feature_type = c->rows.form.type;
+    source->label_unit = c->rows.form.unit;
     source->blocks = dp_ceil_div(c->rows.count, rows_per_block(&c->rows));
     add_files(source, from);
     return dp_rows_fingerprint(&c->rows, options->ticker, &source->fingerprint, err);

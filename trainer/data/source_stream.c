@@ -48,7 +48,6 @@ static const dp_data_source_kind stream = {
     .measure = measure,
     .read_ahead = read_ahead,
     .fill = fill,
-    .finish = dp_batch_index,
     .hash_block = dp_token_hash_block,
     .describe = describe,
     .close_reader = dp_token_close_reader,

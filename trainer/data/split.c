@@ -21,8 +21,7 @@ static int64_t stride_of(const dp_split *split) {
 
 dp_status dp_split_make(dp_split *split, dp_data_source *source, int64_t first, int64_t size,
                         int64_t length, dp_error *err) {
-    *split = (dp_split){
-        .source = source, .first = first, .size = size, .length = length, .form = source->form};
+    *split = (dp_split){.source = source, .first = first, .size = size, .length = length};
     return source->kind->count(source, size, length, &split->samples, err);
 }
 

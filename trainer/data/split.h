@@ -15,10 +15,14 @@ typedef struct {
     int64_t first, size;    /* In the source's unit. */
     int64_t length;         /* No sample is longer. */
     int64_t samples;
-    dp_row_form form;
     dp_sample_list *chosen; /* NULL if the split has every sample of its stretch. */
     uint64_t choice;        /* A hash of how they were chosen, or 0 if it has them all. */
 } dp_split;
+
+/* A split that has no source counts as FP32. */
+static inline dp_dtype dp_split_feature_type(const dp_split *split) {
+    return split->source ? split->source->feature_type : DP_F32;
+}
 
 /* Makes a split of all samples in a stretch of the source, which it borrows. It fails if there are
  * none, with a message that starts with the source's name. */

@@ -25,7 +25,7 @@ dp_corpus_reader *dp_token_reader(dp_reader *reader) {
 dp_status dp_token_fill(dp_reader *reader, dp_token_span span, bool learns_all,
                         const dp_batch *batch, int64_t place, int64_t width, dp_error *err) {
     dp_corpus_reader *tokens = dp_token_reader(reader);
-    int32_t *inputs = batch->inputs + place * width, *targets = batch->targets + place * width;
+    int32_t *inputs = batch->tokens + place * width, *targets = batch->targets + place * width;
     int64_t count = span.count - 1;
     int32_t always = learns_all ? DP_ANSWER_BIT : 0;
     DP_TRY(dp_corpus_read(tokens, span, inputs, err));

@@ -143,6 +143,12 @@ void dp_node_use(dp_graph *graph, dp_node *node, int slot, dp_param param) {
     info->last_user = node->index;
 }
 
+void dp_graph_set_objective(dp_graph *graph, const dp_objective *objective) {
+    graph->objective = objective;
+    graph->batch.normaliser = objective->normaliser;
+    objective->declare_fields(&graph->batch, graph->brief.outputs);
+}
+
 dp_value dp_node_refuse(dp_graph *graph, const dp_node *node, const char *format, ...) {
     char reason[256];
     va_list args;

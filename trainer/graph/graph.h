@@ -71,6 +71,7 @@ struct dp_graph {
     int node_count, value_count, param_count, tensor_count;
     int block_count;
     const dp_objective *objective; /* The loss operation sets it. */
+    dp_batch_format batch;         /* The fields that the operations have declared. */
     dp_rotation rotation;          /* All rotary operations share these two. */
     int64_t rotated_size;          /* 0 if there are none. */
     dp_status status;
@@ -91,6 +92,13 @@ void dp_graph_freeze(dp_graph *graph, const dp_strings *patterns);
 /* Reports the graph's first error, or that something does not lead to the loss. Otherwise it makes
  * the graph ready to run. */
 dp_status dp_graph_finish(dp_graph *graph, dp_error *err);
+
+/* The micro-batches that it reads, from a source whose features have that type. */
+static inline dp_batch_format dp_graph_batch_format(const dp_graph *graph, dp_dtype feature_type) {
+    dp_batch_format format = graph->batch;
+    format.feature_type = feature_type;
+    return format;
+}
 
 static inline dp_param_role dp_tensor_role(const dp_graph *graph, const dp_tensor_info *info) {
     return graph->params[info->param].role;

@@ -2,7 +2,7 @@
  * reports need to know none of them. */
 #pragma once
 
-#include "common/base.h"
+#include "trainer/batch.h"
 
 /* A figure that is reported beside the loss. The loss operation sums a number for each sample. */
 typedef struct {
@@ -14,6 +14,16 @@ typedef struct {
 enum { DP_MOST_METRICS = 1 };
 
 typedef struct {
+    /* Declares the fields that hold the targets, for a model with that many outputs. */
+    void (*declare_fields)(dp_batch_format *format, int64_t outputs);
+    dp_normaliser normaliser;
     bool has_perplexity;                /* The loss is a mean negative log-likelihood of tokens. */
     dp_metric metrics[DP_MOST_METRICS]; /* Unused ones have no name. */
 } dp_objective;
+
+static inline int dp_metric_count(const dp_objective *objective) {
+    int count = 0;
+    while (count < DP_MOST_METRICS && objective->metrics[count].name)
+        count++;
+    return count;
+}

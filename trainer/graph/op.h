@@ -59,6 +59,8 @@ dp_value dp_node_shaped_output(dp_graph *graph, dp_node *node, int slot, dp_valu
 /* An output with as many rows as the node's first input. */
 dp_value dp_node_output(dp_graph *graph, dp_node *node, int slot, int64_t width, bool always_fp32);
 void dp_node_use(dp_graph *graph, dp_node *node, int slot, dp_param param);
+/* For a loss operation. */
+void dp_graph_set_objective(dp_graph *graph, const dp_objective *objective);
 /* Fails the graph, naming the node, and returns DP_NO_VALUE. */
 dp_value dp_node_refuse(dp_graph *graph, const dp_node *node, const char *format, ...) DP_PRINTF(3);
 

@@ -14,8 +14,7 @@ struct dp_generator {
     dp_inference model;
     int64_t positions, logit_bytes;
     dp_cache cache;
-    void *batch, *staged_batch; /* On the device, and pinned. */
-    float *logits;              /* Pinned. */
+    float *logits; /* Pinned. */
 };
 
 static dp_status allocate_cache(dp_generator *g, dp_dtype dtype, dp_error *err) {
@@ -36,19 +35,13 @@ static dp_status allocate_cache(dp_generator *g, dp_dtype dtype, dp_error *err) 
                            &g->cache.scores, err);
 }
 
-static dp_status allocate_transfers(dp_generator *g, dp_error *err) {
+static dp_status allocate_logits(dp_generator *g, dp_error *err) {
     const dp_param_info *head =
         dp_weight_info(&g->model.graph, &g->model.graph.nodes[g->model.graph.node_count - 1]);
     g->logit_bytes = (head->rows + head->spare_rows) * (int64_t)sizeof(float);
     DP_TRY(dp_device_alloc(g->device, DP_MEMORY_DEVICE, g->logit_bytes, "logits", &g->cache.logits,
                            err));
-    DP_TRY(dp_device_alloc(g->device, DP_MEMORY_PINNED, g->logit_bytes, "logits", &g->logits, err));
-    DP_TRY(dp_device_alloc(g->device, DP_MEMORY_DEVICE, dp_batch_bytes(CHUNK), "tokens", &g->batch,
-                           err));
-    DP_TRY(dp_device_alloc(g->device, DP_MEMORY_PINNED, dp_batch_bytes(CHUNK), "tokens",
-                           &g->staged_batch, err));
-    memset(g->staged_batch, 0, (size_t)dp_batch_bytes(CHUNK));
-    return DP_OK;
+    return dp_device_alloc(g->device, DP_MEMORY_PINNED, g->logit_bytes, "logits", &g->logits, err);
 }
 
 dp_status dp_generator_create(dp_device *device, const dp_model_options *model, dp_dtype dtype,
@@ -56,10 +49,10 @@ dp_status dp_generator_create(dp_device *device, const dp_model_options *model, 
     dp_generator *g = *out = DP_NEW(dp_generator);
     g->device = device;
     g->positions = positions;
-    DP_TRY(dp_inference_create(&g->model, device, model, dtype,
+    DP_TRY(dp_inference_create(&g->model, device, model, dtype, DP_F32,
                                (dp_batch_size){1, dp_min(CHUNK, positions)}, positions, err));
     DP_TRY(allocate_cache(g, dtype, err));
-    return allocate_transfers(g, err);
+    return allocate_logits(g, err);
 }
 
 void dp_generator_destroy(dp_generator *g) {
@@ -72,8 +65,6 @@ void dp_generator_destroy(dp_generator *g) {
     free(g->cache.kept);
     dp_device_free(g->device, DP_MEMORY_DEVICE, g->cache.scores);
     dp_device_free(g->device, DP_MEMORY_DEVICE, g->cache.logits);
-    dp_device_free(g->device, DP_MEMORY_DEVICE, g->batch);
-    dp_device_free(g->device, DP_MEMORY_PINNED, g->staged_batch);
     dp_device_free(g->device, DP_MEMORY_PINNED, g->logits);
     dp_inference_destroy(&g->model);
     free(g);
@@ -84,11 +75,8 @@ dp_replica *dp_generator_replica(dp_generator *g) {
 }
 
 static dp_status feed_chunk(dp_generator *g, const int32_t *tokens, int64_t count, dp_error *err) {
-    memcpy(dp_batch_view(g->staged_batch, CHUNK).inputs, tokens, (size_t)count * sizeof *tokens);
-    dp_device_copy(g->device, DP_STREAM_COMPUTE, DP_TO_DEVICE, g->batch, g->staged_batch,
-                   dp_batch_bytes(CHUNK));
-    dp_pass pass = dp_replica_pass(&g->model.replica, dp_batch_view(g->batch, CHUNK),
-                                   (dp_batch_size){1, count});
+    memcpy(g->model.staged.tokens, tokens, (size_t)count * sizeof *tokens);
+    dp_pass pass = dp_inference_pass(&g->model, (dp_batch_size){1, count});
     pass.cache = &g->cache;
     dp_pass_forward(&pass);
     g->cache.past += count;

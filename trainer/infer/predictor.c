@@ -1,9 +1,5 @@
 #include "trainer/infer/predictor.h"
 
-static int64_t batch_bytes(const dp_predictor *p) {
-    return dp_row_batch_bytes(p->most_samples, &p->rows->form);
-}
-
 static int64_t score_bytes(const dp_predictor *p, int64_t samples) {
     return samples * p->model.graph.brief.outputs * (int64_t)sizeof(float);
 }
@@ -12,12 +8,8 @@ dp_status dp_predictor_create(dp_predictor *p, dp_device *device, const dp_model
                               const dp_rows *rows, dp_error *err) {
     int64_t samples = dp_min(1024, dp_ceil_div(16 * DP_MIB, model->inputs + model->outputs));
     *p = (dp_predictor){device, rows, .most_samples = samples};
-    DP_TRY(
-        dp_inference_create(&p->model, device, model, DP_F32, (dp_batch_size){samples, 1}, 1, err));
-    DP_TRY(dp_device_alloc(device, DP_MEMORY_DEVICE, batch_bytes(p), "rows", &p->batch, err));
-    DP_TRY(
-        dp_device_alloc(device, DP_MEMORY_PINNED, batch_bytes(p), "rows", &p->staged_batch, err));
-    memset(p->staged_batch, 0, (size_t)batch_bytes(p));
+    DP_TRY(dp_inference_create(&p->model, device, model, DP_F32, rows->form.type,
+                               (dp_batch_size){samples, 1}, 1, err));
     DP_TRY(dp_device_alloc(device, DP_MEMORY_DEVICE, score_bytes(p, samples), "scores", &p->scores,
                            err));
     return dp_device_alloc(device, DP_MEMORY_PINNED, score_bytes(p, samples), "scores",
@@ -29,23 +21,15 @@ void dp_predictor_destroy(dp_predictor *p) {
         return;
     dp_error ignored;
     dp_device_drain(p->device, &ignored);
-    dp_device_free(p->device, DP_MEMORY_DEVICE, p->batch);
-    dp_device_free(p->device, DP_MEMORY_PINNED, p->staged_batch);
     dp_device_free(p->device, DP_MEMORY_DEVICE, p->scores);
     dp_device_free(p->device, DP_MEMORY_PINNED, p->staged_scores);
     dp_inference_destroy(&p->model);
 }
 
 dp_status dp_predictor_run(dp_predictor *p, int64_t first, int64_t count, dp_error *err) {
-    const dp_row_form *form = &p->rows->form;
-    dp_batch staged = dp_row_batch_view(p->staged_batch, p->most_samples, form);
     for (int64_t i = 0; i < count; i++)
-        DP_TRY(dp_rows_fill(p->rows, first + i, &staged, i, err));
-    dp_device_copy(p->device, DP_STREAM_COMPUTE, DP_TO_DEVICE, p->batch, p->staged_batch,
-                   batch_bytes(p));
-    dp_pass pass =
-        dp_replica_pass(&p->model.replica, dp_row_batch_view(p->batch, p->most_samples, form),
-                        (dp_batch_size){count, 1});
+        DP_TRY(dp_rows_fill(p->rows, first + i, &p->model.staged, i, err));
+    dp_pass pass = dp_inference_pass(&p->model, (dp_batch_size){count, 1});
     pass.scores = p->scores;
     dp_pass_forward(&pass);
     dp_device_copy(p->device, DP_STREAM_COMPUTE, DP_TO_HOST, p->staged_scores, p->scores,

@@ -10,8 +10,7 @@ typedef struct {
     const dp_rows *rows;
     dp_inference model;
     int64_t most_samples;
-    void *batch, *staged_batch;    /* On the device, and pinned. */
-    float *scores, *staged_scores; /* Likewise. */
+    float *scores, *staged_scores; /* On the device, and pinned. */
 } dp_predictor;
 
 /* The caller destroys it, also on failure. */

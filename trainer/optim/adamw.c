@@ -11,4 +11,9 @@ static void update(const dp_optimizer_options *o, dp_device *device, dp_update_a
     device->kernels.update(device, &args);
 }
 
-const dp_optimizer dp_adamw = {.slots = {2, {"first_moment", "second_moment"}}, .update = update};
+const dp_optimizer dp_adamw = {
+    .title = "AdamW",
+    .keys = (const char *const[]){"optimizer.betas", "optimizer.eps", NULL},
+    .slots = {2, {"first_moment", "second_moment"}},
+    .update = update,
+};

@@ -1,10 +1,13 @@
 #include "trainer/optim/optimizer.h"
 
+#define NAME_OPTIMIZER(NAME, name) #name,
+const char *const dp_optimizer_names[] = {DP_OPTIMIZERS(NAME_OPTIMIZER) NULL};
+
 #define LIST_OPTIMIZER(NAME, name) &dp_##name,
 
-const dp_optimizer *dp_optimizer_of(const dp_optimizer_options *options) {
+const dp_optimizer *dp_optimizer_of(dp_optimizer_kind kind) {
     static const dp_optimizer *const optimizers[] = {DP_OPTIMIZERS(LIST_OPTIMIZER)};
-    return optimizers[options->kind];
+    return optimizers[kind];
 }
 
 dp_scaler dp_optimizer_scaler(const dp_optimizer_options *o, dp_scaler stored) {
@@ -54,5 +57,5 @@ void dp_optimizer_update(const dp_optimizer_options *o, const dp_replica *r, dp_
     };
     for (int slot = 0; slot < r->slots.count; slot++)
         args.slots[slot] = r->optimizer_state[slot] + slice.in_state;
-    dp_optimizer_of(o)->update(o, r->device, args);
+    dp_optimizer_of(o->kind)->update(o, r->device, args);
 }

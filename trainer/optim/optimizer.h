@@ -8,7 +8,7 @@
 #define DP_OPTIMIZERS(X) X(ADAMW, adamw) X(SGD, sgd)
 
 #define DP_NUMBER_OPTIMIZER(NAME, name) DP_OPTIMIZER_##NAME,
-typedef enum { DP_OPTIMIZERS(DP_NUMBER_OPTIMIZER) } dp_optimizer_kind;
+typedef enum { DP_OPTIMIZERS(DP_NUMBER_OPTIMIZER) DP_OPTIMIZER_COUNT } dp_optimizer_kind;
 
 typedef struct {
     dp_optimizer_kind kind;
@@ -21,6 +21,9 @@ typedef struct {
 } dp_optimizer_options;
 
 typedef struct {
+    const char *title; /* For messages. */
+    /* The keys that it reads and other optimizers may not. The list ends with NULL. */
+    const char *const *keys;
     dp_slots slots;
     /* Enqueues the update of one slice. `args` has its tensors, the learning rate and the decay. */
     void (*update)(const dp_optimizer_options *, dp_device *, dp_update_args args);
@@ -29,7 +32,9 @@ typedef struct {
 #define DP_DECLARE_OPTIMIZER(NAME, name) extern const dp_optimizer dp_##name;
 DP_OPTIMIZERS(DP_DECLARE_OPTIMIZER)
 
-const dp_optimizer *dp_optimizer_of(const dp_optimizer_options *options);
+extern const char *const dp_optimizer_names[]; /* It ends with NULL. */
+
+const dp_optimizer *dp_optimizer_of(dp_optimizer_kind kind);
 /* What a start goes on with, from a checkpoint's scaler or a zeroed one. */
 dp_scaler dp_optimizer_scaler(const dp_optimizer_options *options, dp_scaler stored);
 

@@ -7,4 +7,9 @@ static void update(const dp_optimizer_options *o, dp_device *device, dp_update_a
     device->kernels.update(device, &args);
 }
 
-const dp_optimizer dp_sgd = {.slots = {1, {"first_moment"}}, .update = update};
+const dp_optimizer dp_sgd = {
+    .title = "SGD",
+    .keys = (const char *const[]){"optimizer.momentum", NULL},
+    .slots = {1, {"first_moment"}},
+    .update = update,
+};

@@ -18,8 +18,8 @@ static const dp_optimizer_options adamw = {.betas = {0.9, 0.95},
                                            .clip_norm = 1,
                                            .scaling = {1, 1, 0, INT64_MAX, INT64_MAX}};
 
-static int64_t rows_of(const bench *b) {
-    return b->request->samples * b->request->length;
+static dp_batch_size size_of(const bench *b) {
+    return (dp_batch_size){b->request->samples, b->request->length};
 }
 
 static void run_round(void *context) {
@@ -27,8 +27,8 @@ static void run_round(void *context) {
     dp_replica *r = &b->replica;
     dp_device *device = b->device;
     dp_error cannot_fail_unsharded;
-    dp_pass pass = dp_replica_pass(r, dp_batch_view(b->batch, rows_of(b)),
-                                   (dp_batch_size){r->shape.samples, r->shape.length});
+    dp_pass pass =
+        dp_replica_pass(r, dp_batch_view(&b->graph.batch, size_of(b), b->batch), size_of(b));
     pass.training = true;
     dp_device_zero(device, r->totals, offsetof(dp_totals, scaler));
     for (int move = 0; move < dp_pass_moves(&pass); move++)
@@ -42,15 +42,16 @@ static void run_round(void *context) {
 }
 
 static dp_status send_random_batch(bench *b, dp_error *err) {
-    int64_t rows = rows_of(b), bytes = dp_batch_bytes(rows);
+    int64_t rows = b->request->samples * b->request->length;
+    int64_t bytes = dp_batch_bytes(&b->graph.batch, size_of(b));
     uint64_t vocabulary = (uint64_t)b->request->model.vocab_size;
     DP_TRY(dp_device_alloc(b->device, DP_MEMORY_DEVICE, bytes, "tokens", &b->batch, err));
     DP_TRY(dp_device_alloc(b->device, DP_MEMORY_PINNED, bytes, "tokens", &b->staged_batch, err));
-    dp_batch batch = dp_batch_view(b->staged_batch, rows);
+    dp_batch batch = dp_batch_view(&b->graph.batch, size_of(b), b->staged_batch);
     *batch.header =
         (dp_batch_header){.loss_weight = 1.0F / (float)rows, .sequence_length = b->request->length};
     for (int64_t row = 0; row < rows; row++) {
-        batch.inputs[row] = (int32_t)(dp_random(1, (uint64_t)row) % vocabulary);
+        batch.tokens[row] = (int32_t)(dp_random(1, (uint64_t)row) % vocabulary);
         batch.targets[row] = (int32_t)(dp_random(2, (uint64_t)row) % vocabulary);
     }
     dp_batch_index(&batch, rows);
@@ -66,7 +67,7 @@ static dp_status prepare(bench *b, dp_error *err) {
     dp_replica_spec spec = {&b->graph,
                             &b->layout,
                             {device->target, request->dtype, request->samples, request->length},
-                            dp_optimizer_of(&adamw)->slots,
+                            dp_optimizer_of(adamw.kind)->slots,
                             .exact = true,
                             .feeders = 1};
     int64_t needed = dp_replica_needs(&spec).total + device->reserved_bytes;

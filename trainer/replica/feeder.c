@@ -9,11 +9,10 @@
 struct dp_feeder {
     dp_device *device;
     dp_reducer *reducer;
-    dp_sampler sampler;
-    const dp_split *split;
+    dp_loader_options options;
     dp_reader reader; /* For counting tokens. */
     dp_loader *loader;
-    int64_t rows;
+    int64_t block_bytes;
     void *ring;
     char *blocks;
     dp_event *copied;
@@ -26,14 +25,13 @@ dp_status dp_feeder_create(dp_device *device, dp_reducer *reducer, const dp_load
     dp_feeder *feeder = *out = DP_NEW(dp_feeder);
     feeder->device = device;
     feeder->reducer = reducer;
-    feeder->sampler = options->sampler;
-    feeder->split = options->split;
+    feeder->options = *options;
     feeder->reader.source = options->split->source;
-    feeder->rows = options->sampler.micro_batch * options->split->length;
+    int64_t bytes = feeder->block_bytes =
+        dp_batch_bytes(&options->format, dp_loader_capacity(options));
     feeder->copied = dp_event_create(device, false);
     for (int slot = 0; slot < DP_FEEDER_SLOTS; slot++)
         feeder->consumed[slot] = dp_event_create(device, false);
-    int64_t bytes = dp_row_batch_bytes(feeder->rows, &feeder->split->form);
     DP_TRY(dp_device_alloc(device, DP_MEMORY_PINNED, DP_LOADER_SLOTS * bytes, "micro-batches",
                            &feeder->ring, err));
     DP_TRY(dp_device_alloc(device, DP_MEMORY_DEVICE, DP_FEEDER_SLOTS * bytes, "micro-batches",
@@ -56,11 +54,11 @@ void dp_feeder_destroy(dp_feeder *feeder) {
 }
 
 const dp_sampler *dp_feeder_sampler(const dp_feeder *feeder) {
-    return &feeder->sampler;
+    return &feeder->options.sampler;
 }
 
-const dp_row_form *dp_feeder_form(const dp_feeder *feeder) {
-    return &feeder->split->form;
+const dp_loader_options *dp_feeder_options(const dp_feeder *feeder) {
+    return &feeder->options;
 }
 
 static dp_status take_loaded(dp_feeder *feeder, const void **block, dp_batch_size *size,
@@ -77,8 +75,8 @@ static dp_status take_loaded(dp_feeder *feeder, const void **block, dp_batch_siz
 
 dp_status dp_feeder_tokens(dp_feeder *feeder, const dp_share *share, dp_token_count *count,
                            dp_error *err) {
-    return dp_split_count_tokens(feeder->split, &feeder->reader, &feeder->sampler, share, count,
-                                 err);
+    return dp_split_count_tokens(feeder->options.split, &feeder->reader, &feeder->options.sampler,
+                                 share, count, err);
 }
 
 dp_status dp_feeder_next(dp_feeder *feeder, dp_step_clock *clock, dp_batch *batch,
@@ -94,8 +92,7 @@ dp_status dp_feeder_next(dp_feeder *feeder, dp_step_clock *clock, dp_batch *batc
     DP_TRY(take_loaded(feeder, &on_host, size, err));
     if (size->samples == 0)
         return DP_OK;
-    int64_t slot = feeder->fed % DP_FEEDER_SLOTS,
-            bytes = dp_row_batch_bytes(feeder->rows, &feeder->split->form);
+    int64_t slot = feeder->fed % DP_FEEDER_SLOTS, bytes = feeder->block_bytes;
     void *on_device = feeder->blocks + slot * bytes;
     dp_step_clock_enter(clock, DP_PHASE_COPY);
     dp_stream_wait(device, DP_STREAM_COPY, feeder->consumed[slot]);
@@ -104,7 +101,8 @@ dp_status dp_feeder_next(dp_feeder *feeder, dp_step_clock *clock, dp_batch *batc
     dp_span_end(device, span, "micro-batch");
     dp_event_record(device, feeder->copied, DP_STREAM_COPY);
     dp_stream_wait(device, DP_STREAM_COMPUTE, feeder->copied);
-    *batch = dp_row_batch_view(on_device, feeder->rows, &feeder->split->form);
+    *batch =
+        dp_batch_view(&feeder->options.format, dp_loader_capacity(&feeder->options), on_device);
     return dp_device_check(device, err);
 }
 

@@ -17,7 +17,7 @@ dp_status dp_feeder_create(dp_device *device, dp_reducer *reducer, const dp_load
 /* The device must be idle. Accepts NULL. */
 void dp_feeder_destroy(dp_feeder *feeder);
 const dp_sampler *dp_feeder_sampler(const dp_feeder *feeder);
-const dp_row_form *dp_feeder_form(const dp_feeder *feeder);
+const dp_loader_options *dp_feeder_options(const dp_feeder *feeder);
 
 /* Counts a step's tokens, over all ranks. */
 dp_status dp_feeder_tokens(dp_feeder *feeder, const dp_share *share, dp_token_count *count,

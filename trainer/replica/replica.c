@@ -69,7 +69,8 @@ static block_list blocks_of(const dp_replica_spec *spec, dp_replica *r, dp_memor
 
 dp_memory_needs dp_replica_needs(const dp_replica_spec *spec) {
     dp_replica absent = {.plan = dp_arena_plan_make(spec->graph, &spec->shape)};
-    int64_t batch = dp_row_batch_bytes(spec->shape.samples * spec->shape.length, &spec->form);
+    dp_batch_format format = dp_graph_batch_format(spec->graph, spec->feature_type);
+    int64_t batch = dp_batch_bytes(&format, dp_replica_capacity(spec));
     int64_t besides =
         dp_matmul_workspace(&spec->shape.target) + batch * spec->feeders * DP_FEEDER_SLOTS;
     dp_memory_needs needs = {.workspace = besides, .total = besides};
@@ -201,8 +202,9 @@ void dp_replica_checksum(const dp_replica *r) {
     }
 }
 
-void dp_replica_list(const dp_replica *r, float *const buffers[DP_PARAM_ROLES], const char *slot,
-                     dp_tensor_list *list) {
+/* A role whose buffer is NULL is left out. */
+static void list_tensors(const dp_replica *r, float *const buffers[DP_PARAM_ROLES],
+                         const char *slot, dp_tensor_list *list) {
     for (int i = 0; i < r->graph->tensor_count; i++) {
         const dp_tensor_info *tensor = &r->graph->tensors[i];
         float *flat = buffers[dp_tensor_role(r->graph, tensor)];
@@ -214,12 +216,21 @@ void dp_replica_list(const dp_replica *r, float *const buffers[DP_PARAM_ROLES], 
     }
 }
 
+void dp_weights_list(const dp_replica *r, float *const buffers[DP_PARAM_ROLES],
+                     dp_tensor_list *list) {
+    list_tensors(r, buffers, NULL, list);
+}
+
+void dp_slot_list(const dp_replica *r, int slot, float *whole, dp_tensor_list *list) {
+    list_tensors(r, (float *[DP_PARAM_ROLES]){[DP_TRAINED] = whole}, r->slots.names[slot], list);
+}
+
 dp_tensor_list dp_replica_weights(const dp_replica *r) {
     float *buffers[DP_PARAM_ROLES];
     for (dp_param_role role = 0; role < DP_PARAM_ROLES; role++)
         buffers[role] = r->weights[role].fp32;
     dp_tensor_list list = {0};
-    dp_replica_list(r, buffers, NULL, &list);
+    dp_weights_list(r, buffers, &list);
     return list;
 }
 
@@ -258,4 +269,14 @@ dp_slice dp_slice_at(const dp_replica *r, int index) {
     int64_t count = bucket->count / r->shard.count;
     return (dp_slice){bucket->start + r->shard.index * count, count,
                       bucket->start / r->shard.count};
+}
+
+void dp_slot_copy_slices(const dp_replica *r, int slot, bool to_whole) {
+    for (int i = 0; i < dp_slice_count(r); i++) {
+        dp_slice slice = dp_slice_at(r, i);
+        float *own = r->optimizer_state[slot] + slice.in_state,
+              *whole = dp_slot_whole(r, slot) + slice.start;
+        dp_device_copy(r->device, DP_STREAM_COMPUTE, DP_WITHIN_DEVICE, to_whole ? whole : own,
+                       to_whole ? own : whole, slice.count * (int64_t)sizeof(float));
+    }
 }

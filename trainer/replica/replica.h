@@ -48,7 +48,7 @@ typedef struct {
     dp_slots slots;
     bool exact; /* Gradients are summed in fixed point. */
     dp_shard shard;
-    dp_row_form form;
+    dp_dtype feature_type;
     int feeders;       /* Of micro-batches: one for training and one for validation. */
     int64_t positions; /* If a sample can be continued past the shape's length. */
 } dp_replica_spec;
@@ -85,6 +85,10 @@ typedef struct {
     int64_t total;
 } dp_memory_needs;
 
+static inline dp_batch_size dp_replica_capacity(const dp_replica_spec *spec) {
+    return (dp_batch_size){spec->shape.samples, spec->shape.length};
+}
+
 /* Needs no device. It includes what the matrix library and the feeders allocate. */
 dp_memory_needs dp_replica_needs(const dp_replica_spec *spec);
 /* Allocates and zeroes. The caller destroys the replica, also on failure. */
@@ -99,10 +103,9 @@ void dp_replica_refresh(const dp_replica *replica);
 void dp_replica_refresh_role(const dp_replica *replica, dp_param_role role);
 /* Enqueues the checksums of the FP32 weights. A role that has no weights keeps its 0. */
 void dp_replica_checksum(const dp_replica *replica);
-/* Appends the tensors that lie in `buffers`, which follow the layout and may be anywhere. A role
- * whose buffer is NULL is left out. With a `slot`, that name follows each tensor's own. */
-void dp_replica_list(const dp_replica *replica, float *const buffers[DP_PARAM_ROLES],
-                     const char *slot, dp_tensor_list *list);
+/* Appends the weights as they lie in `buffers`, which follow the layout and may be anywhere. */
+void dp_weights_list(const dp_replica *replica, float *const buffers[DP_PARAM_ROLES],
+                     dp_tensor_list *list);
 /* All the FP32 weights on the device, in the graph's order. The caller frees the list. */
 dp_tensor_list dp_replica_weights(const dp_replica *replica);
 /* Blocks until it is on the device. A new replica's scale is 1. */
@@ -122,3 +125,14 @@ static inline bool dp_is_sharded(const dp_replica *replica) {
 
 int dp_slice_count(const dp_replica *replica);
 dp_slice dp_slice_at(const dp_replica *replica, int index);
+
+/* Where a slot of the optimizer's state is whole while it is saved or restored. Under sharding that
+ * is the gradients' buffer, which is free between steps. */
+static inline float *dp_slot_whole(const dp_replica *replica, int slot) {
+    return dp_is_sharded(replica) ? replica->gradients : replica->optimizer_state[slot];
+}
+
+/* Under sharding, copies this rank's slices of a slot to there, or back. */
+void dp_slot_copy_slices(const dp_replica *replica, int slot, bool to_whole);
+/* Appends a slot's tensors as they lie in `whole`, which follows the layout. */
+void dp_slot_list(const dp_replica *replica, int slot, float *whole, dp_tensor_list *list);

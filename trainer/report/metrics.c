@@ -81,8 +81,9 @@ static dp_label number(double value) {
 }
 
 static void end_line(dp_metrics *metrics, const dp_step_result *r) {
-    if (r->score_name)
-        dp_text_add(&metrics->waiting, ",\"%s\":%s", r->score_name, number(r->score).text);
+    for (int i = 0; i < dp_metric_count(r->objective); i++)
+        dp_text_add(&metrics->waiting, ",\"%s\":%s", r->objective->metrics[i].name,
+                    number(r->metrics[i]).text);
     dp_text_add(&metrics->waiting, "}\n");
     try_to_flush(metrics);
 }

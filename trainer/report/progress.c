@@ -1,6 +1,7 @@
 #include "trainer/report/progress.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/log.h"
@@ -75,10 +76,11 @@ void dp_progress_step(dp_progress *p, const dp_step_result *result, const dp_ste
 }
 
 void dp_progress_evaluation(const dp_step_result *result) {
-    char score[48] = "";
-    if (result->score_name)
-        snprintf(score, sizeof score, ", %s %.5g", result->score_name, result->score);
+    dp_text metrics = {0};
+    for (int i = 0; i < dp_metric_count(result->objective); i++)
+        dp_text_add(&metrics, ", %s %.5g", result->objective->metrics[i].name, result->metrics[i]);
     dp_log_info("step %s  validation loss %.4f%s over %s samples",
-                dp_count_label(result->step).text, result->loss, score,
+                dp_count_label(result->step).text, result->loss, metrics.data ? metrics.data : "",
                 dp_count_label(result->samples).text);
+    free(metrics.data);
 }

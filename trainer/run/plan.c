@@ -25,10 +25,10 @@ dp_status dp_plan_make(dp_plan *plan, const dp_plan_request *r, dp_error *err) {
         .layout = &plan->layout,
         .shape = {r->device->target, options->dtype, .length = r->length,
                   .recompute = trains && options->recompute, .forward_only = !trains},
-        .slots = dp_optimizer_of(&options->optimizer)->slots,
+        .slots = dp_optimizer_of(options->optimizer.kind)->slots,
         .exact = options->exact,
         .shard = trains && options->optimizer.shard ? (dp_shard){r->rank, r->ranks} : (dp_shard){0},
-        .form = r->form,
+        .feature_type = r->feature_type,
         .feeders = saves && r->validates ? 2 : 1,
     };
     plan->fit = (dp_fit_request){
@@ -49,7 +49,7 @@ dp_status dp_plan_refit(dp_plan *plan, dp_error *err) {
     return dp_fit_micro_batch(&plan->spec, &plan->fit, err);
 }
 
-void dp_plan_settle(dp_plan *plan, int64_t micro_batch, int64_t head_rows) {
+void dp_plan_complete(dp_plan *plan, int64_t micro_batch, int64_t head_rows) {
     plan->spec.shape.head_rows = head_rows;
     bool is_given = plan->fit.micro_batch || micro_batch == plan->fit.earlier;
     plan->spec.shape.samples =

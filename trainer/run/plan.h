@@ -19,7 +19,7 @@ typedef struct {
     int sharers;             /* Ranks that share the device's memory. */
     bool is_on_first_node;   /* Where the checkpoints' snapshot takes host memory. */
     int64_t samples, length; /* Of the data that it steps through. */
-    dp_row_form form;
+    dp_dtype feature_type;
     bool validates;
     int64_t earlier_micro_batch; /* What auto chose at an earlier start, or 0. */
     int64_t earlier_head_rows;   /* Likewise, whether or not auto chose the micro-batch. */
@@ -39,7 +39,7 @@ dp_status dp_plan_make(dp_plan *plan, const dp_plan_request *request, dp_error *
 /* Chooses the sizes again, after the device's free memory or its target has changed. */
 dp_status dp_plan_refit(dp_plan *plan, dp_error *err);
 /* Completes it with the least micro-batch and chunk that the ranks' plans have. */
-void dp_plan_settle(dp_plan *plan, int64_t micro_batch, int64_t head_rows);
+void dp_plan_complete(dp_plan *plan, int64_t micro_batch, int64_t head_rows);
 /* Warns of chunks that had to shrink at a resume, and of sizes that tensor cores are slow at. */
 void dp_plan_hint(const dp_plan *plan, const dp_train_options *options);
 void dp_plan_free(dp_plan *plan);

@@ -30,9 +30,9 @@ static dp_status fit_to_disk(dp_saver *s, dp_error *err) {
                          .first_step = s->start->state.place.step,
                          .last_step = s->options->steps};
     int64_t small_files = s->options->identity.model_files.bytes;
-    plan.model_bytes = small_files + dp_tensor_list_bytes(&s->snapshot.files[DP_MODEL_FILE]);
+    plan.model_bytes = small_files + dp_tensor_list_bytes(&s->snapshot.tensors[DP_CONTENT_WEIGHTS]);
     plan.checkpoint_bytes =
-        plan.model_bytes + dp_tensor_list_bytes(&s->snapshot.files[DP_OPTIMIZER_FILE]);
+        plan.model_bytes + dp_tensor_list_bytes(&s->snapshot.tensors[DP_CONTENT_OPTIMIZER]);
     DP_TRY(dp_fit_to_disk(s->options->run_dir, &plan, err));
     s->keep = plan.keep;
     return DP_OK;
@@ -407,7 +407,7 @@ static dp_status finish_on_first_rank(dp_saver *s, dp_standing standing, dp_erro
         dp_checkpoints_prune(s->options->run_dir, s->keep, settings(s)->keep_every);
     if (step == s->start->state.place.step) /* No step was left, so nothing was saved. */
         DP_TRY(take_snapshot(s, err));
-    dp_export export = {&s->snapshot.files[DP_MODEL_FILE], s->options->model_files,
+    dp_export export = {&s->snapshot.tensors[DP_CONTENT_WEIGHTS], s->options->model_files,
                         s->options->identity.run_id, step};
     DP_TRY(dp_export_model(s->options->run_dir, &export, dp_group_steady_ticker(s->group), err));
     return s->start->mirror ? finish_mirror(s, step, err) : DP_OK;

@@ -6,6 +6,7 @@
 #include "common/host.h"
 #include "common/log.h"
 #include "common/units.h"
+#include "trainer/checkpoint/restore.h"
 
 static int ranks_of(const dp_run *run) {
     return run->ranks ? run->ranks : run->group->size;
@@ -45,7 +46,7 @@ static dp_status plan_locally(dp_run *run, int sharers, dp_error *err) {
         .is_on_first_node = run->group->node == 0,
         .samples = split->samples,
         .length = split->length,
-        .form = split->form,
+        .feature_type = dp_split_feature_type(split),
         .validates = data->validation.samples > 0,
     };
     recall_sizes(run, &request);
@@ -60,20 +61,22 @@ static dp_status agree_on_plan(dp_run *run, dp_error *err) {
     int64_t head_rows = run->plan.spec.shape.head_rows;
     DP_TRY(dp_group_least(run->group, &micro_batch, err));
     DP_TRY(dp_group_least(run->group, &head_rows, err));
-    dp_plan_settle(&run->plan, micro_batch, head_rows);
+    dp_plan_complete(&run->plan, micro_batch, head_rows);
     return DP_OK;
 }
 
 static dp_loader_options loader_for(const dp_run *run, const dp_split *split) {
-    return (dp_loader_options){.split = split,
-                               .sampler = {.whole_micro_batches = run->options->exact,
-                                           .available = split->samples,
-                                           .samples = split->samples,
-                                           .micro_batch = run->plan.spec.shape.samples,
-                                           .seed = run->options->seed,
-                                           .rank = run->group->rank,
-                                           .ranks = ranks_of(run)},
-                               .last_step = run->options->steps};
+    return (dp_loader_options){
+        .split = split,
+        .sampler = {.whole_micro_batches = run->options->exact,
+                    .available = split->samples,
+                    .samples = split->samples,
+                    .micro_batch = run->plan.spec.shape.samples,
+                    .seed = run->options->seed,
+                    .rank = run->group->rank,
+                    .ranks = ranks_of(run)},
+        .last_step = run->options->steps,
+        .format = dp_graph_batch_format(&run->plan.graph, dp_split_feature_type(split))};
 }
 
 static dp_loader_options training_loader(const dp_run *run) {

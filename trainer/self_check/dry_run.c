@@ -151,12 +151,13 @@ void dp_dry_run(const dp_workload *workload, bool (*visit)(void *, const dp_kern
                       .visit = visit,
                       .context = context};
     walk w = {workload};
-    int64_t rows = spec->shape.samples * spec->shape.length;
+    dp_batch_format format = dp_graph_batch_format(spec->graph, spec->feature_type);
     void *block = NULL;
     dp_error cannot_fail;
     dp_replica_create(&w.replica, &dry.base, spec, &cannot_fail);
-    dry_alloc(&dry.base, DP_MEMORY_DEVICE, dp_row_batch_bytes(rows, &spec->form), &block, NULL);
-    w.batch = dp_row_batch_view(block, rows, &spec->form);
+    dry_alloc(&dry.base, DP_MEMORY_DEVICE, dp_batch_bytes(&format, dp_replica_capacity(spec)),
+              &block, NULL);
+    w.batch = dp_batch_view(&format, dp_replica_capacity(spec), block);
     if (workload->training)
         walk_training(&w);
     if (workload->validation)

@@ -180,9 +180,11 @@ static dp_status enqueue(dp_stepper *s, dp_feeder *feeder, int64_t step, double 
     char name[32] = "validation";
     if (training)
         snprintf(name, sizeof name, "step %" PRId64, step);
-    s->slots[slot].result =
-        (dp_step_result){.step = step, .lr = lr, .samples = w.share.global_count};
-    s->slots[slot].form = *dp_feeder_form(feeder);
+    s->slots[slot].result = (dp_step_result){.step = step,
+                                             .lr = lr,
+                                             .samples = w.share.global_count,
+                                             .objective = s->replica->graph->objective};
+    s->slots[slot].data = dp_feeder_options(feeder);
     dp_step_clock_begin(&s->clock, name, &s->slots[slot].result.times);
     DP_TRY(enqueue_work(&w, slot, err));
     dp_step_clock_end(&s->clock, name);
@@ -199,11 +201,15 @@ int dp_stepper_in_flight(const dp_stepper *s) {
     return (int)(s->enqueued - s->collected);
 }
 
-static void set_score(dp_step_result *result, const dp_row_form *form, double marks) {
-    double mean = marks / (double)dp_max(result->samples, 1);
-    if (form->task != DP_TASK_TEXT)
-        result->score_name = form->task == DP_TASK_CLASSIFY ? "accuracy" : "rmse";
-    result->score = form->task == DP_TASK_REGRESS ? form->unit * sqrt(mean) : mean;
+static void take_means(dp_step_result *result, const dp_totals *totals,
+                       const dp_loader_options *data) {
+    const dp_objective *objective = result->objective;
+    int64_t divisor = dp_loss_divisor(&data->format, result->samples, result->tokens);
+    result->loss = divisor > 0 ? totals->summed.loss / (double)divisor : NAN;
+    for (int i = 0; i < dp_metric_count(objective); i++) {
+        double mean = totals->summed.metrics[i] / (double)dp_max(result->samples, 1);
+        result->metrics[i] = objective->metrics[i].from_mean(mean, data->split->source->label_unit);
+    }
 }
 
 dp_status dp_stepper_collect(dp_stepper *s, dp_step_result *result, dp_error *err) {
@@ -214,8 +220,7 @@ dp_status dp_stepper_collect(dp_stepper *s, dp_step_result *result, dp_error *er
     const dp_votes *votes = &totals->summed.votes;
     dp_step_clock_read(&s->clock);
     *result = s->slots[slot].result;
-    result->loss = result->tokens > 0 ? totals->summed.loss / (double)result->tokens : NAN;
-    set_score(result, &s->slots[slot].form, totals->summed.metrics[0]);
+    take_means(result, totals, s->slots[slot].data);
     result->gradient_norm = totals->verdict.norm;
     result->loss_scale = totals->verdict.loss_scale;
     result->skipped = !totals->verdict.applies;

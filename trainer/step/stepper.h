@@ -12,9 +12,9 @@ typedef struct {
     int64_t samples, tokens; /* Over all ranks. */
     int64_t inputs;          /* The tokens computed. `tokens` has only those in the loss. */
     double loss;             /* Before the update; NaN if the step has no target. */
-    const char *score_name;  /* "accuracy", "rmse", or NULL for text. */
-    double score;
-    double gradient_norm; /* Before clipping. */
+    const dp_objective *objective;
+    double metrics[DP_MOST_METRICS]; /* The objective names them. */
+    double gradient_norm;            /* Before clipping. */
     double loss_scale;
     bool skipped;     /* The loss or the norm was not finite, so nothing was updated. */
     dp_scaler scaler; /* After the step. */
@@ -37,7 +37,7 @@ typedef struct {
     struct dp_step_transfer *transfers; /* Pinned; one for each slot. */
     struct {
         dp_step_result result;
-        dp_row_form form;
+        const dp_loader_options *data;
         dp_event *ended;
     } slots[DP_STEPS_IN_FLIGHT];
     int64_t enqueued, collected;

@@ -83,11 +83,11 @@ static dp_status make_plan(checking *c, dp_error *err) {
         .is_on_first_node = true,
         .samples = samples ? samples : c->options.global_batch,
         .length = dp_max(config->data.sequence_length, 1),
-        .form = c->job.dataset.train.form,
+        .feature_type = dp_split_feature_type(&c->job.dataset.train),
         .validates = dp_config_validates(config),
     };
     DP_TRY(dp_plan_make(&c->plan, &request, err));
-    dp_plan_settle(&c->plan, c->plan.spec.shape.samples, c->plan.spec.shape.head_rows);
+    dp_plan_complete(&c->plan, c->plan.spec.shape.samples, c->plan.spec.shape.head_rows);
     return DP_OK;
 }
 

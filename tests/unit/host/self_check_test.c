@@ -116,9 +116,9 @@ static void walk(const job *j, dp_dtype dtype, int64_t samples) {
         &graph,
         &layout,
         {bench.fixture.device->info.target, dtype, samples, dp_max(m->context, 1), j->recompute},
-        dp_optimizer_of(&optimizer)->slots,
+        dp_optimizer_of(optimizer.kind)->slots,
         j->exact,
-        .form = {m->task, m->inputs, j->features, m->task == DP_TASK_REGRESS ? m->outputs : 0}};
+        .feature_type = j->features};
     dp_sampler sampler = {
         .samples = 2 * samples, .global_batch = 2 * samples, .micro_batch = samples, .ranks = 1};
     bench.fixture.vocabulary = m->vocab_size;

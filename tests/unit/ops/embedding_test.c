@@ -28,11 +28,14 @@ static int32_t draw_token(int vocabulary) {
 static embedding draw_embedding(shape s, double rate) {
     begin_case("%dx%dx%d, %d tokens, dropout %g", s.samples, s.length, s.width, s.vocabulary, rate);
     embedding e = {.s = s, .rows = (int64_t)s.samples * s.length, .dropout = draw_dropout(rate)};
-    e.batch = dp_batch_view(host_block(dp_batch_bytes(e.rows)), e.rows);
+    dp_batch_format format = {0};
+    dp_batch_declare_tokens(&format);
+    dp_batch_size size = {1, e.rows};
+    e.batch = dp_batch_view(&format, size, host_block(dp_batch_bytes(&format, size)));
     for (int64_t row = 0; row < e.rows; row++)
-        e.batch.inputs[row] = row == 0 ? s.vocabulary - 1 : draw_token(s.vocabulary);
+        e.batch.tokens[row] = row == 0 ? s.vocabulary - 1 : draw_token(s.vocabulary);
     dp_batch_index(&e.batch, e.rows);
-    e.tokens = copy_on_device(e.batch.inputs, e.rows * (int64_t)sizeof(int32_t));
+    e.tokens = copy_on_device(e.batch.tokens, e.rows * (int64_t)sizeof(int32_t));
     e.token_table = normal_tensor(DP_F32, (int64_t)s.vocabulary * s.width, 0, 1);
     e.position_table = normal_tensor(DP_F32, (int64_t)s.length * s.width, 0, 1);
     e.d_out = normal_tensor(DP_F32, e.rows * s.width, 0, 1);
@@ -82,7 +85,7 @@ static void check_against_reference(shape s, double rate) {
     series *by_position = HOST_ARRAY(series, d_positions.count);
     for (int64_t i = 0; i < e.d_out.count; i++) {
         int64_t row = i / s.width, column = i % s.width;
-        int64_t token = (int64_t)e.batch.inputs[row] * s.width + column;
+        int64_t token = (int64_t)e.batch.tokens[row] * s.width + column;
         int64_t position = row % s.length * s.width + column;
         real kept = exact(dropout_factor(&e.dropout, row / s.length, row % s.length, column));
         out[i] =

@@ -57,18 +57,20 @@ int32_t model_token(const model *m, int64_t position) {
 }
 
 static dp_batch send_batch(const model *m, int64_t first_sample, int64_t samples) {
-    int64_t rows = samples * m->length, bytes = dp_batch_bytes(rows);
+    const dp_batch_format *format = &m->graph.batch;
+    dp_batch_size size = {samples, m->length};
+    int64_t rows = samples * m->length, bytes = dp_batch_bytes(format, size);
     void *block = host_block(bytes);
-    dp_batch batch = dp_batch_view(block, rows);
+    dp_batch batch = dp_batch_view(format, size, block);
     *batch.header =
         (dp_batch_header){dropout_key, first_sample, 1.0F / (float)(m->samples * m->length),
                           .sequence_length = m->length};
     for (int64_t row = 0; row < rows; row++) {
-        batch.inputs[row] = model_token(m, first_sample * m->length + row);
+        batch.tokens[row] = model_token(m, first_sample * m->length + row);
         batch.targets[row] = model_token(m, first_sample * m->length + row + 1);
     }
     dp_batch_index(&batch, rows);
-    return dp_batch_view(copy_on_device(block, bytes), rows);
+    return dp_batch_view(format, size, copy_on_device(block, bytes));
 }
 
 static void poison(void *data, int64_t bytes) {

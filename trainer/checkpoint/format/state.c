@@ -8,7 +8,16 @@
 #include "common/text.h"
 #include "trainer/checkpoint/format/migrate.h"
 
-const char *const dp_tensor_file_names[] = {"model.safetensors", "optimizer.safetensors"};
+const char *const dp_first_file_names[] = {"model.safetensors", "optimizer.safetensors"};
+static const char *const content_names[DP_CONTENT_KINDS] = {"weights", "optimizer"};
+
+const dp_tensor_file *dp_state_file(const dp_state *state, const char *name) {
+    for (int i = 0; i < state->file_count; i++) {
+        if (strcmp(state->files[i].name, name) == 0)
+            return &state->files[i];
+    }
+    return NULL;
+}
 
 /* As text, because many JSON readers keep only 53 bits of a number. */
 static json_t *hexadecimal(uint64_t value) {
@@ -76,8 +85,11 @@ json_t *dp_state_to_json(const dp_state *s) {
     if (s->training_hash.known.bytes)
         json_object_set_new(json, "training_hash", data_hash_to_json(&s->training_hash));
     json_t *files = json_object();
-    for (int i = 0; i < DP_TENSOR_FILES; i++)
-        json_object_set_new(files, dp_tensor_file_names[i], mark_to_json(s->files[i]));
+    for (const dp_tensor_file *file = s->files; file < s->files + s->file_count; file++) {
+        json_t *entry = mark_to_json(file->mark);
+        json_object_set_new(entry, "holds", json_string(content_names[file->holds]));
+        json_object_set_new(files, file->name, entry);
+    }
     json_object_set_new(json, "files", files);
     if (s->model_files.bytes)
         json_object_set_new(json, "model_files", mark_to_json(s->model_files));
@@ -115,6 +127,32 @@ static bool read_data_hash(json_t *json, dp_data_hash *hash) {
            hash->known.bytes >= 0 && hash->read.bytes >= 0;
 }
 
+/* A name with a slash could lead out of the checkpoint's folder. */
+static bool read_file(const char *name, json_t *entry, dp_tensor_file *file) {
+    const char *holds = json_string_value(json_object_get(entry, "holds"));
+    if (!holds || strchr(name, '/') || strlen(name) >= sizeof file->name)
+        return false;
+    snprintf(file->name, sizeof file->name, "%s", name);
+    while (file->holds < DP_CONTENT_KINDS && strcmp(holds, content_names[file->holds]) != 0)
+        file->holds++;
+    return file->holds < DP_CONTENT_KINDS && read_mark(entry, &file->mark);
+}
+
+static bool read_files(json_t *files, dp_state *s) {
+    const char *name = NULL;
+    json_t *entry = NULL;
+    json_object_foreach (files, name, entry) {
+        if (s->file_count == DP_MOST_TENSOR_FILES ||
+            !read_file(name, entry, &s->files[s->file_count++]))
+            return false;
+    }
+    for (dp_contents kind = 0; kind < DP_CONTENT_KINDS; kind++) {
+        if (!dp_state_file(s, dp_first_file_names[kind]))
+            return false;
+    }
+    return true;
+}
+
 static void read_word(json_t *json, const char *name, char *word, size_t size) {
     const char *value = json_string_value(json_object_get(json, name));
     snprintf(word, size, "%s", value ? value : "");
@@ -127,9 +165,7 @@ static bool read_fields(json_t *json, dp_state *s) {
                              &pending, "config", &config) == 0 &&
                  read_mark(json_object_get(json, "training_data"), &s->training_data) &&
                  read_mark(json_object_get(json, "validation_data"), &s->validation_data);
-    for (int i = 0; whole && i < DP_TENSOR_FILES; i++)
-        whole = read_mark(json_object_get(json_object_get(json, "files"), dp_tensor_file_names[i]),
-                          &s->files[i]);
+    whole = whole && read_files(json_object_get(json, "files"), s);
     for (int i = 0; whole && i < DP_COUNT(counts); i++) {
         json_t *count = json_object_get(json, counts[i].name);
         *count_in(s, i) = json_integer_value(count);

@@ -11,9 +11,20 @@
 /* A reader passes over fields that it does not know, so an optional field needs no new format. */
 enum { DP_CHECKPOINT_FORMAT = 2 };
 enum { DP_RUN_ID_SIZE = 17 }; /* 16 hexadecimal digits. */
-enum { DP_MODEL_FILE, DP_OPTIMIZER_FILE, DP_TENSOR_FILES };
 
-extern const char *const dp_tensor_file_names[DP_TENSOR_FILES];
+typedef enum { DP_CONTENT_WEIGHTS, DP_CONTENT_OPTIMIZER, DP_CONTENT_KINDS } dp_contents;
+
+/* Every checkpoint has a file of this name for each kind of contents, and may list more. */
+extern const char *const dp_first_file_names[DP_CONTENT_KINDS];
+
+/* A safetensors file, whose own header lists its tensors. */
+typedef struct {
+    char name[64];
+    dp_contents holds;
+    dp_mark mark;
+} dp_tensor_file;
+
+enum { DP_MOST_TENSOR_FILES = 16 };
 
 /* The hash of all the training data. It is taken behind the training, so each mark says how much
  * of the data's start it covers. All 0 in a checkpoint that has none. */
@@ -38,10 +49,14 @@ typedef struct {
     dp_scaler scaler;               /* Its scale is 0 if the loss is not scaled. */
     dp_mark training_data, validation_data;
     dp_data_hash training_hash;
-    dp_mark files[DP_TENSOR_FILES];
+    dp_tensor_file files[DP_MOST_TENSOR_FILES];
+    int file_count;
     dp_mark model_files; /* Of config.json and the like; 0 if the checkpoint has none. */
     char *config;        /* The resolved config; owned only by a parsed state. */
 } dp_state;
+
+/* NULL if the state lists no file of that name. */
+const dp_tensor_file *dp_state_file(const dp_state *state, const char *name);
 
 /* The caller releases it. */
 json_t *dp_state_to_json(const dp_state *state);

@@ -61,7 +61,7 @@ static dp_status look_at_model(const dp_courier *courier, dp_listing *listing, i
 /* A final model's weights are the same bytes as those in the checkpoint of its step. */
 static dp_status restore_weights(const dp_courier *courier, const dp_mirror_folder *checkpoint,
                                  dp_error *err) {
-    const char *weights = dp_tensor_file_names[DP_MODEL_FILE];
+    const char *weights = dp_first_file_names[DP_CONTENT_WEIGHTS];
     char *from = dp_format("checkpoints/%s/%s", checkpoint->entry.name, weights);
     char *to = dp_format("model/%s", weights);
     dp_status status = dp_rclone_copy_file(&courier->rclone, from, to, err);

@@ -76,9 +76,9 @@ static dp_mirror_folder *find_folder(const dp_listing *listing, const char *name
 
 static void note_file(dp_mirror_folder *folder, const char *name) {
     folder->committed |= strcmp(name, DP_CHECKPOINT_MARKER) == 0;
-    for (int i = 0; i < DP_TENSOR_FILES; i++)
-        folder->tensor_files += strcmp(name, dp_tensor_file_names[i]) == 0;
-    folder->entry.is_whole = folder->committed && folder->tensor_files >= DP_TENSOR_FILES;
+    for (int i = 0; i < DP_CONTENT_KINDS; i++)
+        folder->tensor_files += strcmp(name, dp_first_file_names[i]) == 0;
+    folder->entry.is_whole = folder->committed && folder->tensor_files >= DP_CONTENT_KINDS;
 }
 
 static void add_checkpoint_path(dp_listing *listing, const char *path) {

@@ -23,7 +23,7 @@ static const dp_array *locate(const dp_rows *rows, int64_t sample, int64_t *row)
     return array;
 }
 
-static dp_status read_features(const dp_rows *rows, int64_t sample, void *out, dp_error *err) {
+dp_status dp_rows_read_features(const dp_rows *rows, int64_t sample, void *out, dp_error *err) {
     int64_t row = 0;
     const dp_array *array = locate(rows, sample, &row);
     return dp_array_read(array, row, rows->form.type, out, err);
@@ -40,8 +40,8 @@ dp_status dp_rows_fill(const dp_rows *rows, int64_t sample, const dp_batch *batc
                rows->values + rows->order[sample] * form->targets, target_bytes);
     if (rows->units && place == 0)
         memcpy(batch->units, rows->units, target_bytes);
-    return read_features(rows, sample,
-                         dp_element(batch->features.data, form->type, place * form->inputs), err);
+    return dp_rows_read_features(
+        rows, sample, dp_element(batch->features.data, form->type, place * form->inputs), err);
 }
 
 void dp_rows_read_ahead(const dp_rows *rows, int64_t sample) {
@@ -70,7 +70,7 @@ dp_status dp_rows_fingerprint(const dp_rows *rows, dp_ticker ticker, uint64_t *o
         int64_t first = dp_part_start(rows->count, parts, part);
         int64_t end = dp_min(first + run, dp_part_start(rows->count, parts, part + 1));
         for (int64_t sample = first; status == DP_OK && sample < end; sample++) {
-            status = read_features(rows, sample, features, err);
+            status = dp_rows_read_features(rows, sample, features, err);
             *out = XXH3_64bits_withSeed(features, (size_t)bytes, *out);
         }
         status = status == DP_OK ? dp_tick(ticker, err) : status;

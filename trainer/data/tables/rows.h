@@ -3,6 +3,16 @@
 
 #include "trainer/batch.h"
 #include "trainer/data/tables/array.h"
+#include "trainer/task.h"
+
+/* What each row brings. */
+typedef struct {
+    dp_task task;
+    int64_t inputs;
+    dp_dtype type;
+    int64_t targets; /* Only regression has these two. */
+    double unit;     /* A typical standard deviation of the targets. */
+} dp_row_form;
 
 /* Starts zeroed. */
 typedef struct {
@@ -18,9 +28,10 @@ typedef struct {
 } dp_rows;
 
 void dp_rows_free(dp_rows *rows);
-/* Puts the sample at `place` in a micro-batch on the host. These two are for any thread. */
+/* Puts the sample at `place` in a micro-batch on the host. Any thread may call these three. */
 dp_status dp_rows_fill(const dp_rows *rows, int64_t sample, const dp_batch *batch, int64_t place,
                        dp_error *err);
+dp_status dp_rows_read_features(const dp_rows *rows, int64_t sample, void *out, dp_error *err);
 void dp_rows_read_ahead(const dp_rows *rows, int64_t sample);
 /* Of what the model gets, and so the same for every way to save it. It samples large sets. */
 dp_status dp_rows_fingerprint(const dp_rows *rows, dp_ticker ticker, uint64_t *out, dp_error *err);

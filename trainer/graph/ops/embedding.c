@@ -10,7 +10,7 @@ static void forward(const dp_pass *pass, const dp_node *node) {
         .samples = size.samples,
         .length = size.length,
         .width = size.width,
-        .tokens = pass->batch.inputs,
+        .tokens = pass->batch.tokens,
         .token_table = dp_pass_weight(pass, node, TOKENS).data,
         .position_table = dp_pass_weight(pass, node, POSITIONS).data,
         .dropout = dp_pass_dropout(pass, node),
@@ -37,7 +37,7 @@ static void backward(const dp_pass *pass, const dp_node *node) {
         .samples = size.samples,
         .length = size.length,
         .width = size.width,
-        .tokens = pass->batch.inputs,
+        .tokens = pass->batch.tokens,
         .order = pass->batch.order,
         .starts = pass->batch.starts,
         .batch = pass->batch.header,
@@ -85,6 +85,7 @@ dp_value dp_embedding(dp_graph *graph, dp_param tokens, dp_param positions, doub
         !dp_node_take_dropout(graph, node, dropout) || !take_table(graph, node, TOKENS, tokens) ||
         (positions.id != DP_NONE && !take_positions(graph, node, positions)))
         return DP_NO_VALUE;
+    dp_batch_declare_tokens(&graph->batch);
     dp_value_shape shape = {DP_ROW_PER_TOKEN, dp_weight_info(graph, node)->columns};
     return dp_node_shaped_output(graph, node, 0, shape, true);
 }

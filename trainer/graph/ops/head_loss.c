@@ -7,7 +7,11 @@
 
 enum { VOCABULARY_MULTIPLE = 64 }; /* Products run over whole tensor-core tiles. */
 
-static const dp_objective next_token = {.has_perplexity = true};
+static void declare_next_tokens(dp_batch_format *format, int64_t outputs) {
+    format->targets.per_token = 1;
+}
+
+static const dp_objective next_token = {declare_next_tokens, DP_PER_TARGET, .has_perplexity = true};
 
 /* The workspace holds a chunk's logits and then every row's loss. */
 typedef struct {
@@ -142,7 +146,7 @@ void dp_head_loss(dp_graph *graph, dp_value x, dp_param weight) {
     if (!node || !dp_node_needs_text(graph, node, true, "dp_loss") ||
         !dp_node_take_table(graph, node, 0, weight))
         return;
-    graph->objective = &next_token;
+    dp_graph_set_objective(graph, &next_token);
     dp_param_info *table = &graph->params[weight.id];
     int64_t width = dp_width(graph, x), tokens = graph->brief.outputs;
     if (table->columns != width || table->rows != tokens)

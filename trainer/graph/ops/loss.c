@@ -4,6 +4,14 @@
 
 #include "trainer/graph/op.h"
 
+static void declare_classes(dp_batch_format *format, int64_t outputs) {
+    format->targets.per_sample = 1;
+}
+
+static void declare_values(dp_batch_format *format, int64_t outputs) {
+    format->values.per_sample = format->units.per_batch = outputs;
+}
+
 static double accuracy(double mean, double unit) {
     return mean;
 }
@@ -12,8 +20,10 @@ static double root_mean_square_error(double mean, double unit) {
     return unit * sqrt(mean);
 }
 
-static const dp_objective classification = {.metrics = {{"accuracy", accuracy}}};
-static const dp_objective regression = {.metrics = {{"rmse", root_mean_square_error}}};
+static const dp_objective classification = {declare_classes, DP_PER_SAMPLE,
+                                            .metrics = {{"accuracy", accuracy}}};
+static const dp_objective regression = {declare_values, DP_PER_SAMPLE,
+                                        .metrics = {{"rmse", root_mean_square_error}}};
 
 /* It holds each row's loss, and then each row's metric. */
 static int64_t workspace(const dp_graph *graph, const dp_node *node, const dp_pass_shape *shape) {
@@ -28,7 +38,7 @@ static void run(const dp_pass *pass, const dp_node *node) {
         .rows = pass->shape.samples,
         .width = brief->outputs,
         .scores = dp_pass_value(pass, node->inputs[0]).data,
-        .classes = brief->task == DP_TASK_CLASSIFY ? pass->batch.targets : NULL,
+        .classes = pass->batch.targets,
         .values = pass->batch.values,
         .units = pass->batch.units,
         .smoothing = pass->training ? brief->smoothing : 0,
@@ -70,7 +80,8 @@ void dp_loss(dp_graph *graph, dp_value scores) {
     dp_node *node = dp_graph_add(graph, &loss, scores, DP_NO_VALUE);
     if (!node || !dp_node_needs_text(graph, node, false, "dp_head_loss"))
         return;
-    graph->objective = graph->brief.task == DP_TASK_CLASSIFY ? &classification : &regression;
+    dp_graph_set_objective(graph,
+                           graph->brief.task == DP_TASK_CLASSIFY ? &classification : &regression);
     if (dp_width(graph, scores) != graph->brief.outputs)
         dp_node_refuse(
             graph, node,

@@ -69,6 +69,7 @@ dp_value dp_features(dp_graph *graph) {
     dp_node *node = dp_graph_add(graph, &features, DP_NO_VALUE, DP_NO_VALUE);
     if (!node || !dp_node_needs_text(graph, node, false, "dp_embedding"))
         return DP_NO_VALUE;
+    graph->batch.features.per_sample = graph->brief.inputs;
     return dp_node_shaped_output(graph, node, 0, (dp_value_shape){1, graph->brief.inputs}, false);
 }
 

@@ -7,10 +7,14 @@
 /* One token is far more common than the rest, as in text. It is the table's last, and the last
  * row's. The caller frees the batch's header. */
 static dp_batch seeded_tokens(dp_fixture *f, int64_t rows) {
-    dp_batch batch = dp_batch_view(dp_alloc((size_t)dp_batch_bytes(rows), 1), rows);
+    dp_batch_format format = {0};
+    dp_batch_declare_tokens(&format);
+    dp_batch_size size = {1, rows};
+    dp_batch batch =
+        dp_batch_view(&format, size, dp_alloc((size_t)dp_batch_bytes(&format, size), 1));
     for (int64_t row = 0; row < rows; row++) {
         uint64_t drawn = dp_random(2, (uint64_t)row) % (uint64_t)f->vocabulary;
-        batch.inputs[row] = (int32_t)((rows - row) % 8 == 1 ? f->vocabulary - 1 : (int64_t)drawn);
+        batch.tokens[row] = (int32_t)((rows - row) % 8 == 1 ? f->vocabulary - 1 : (int64_t)drawn);
     }
     dp_batch_index(&batch, rows);
     f->header.distinct_tokens = batch.header->distinct_tokens;
@@ -35,14 +39,14 @@ void dp_verify_embedding(dp_fixture *f, dp_embedding_args a) {
         dp_fixture_input(f, "position_table", a.position_table, DP_F32, a.length * a.width, 1);
     dp_specimen *out = dp_fixture_output(f, "out", a.out, DP_F32, rows * a.width);
     dp_dropout dropout = dp_fixture_dropout(f, &a.dropout);
-    a.tokens = integers(f, "tokens", batch.inputs, rows);
+    a.tokens = integers(f, "tokens", batch.tokens, rows);
     a.token_table = tokens->data;
     a.position_table = positions->data;
     a.out = out->data;
     bool ran = dp_run_embedding(f, &a);
     DP_FOR_SAMPLES (row, ran ? rows : 0, DP_SAMPLED_ROWS) {
         for (int64_t i = 0; i < a.width; i++) {
-            double sum = dp_given(tokens, batch.inputs[row] * a.width + i) +
+            double sum = dp_given(tokens, batch.tokens[row] * a.width + i) +
                          dp_given(positions, row % a.length * a.width + i);
             dp_expect(f, out, row * a.width + i, sum * dp_kept(&dropout, a.length, row, i),
                       DP_SLACK);
@@ -86,10 +90,10 @@ void dp_verify_embedding_backward(dp_fixture *f, dp_embedding_backward_args a) {
     dp_specimen *positions = dp_fixture_gradient(
         f, "d_position_table", &(dp_gradient){a.d_position_table, true}, a.length * a.width);
     gradients g = {&a, dp_fixture_input(f, "d_out", a.d_out, DP_F32, rows * a.width, 1),
-                   .tokens = batch.inputs};
+                   .tokens = batch.tokens};
     g.dropout = dp_fixture_dropout(f, &a.dropout);
     a.batch = a.dropout.batch;
-    a.tokens = integers(f, "tokens", batch.inputs, rows);
+    a.tokens = integers(f, "tokens", batch.tokens, rows);
     a.order = integers(f, "order", batch.order, rows);
     a.starts = integers(f, "starts", batch.starts, rows + 1);
     a.d_out = g.d_out->data;
@@ -97,7 +101,7 @@ void dp_verify_embedding_backward(dp_fixture *f, dp_embedding_backward_args a) {
     a.d_position_table = positions->data;
     if (dp_run_embedding_backward(f, &a)) {
         DP_FOR_SAMPLES (row, rows, DP_SAMPLED_ROWS)
-            expect_table_row(f, &g, tokens, true, batch.inputs[row]);
+            expect_table_row(f, &g, tokens, true, batch.tokens[row]);
         DP_FOR_SAMPLES (token, f->vocabulary, DP_SAMPLED_ROWS)
             expect_table_row(f, &g, tokens, true, token);
         DP_FOR_SAMPLES (position, a.length, DP_SAMPLED_ROWS)
