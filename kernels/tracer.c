@@ -12,8 +12,8 @@ int dp_span_begin(dp_device *device, dp_stream stream) {
     dp_tracer *tracer = device->tracer;
     if (!tracer || tracer->count == DP_MOST_SPANS)
         return NO_SPAN;
-    dp_span span = {stream, .begun = dp_event_create(device, true),
-                    .ended = dp_event_create(device, true)};
+    dp_traced_span span = {stream, .begun = dp_event_create(device, true),
+                           .ended = dp_event_create(device, true)};
     DP_APPEND(tracer->spans, tracer->count, span);
     dp_event_record(device, span.begun, stream);
     return tracer->count - 1;
@@ -22,7 +22,7 @@ int dp_span_begin(dp_device *device, dp_stream stream) {
 void dp_span_end(dp_device *device, int index, const char *format, ...) {
     if (index == NO_SPAN || !device->tracer)
         return;
-    dp_span *span = &device->tracer->spans[index];
+    dp_traced_span *span = &device->tracer->spans[index];
     dp_event_record(device, span->ended, span->stream);
     span->is_ended = true;
     va_list args;

@@ -9,11 +9,11 @@ typedef struct {
     char name[64];
     dp_event *begun, *ended;
     bool is_ended;
-} dp_span;
+} dp_traced_span;
 
 /* Starts zeroed. */
 struct dp_tracer {
-    dp_span *spans;
+    dp_traced_span *spans;
     int count;
 };
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "trainer/options.h"
-#include "trainer/step/stepper.h"
+#include "trainer/step/step.h"
 
 /* Trains, and writes the run folder from rank 0. */
 dp_status dp_train(dp_group *group, const dp_selection *selection, const dp_dataset *dataset,

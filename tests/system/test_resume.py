@@ -1,5 +1,6 @@
 """What a run goes on from, and what it refuses to."""
 
+import ctypes
 import json
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 from harness import PROGRAM, assert_close, read_safetensors, sample_text
 from interruptions import DROPOUT, assert_same_run, checkpoint, faulty_disk, saved_steps, state_of
+from model_folders import safetensors_bytes
 
 RECIPE = (DROPOUT, "optimizer.schedule_steps=40")
 HALF = (*RECIPE, "train.steps=10", "checkpoint.every=4")
@@ -353,3 +355,41 @@ def test_a_stored_format_1_checkpoint_resumes(work, device):
     run = work.train(config="job.yaml", folder="run", ranks=2, device=device)
     assert "after step 5" in run.stderr
     assert_close(run.losses, expected, 1e-5)
+
+
+def xxh3(data):
+    function = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    function.restype = ctypes.c_uint64
+    return f"{function(data, ctypes.c_size_t(len(data))):016x}"
+
+
+def move_tensors(folder, source, ending, name):
+    """Moves some of a checkpoint's tensors to a file of their own, which state.json then lists."""
+    state = json.loads((folder / "state.json").read_text())
+    tensors, holds = read_safetensors(folder / source), state["files"][source]["holds"]
+    for file, moved in ((source, False), (name, True)):
+        data = safetensors_bytes({k: v for k, v in tensors.items() if k.endswith(ending) == moved})
+        (folder / file).write_bytes(data)
+        state["files"][file] = {"bytes": len(data), "xxh3": xxh3(data), "holds": holds}
+    del state["checksum"]
+    checksum = xxh3(json.dumps(state, sort_keys=True, separators=(",", ":")).encode())
+    (folder / "state.json").write_text(json.dumps({**state, "checksum": checksum}))
+
+
+def test_tensors_are_found_in_the_files_that_a_checkpoint_lists(work, half_done):
+    move_tensors(checkpoint(half_done, 10), "model.safetensors", ".bias", "biases")
+    move_tensors(checkpoint(half_done, 10), "optimizer.safetensors", ".second_moment", "squares")
+    resumed = work.train(*RECIPE, "train.steps=12", folder="run")
+    assert "after step 10" in resumed.stderr
+    assert_same_run(resumed, work.train(*RECIPE, "train.steps=12"))
+
+
+@pytest.mark.parametrize("name", ["squares", "../squares"])
+def test_a_listed_file_that_is_damaged_or_elsewhere_is_not_used(work, half_done, name):
+    newest = checkpoint(half_done, 10)
+    move_tensors(newest, "optimizer.safetensors", ".second_moment", name)
+    if name == "squares":
+        (newest / name).write_bytes((newest / name).read_bytes()[:-1] + b"\x7f")
+    resumed = work.train(*RECIPE, "train.steps=12", folder="run")
+    assert "after step 8" in resumed.stderr
+    assert_same_run(resumed, work.train(*RECIPE, "train.steps=12"))

@@ -2,7 +2,7 @@
  * NaNs faster than numbers. */
 #pragma once
 
-#include "trainer/step/stepper.h"
+#include "trainer/step/step.h"
 
 bool dp_step_is_finite(const dp_step_result *step);
 

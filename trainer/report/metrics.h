@@ -3,7 +3,7 @@
 #pragma once
 
 #include "trainer/report/rank_stats.h"
-#include "trainer/step/stepper.h"
+#include "trainer/step/step.h"
 
 /* Zeroed, it discards what it is given. */
 typedef struct {

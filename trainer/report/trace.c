@@ -17,7 +17,7 @@ static double microseconds(dp_device *device, const dp_tracer *tracer, dp_event 
 
 /* The ranks have no common clock, but they all leave a step's sums at nearly the same time. */
 static int64_t first_update(dp_device *device, const dp_tracer *tracer) {
-    for (const dp_span *span = tracer->spans; span < tracer->spans + tracer->count; span++) {
+    for (const dp_traced_span *span = tracer->spans; span < tracer->spans + tracer->count; span++) {
         if (strcmp(span->name, dp_phase_names[DP_PHASE_OPTIMIZER]) == 0)
             return llround(microseconds(device, tracer, span->begun));
     }
@@ -27,7 +27,7 @@ static int64_t first_update(dp_device *device, const dp_tracer *tracer) {
 /* The first step's copies may come before it begins. Viewers drop what is before 0. */
 static int64_t earliest(dp_device *device, const dp_tracer *tracer) {
     double time = 0;
-    for (const dp_span *span = tracer->spans; span < tracer->spans + tracer->count; span++)
+    for (const dp_traced_span *span = tracer->spans; span < tracer->spans + tracer->count; span++)
         time = fmin(time, microseconds(device, tracer, span->begun));
     return (int64_t)floor(time);
 }
@@ -55,7 +55,7 @@ static char *describe(const dp_group *group, dp_device *device, const dp_tracer 
                       double shift) {
     dp_text out = {0};
     add_names(&out, group);
-    const dp_span *span = tracer->spans, *end = span + tracer->count;
+    const dp_traced_span *span = tracer->spans, *end = span + tracer->count;
     for (; span < end && (int64_t)out.length < most_bytes / group->size; span++) {
         if (!span->is_ended)
             continue;

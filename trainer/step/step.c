@@ -1,4 +1,4 @@
-#include "trainer/step/stepper.h"
+#include "trainer/step/step.h"
 
 #include <inttypes.h>
 #include <stdio.h>
