@@ -30,11 +30,10 @@ endfunction()
 dp_add_layer(common common/*.c)
 target_link_libraries(dp_common PUBLIC m Threads::Threads PRIVATE dp::utf8proc)
 
-dp_add_layer(device kernels/device.c kernels/ops/workspace.c) # The CUDA module links these too.
+dp_add_layer(device kernels/device.c) # The CUDA module links this too.
 target_link_libraries(dp_device PUBLIC dp_common)
 
-dp_add_layer(kernels kernels/select.c kernels/tracer.c kernels/ops/cost.c kernels/hardware/*.c
-             kernels/cpu/*.c)
+dp_add_layer(kernels kernels/select.c kernels/tracer.c kernels/hardware/*.c kernels/cpu/*.c)
 dp_add_cpu_kernels(dp_kernels portable 4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   dp_add_cpu_kernels(dp_kernels avx2 8 -mavx2 -mfma)

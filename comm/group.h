@@ -57,3 +57,5 @@ dp_status dp_group_broadcast_text(dp_group *group, dp_text *text, dp_error *err)
 dp_status dp_group_gather(dp_group *group, const void *mine, int bytes, void *all, dp_error *err);
 /* Collective. Replaces `value` with the least of all ranks'. */
 dp_status dp_group_least(dp_group *group, int64_t *value, dp_error *err);
+/* Collective. Appends each rank's text to `all`, in rank order. */
+dp_status dp_group_gather_text(dp_group *group, const char *mine, dp_strings *all, dp_error *err);

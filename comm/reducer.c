@@ -76,8 +76,8 @@ static dp_backend fastest_backend(const dp_group *group, const dp_selection *sel
     return group->node_size == group->size ? DP_BACKEND_SHARED : DP_BACKEND_MPI;
 }
 
-dp_status dp_backend_settle(dp_group *group, const dp_selection *selection, dp_backend *backend,
-                            int *sharers, dp_error *err) {
+dp_status dp_backend_resolve(dp_group *group, const dp_selection *selection, dp_backend *backend,
+                             int *sharers, dp_error *err) {
     const dp_device_info *info = &selection->device->info;
     if (*backend == DP_BACKEND_AUTO)
         *backend = fastest_backend(group, selection);

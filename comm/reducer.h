@@ -15,8 +15,8 @@ typedef struct dp_reducer dp_reducer;
 
 /* Collective. Resolves `auto`, and refuses mixed kinds of device and, under NCCL, shared GPUs.
  * *sharers gets the number of ranks that share this rank's device memory. */
-dp_status dp_backend_settle(dp_group *group, const dp_selection *selection, dp_backend *backend,
-                            int *sharers, dp_error *err);
+dp_status dp_backend_resolve(dp_group *group, const dp_selection *selection, dp_backend *backend,
+                             int *sharers, dp_error *err);
 
 /* Collective. Borrows the group and the device; the caller destroys *out, also on failure. */
 dp_status dp_reducer_create(dp_group *group, const dp_selection *selection, dp_backend backend,

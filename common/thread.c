@@ -27,3 +27,11 @@ bool dp_thread_join_within(pthread_t thread, double seconds) {
     struct timespec deadline = {(time_t)whole, (long)(1e9 * fraction)};
     return pthread_timedjoin_np(thread, NULL, &deadline) == 0;
 }
+
+struct timespec dp_deadline_in(clockid_t clock, long milliseconds) {
+    const long second_ns = 1000000000;
+    struct timespec time;
+    clock_gettime(clock, &time);
+    long nanoseconds = time.tv_nsec + milliseconds * 1000000;
+    return (struct timespec){time.tv_sec + nanoseconds / second_ns, nanoseconds % second_ns};
+}

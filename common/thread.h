@@ -9,3 +9,5 @@
 int dp_thread_start(const char *name, void *(*work)(void *), void *context, pthread_t *out);
 /* Returns false if the thread still runs after that time. */
 bool dp_thread_join_within(pthread_t thread, double seconds);
+/* Returns the time at which a timed wait of POSIX threads should end. */
+struct timespec dp_deadline_in(clockid_t clock, long milliseconds);

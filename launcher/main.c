@@ -11,7 +11,7 @@
 #include "launcher/commands/train.h"
 #include "launcher/config/help.h"
 #include "launcher/job/conclude.h"
-#include "launcher/job/job_config.h"
+#include "launcher/job/share_config.h"
 #include "launcher/job/stop_requests.h"
 #include "launcher/launch/launch.h"
 #include "launcher/placement/cores.h"

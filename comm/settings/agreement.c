@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "comm/gather_text.h"
+#include "comm/group.h"
 #include "comm/settings/variables.h"
 #include "common/alloc.h"
 

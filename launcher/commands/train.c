@@ -85,7 +85,7 @@ static dp_status train(training *t, int count, char *const *arguments, dp_error 
         dp_config_warn(j->config);
     dp_train_options options = dp_job_options(j);
     options.identity.config = t->stored_config;
-    dp_exposure_settle(j->group, j->config->save_every.is_auto, &options.checkpoint);
+    dp_exposure_set_save_interval(j->group, j->config->save_every.is_auto, &options.checkpoint);
     dp_holder_arm();
     return dp_train(j->group, &j->selection, &j->dataset, &j->start, &options, err);
 }

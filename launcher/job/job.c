@@ -7,8 +7,8 @@
 #include "common/stop.h"
 #include "launcher/config/check.h"
 #include "launcher/config/load.h"
-#include "launcher/job/job_config.h"
 #include "launcher/job/open_data.h"
+#include "launcher/job/share_config.h"
 #include "launcher/job/train_options.h"
 #include "launcher/placement/cores.h"
 

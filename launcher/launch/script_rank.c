@@ -9,7 +9,7 @@
 #include "common/stop.h"
 #include "launcher/cli/link.h"
 #include "launcher/job/conclude.h"
-#include "launcher/job/job_config.h"
+#include "launcher/job/share_config.h"
 #include "launcher/job/stop_requests.h"
 #include "launcher/launch/script_variables.h"
 #include "launcher/launch/script_watch.h"

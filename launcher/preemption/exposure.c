@@ -59,7 +59,8 @@ static bool warn_if_exposed(const char *remedy) {
     return dp_holder_obstacle() != NULL;
 }
 
-void dp_exposure_settle(const dp_group *group, bool is_auto, dp_checkpoint_options *options) {
+void dp_exposure_set_save_interval(const dp_group *group, bool is_auto,
+                                   dp_checkpoint_options *options) {
     /* Only rank 0 saves by the clock, so its view is the one that counts. */
     bool is_exposed =
         group->rank == 0 && warn_if_exposed(is_auto ? "So it saves every minute. " : "");

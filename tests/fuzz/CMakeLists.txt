@@ -21,7 +21,7 @@ add_link_options(-fsanitize=fuzzer,address,undefined)
 
 # Whole folders, from the bottom layer up to the highest parser. The linker takes from the library
 # only what a target calls, so MPI and the back ends are not needed.
-set(folders common kernels/ops trainer/formats trainer/remote trainer/tokenizer trainer/data
+set(folders common trainer/formats trainer/remote trainer/tokenizer trainer/data
             trainer/graph trainer/models trainer/pretrained)
 list(TRANSFORM folders REPLACE ".+" "${root}/\\0/*.c")
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})

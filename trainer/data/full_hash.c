@@ -9,7 +9,6 @@
 
 #include "common/alloc.h"
 #include "common/clock.h"
-#include "common/deadline.h"
 #include "common/files.h"
 #include "common/random.h"
 #include "common/stop.h"

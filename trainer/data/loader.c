@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "common/alloc.h"
-#include "common/deadline.h"
 #include "common/thread.h"
 
 struct dp_loader {

@@ -6,12 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/child.h"
 #include "common/clock.h"
 #include "common/host.h"
 #include "common/pin.h"
 #include "common/process.h"
 #include "common/units.h"
-#include "trainer/remote/child.h"
 #include "trainer/remote/rclone_environment.h"
 
 enum { EXIT_NO_FOLDER = 3, EXIT_NO_FILE = 4 };

@@ -8,7 +8,6 @@
 
 #include "common/alloc.h"
 #include "common/clock.h"
-#include "common/deadline.h"
 #include "common/log.h"
 #include "common/thread.h"
 #include "trainer/report/prometheus.h"

@@ -3,7 +3,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "comm/gather_text.h"
+#include "comm/group.h"
 #include "common/files.h"
 #include "common/log.h"
 #include "trainer/replica/step_clock.h"

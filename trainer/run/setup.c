@@ -144,7 +144,7 @@ dp_status dp_run_prepare(dp_run *run, dp_error *err) {
     device->same_for_any_threads = run->options->exact;
     device->uses_tf32 = run->options->tf32;
     run->self_check = (dp_self_check){group, run->selection, run->options->replaying};
-    DP_TRY(dp_backend_settle(group, run->selection, &backend, &sharers, err));
+    DP_TRY(dp_backend_resolve(group, run->selection, &backend, &sharers, err));
     DP_TRY(dp_group_agree(group, plan_locally(run, sharers, err), err));
     DP_TRY(dp_reducer_create(group, run->selection, backend, dp_gradient_sync_load(&run->plan.spec),
                              &run->reducer, err));

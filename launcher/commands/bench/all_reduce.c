@@ -98,7 +98,7 @@ dp_status dp_all_reduce_bench_open(dp_all_reduce_bench *bench, dp_group *group,
                                    int64_t most_bytes, dp_error *err) {
     *bench = (dp_all_reduce_bench){.group = group, .device = selection->device};
     int sharers = 0;
-    DP_TRY(dp_backend_settle(group, selection, &backend, &sharers, err));
+    DP_TRY(dp_backend_resolve(group, selection, &backend, &sharers, err));
     DP_TRY(dp_group_agree(group, allocate(bench, most_bytes, err), err));
     dp_transport_load load = {.sums = 1, .bytes = most_bytes};
     return dp_reducer_create(group, selection, backend, load, &bench->reducer, err);

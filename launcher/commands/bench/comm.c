@@ -9,7 +9,7 @@
 #include "launcher/cli/flags.h"
 #include "launcher/cli/output.h"
 #include "launcher/commands/bench/all_reduce.h"
-#include "launcher/job/job_config.h"
+#include "launcher/job/share_config.h"
 #include "launcher/placement/cores.h"
 
 static const char usage[] =

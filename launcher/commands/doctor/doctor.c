@@ -15,7 +15,7 @@
 #include "launcher/commands/doctor/rdma.h"
 #include "launcher/commands/doctor/report.h"
 #include "launcher/commands/doctor/space.h"
-#include "launcher/job/job_config.h"
+#include "launcher/job/share_config.h"
 
 static const char usage[] =
     "Usage: [mpirun -np N] dptrain doctor [--json] [CONFIG] [key=value ...]\n"
@@ -74,7 +74,8 @@ static dp_status examine_placement(visit *v, dp_error *err) {
     int64_t all_opened = own->status == DP_OK && !(own->on_cpu && backend == DP_BACKEND_NCCL);
     DP_TRY(dp_group_least(v->group, &all_opened, err));
     int sharers = 0;
-    if (!all_opened || dp_backend_settle(v->group, &v->selection, &backend, &sharers, err) == DP_OK)
+    if (!all_opened ||
+        dp_backend_resolve(v->group, &v->selection, &backend, &sharers, err) == DP_OK)
         return DP_OK;
     if (v->group->rank == 0)
         dp_exam_add_advised(&v->exam, "gpus", DP_ERROR, "start one rank a GPU", err->message);

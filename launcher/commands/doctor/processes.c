@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "comm/mpi_library.h"
+#include "common/child.h"
 #include "launcher/placement/cores.h"
-#include "trainer/remote/child.h"
 
 static const double time_to_answer = 20;
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "comm/gather_text.h"
+#include "comm/group.h"
 #include "launcher/cli/output.h"
 
 enum { MOST_HOSTS_SHOWN = 8 };

@@ -11,13 +11,13 @@
 #include <unistd.h>
 
 #include "common/alloc.h"
+#include "common/child.h"
 #include "common/clock.h"
 #include "common/files.h"
 #include "common/median.h"
 #include "common/stop.h"
 #include "common/units.h"
 #include "trainer/profile/steps.h"
-#include "trainer/remote/child.h"
 
 /* The first steps connect the ranks and choose kernels. */
 enum { UNTIMED_STEPS = 5, NAP_US = 50000 };
@@ -132,7 +132,7 @@ static dp_status follow(const dp_trial_plan *plan, dp_child *child, dp_step_resu
     }
 }
 
-/* A killed supervisor leaves its keeper to clear the job away, and the keeper becomes our child. */
+/* A killed supervisor leaves its reaper to clear the job away, and the reaper becomes our child. */
 static void await_orphans(void) {
     for (double start = dp_now(); dp_now() - start < time_to_clear;) {
         pid_t ended = waitpid(-1, NULL, WNOHANG);

@@ -10,9 +10,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/child.h"
 #include "common/text.h"
 #include "tests/unit/host/suites.h"
-#include "trainer/remote/child.h"
 
 #define WORDS(...) ((char *const[]){__VA_ARGS__, NULL})
 

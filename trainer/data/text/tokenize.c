@@ -10,7 +10,6 @@
 
 #include "common/alloc.h"
 #include "common/clock.h"
-#include "common/deadline.h"
 #include "common/host.h"
 #include "common/log.h"
 #include "common/thread.h"

@@ -1,4 +1,4 @@
-#include "launcher/job/job_config.h"
+#include "launcher/job/share_config.h"
 
 #include <stdlib.h>
 #include <string.h>

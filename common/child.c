@@ -1,4 +1,4 @@
-#include "trainer/remote/child.h"
+#include "common/child.h"
 
 #include <errno.h>
 #include <fcntl.h>
