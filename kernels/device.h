@@ -18,18 +18,18 @@ typedef enum { DP_TO_DEVICE, DP_TO_HOST, DP_WITHIN_DEVICE } dp_direction;
 typedef struct {
     dp_target target;
     char name[128];
-    int ordinal;            /* Among the visible GPUs. */
-    char id[40];            /* Equal for two ranks of a node that share a device's memory. */
-    int64_t free_bytes;     /* When it was opened, or at the last dp_device_measure. */
+    int ordinal;        /* This is its number among the visible GPUs. */
+    char id[40];        /* Equal for two ranks of a node that share a device's memory. */
+    int64_t free_bytes; /* It is measured when the device is opened, and by dp_device_measure. */
     int64_t reserved_bytes; /* How much of that to leave to libraries and the system. */
     bool host_memory;       /* The host may read and write its memory directly. */
-    bool has_bf16;          /* It computes in bf16 at all... */
-    bool has_fast_bf16;     /* ...and faster than in fp32. */
+    bool has_bf16;          /* The device can compute in bf16. */
+    bool has_fast_bf16;     /* It is faster in bf16 than in fp32. */
     bool has_tf32;
     int64_t useful_rows; /* A micro-batch with more tokens than this gains nothing. */
 } dp_device_info;
 
-/* All but the name and the id, so that a plan can be made for a GPU that is not there. */
+/* Fills in all but the name and the id, so that a plan can be made for a GPU that is not there. */
 dp_device_info dp_gpu_info(int capability, int64_t total_bytes, int64_t free_bytes);
 
 typedef struct dp_event dp_event;
@@ -49,15 +49,16 @@ typedef struct {
     bool (*event_done)(dp_device *, dp_event *);
     double (*event_seconds)(dp_device *, dp_event *start, dp_event *end);
     void (*drain)(dp_device *);
-    /* Optional, where launches cost time. */
+    /* These four are optional, and for a device whose launches cost time. */
     void (*begin_recording)(dp_device *);
     dp_recording *(*end_recording)(dp_device *);
     void (*replay)(dp_device *, dp_recording *);
     void (*recording_destroy)(dp_device *, dp_recording *);
-    /* Optional, where memory is the device's own, and where products have several algorithms. */
+    /* These two are optional. The first is for a device with its own memory, and the second for one
+     * whose products have several algorithms. */
     int64_t (*free_bytes)(dp_device *);
     bool (*reject_algorithms)(dp_device *, int64_t since, dp_label *name);
-    /* Optional, where a profiler may be listening. */
+    /* These two are optional, and for a device that a profiler may be watching. */
     void (*begin_range)(const char *name);
     void (*end_range)(void);
 } dp_device_api;
@@ -67,15 +68,16 @@ struct dp_device {
     const dp_device_api *api;
     dp_kernels kernels;
     dp_device_info info;
-    /* The user may set it before the first kernel: no result may depend on the number of threads,
-     * even where that costs speed. */
+    /* The user may set these two before the first kernel. With this one, no result may depend on
+     * the number of threads, even where that costs speed. */
     bool same_for_any_threads;
-    bool uses_tf32; /* Likewise: FP32 products round their operands to TF32. */
+    bool uses_tf32; /* FP32 products round their operands to TF32. */
     /* While it is set, each of a GPU's own kernels leaves here the share of the device's threads
      * that it can keep resident, unless it is above 0 already. */
     double *occupancy;
     dp_tracer *tracer; /* While it is set, spans are recorded; see kernels/tracer.h. */
-    int64_t products;  /* How many were enqueued, if they have algorithms to reject. */
+    /* It counts the matrix products so far, on a device that has algorithms to reject. */
+    int64_t products;
     dp_status status;
     dp_error error;
 };
@@ -103,20 +105,21 @@ void dp_device_free(dp_device *device, dp_memory memory, void *block);
 /* The host side is pinned memory, and must be left alone until an event shows the copy done. */
 void dp_device_copy(dp_device *device, dp_stream stream, dp_direction direction, void *to,
                     const void *from, int64_t bytes);
-/* On the compute stream. */
+/* Zeroes the bytes on the compute stream. */
 void dp_device_zero(dp_device *device, void *data, int64_t bytes);
 
 /* NULL, with the device failed, if there is none to be had. */
 dp_event *dp_event_create(dp_device *device, bool timed);
 /* Accepts NULL. */
 void dp_event_destroy(dp_device *device, dp_event *event);
-/* Marks the stream's work so far. An event that was never recorded counts as done. */
+/* Records the stream's work so far in the event. An event that was never recorded counts as
+ * done. */
 void dp_event_record(dp_device *device, dp_event *event, dp_stream stream);
-/* Holds the stream's later work until the event's current mark is done. */
+/* Holds the stream's later work until the work that the event last recorded is done. */
 void dp_stream_wait(dp_device *device, dp_stream stream, dp_event *event);
 /* Never blocks. */
 dp_status dp_event_query(dp_device *device, dp_event *event, bool *done, dp_error *err);
-/* Between two timed events that are done. */
+/* Gives the time between two timed events that are done. */
 double dp_event_seconds(dp_device *device, dp_event *start, dp_event *end);
 
 /* Names the host's calls between these two, for Nsight Systems. Ranges nest. */
@@ -132,7 +135,7 @@ static inline bool dp_device_can_record(const dp_device *device) {
  * recorded, it gives NULL and the reason, and the device is as healthy as it was. */
 dp_recording *dp_device_record(dp_device *device, void (*enqueue)(const void *),
                                const void *context, dp_error *err);
-/* On the compute stream, with the arguments that were recorded. */
+/* Replays on the compute stream, with the arguments that were recorded. */
 void dp_device_replay(dp_device *device, dp_recording *recording);
 /* Replays under way still finish. Accepts NULL. */
 void dp_recording_destroy(dp_device *device, dp_recording *recording);

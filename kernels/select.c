@@ -51,14 +51,15 @@ static const char *chosen_module(void) {
     return dp_variable("DPTRAIN_CUDA_MODULE");
 }
 
-/* Set in the container image, where a run on the CPU would only burn rented time. */
+/* The container image sets this variable, because a run on the CPU there would only burn rented
+ * time. */
 static bool gpu_is_required(void) {
     const char *wish = dp_variable("DPTRAIN_REQUIRE_GPU");
     return wish && strcmp(wish, "0") != 0;
 }
 
-/* A build folder has it beside the program; an installation has it where cmake/Install.cmake says.
- */
+/* A build folder has the module beside the program. An installation has it where
+ * cmake/Install.cmake says. */
 static char *module_near(const char *program) {
     char *beside = dp_path_beside(program, DP_MODULE_FILE);
     if (dp_path_exists(beside))

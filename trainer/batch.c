@@ -2,8 +2,8 @@
 
 #include "kernels/hardware/target.h"
 
-/* A source reads a sample together with its last target, and the last run of rows has an end. Each
- * takes one more element. */
+/* The tokens take one more element, because a source reads a sample together with its last target.
+ * So do the starts, to say where the last run of rows ends. */
 void dp_batch_declare_tokens(dp_batch_format *format) {
     format->tokens = format->starts = (dp_field_size){.per_token = 1, .per_batch = 1};
     format->order = (dp_field_size){.per_token = 1};

@@ -5,7 +5,7 @@
 #include "kernels/ops/dropout.h"
 #include "kernels/ops/typed.h"
 
-/* Rows are indexed with 32 bits, and no plan's size can overflow 64. */
+/* This limit lets 32 bits index the rows, and keeps every size in a plan within 64 bits. */
 #define DP_MOST_BATCH_ROWS (INT64_C(1) << 24)
 
 /* A field that was not declared is NULL. */
@@ -18,7 +18,7 @@ typedef struct {
     float *values, *units;   /* A regression's targets; see dp_row_loss_args. */
 } dp_batch;
 
-/* How many elements a field has. All 0 leaves it out. */
+/* How many elements a field has. A field whose three counts are 0 is left out. */
 typedef struct {
     int64_t per_token, per_sample, per_batch;
 } dp_field_size;

@@ -11,15 +11,17 @@
 #include "trainer/step/cuda_graphs.h"
 
 typedef struct {
-    int64_t every_steps;    /* 0: not by steps. */
-    double every_seconds;   /* 0: not by time. */
-    double exposed_seconds; /* If not 0, it takes over while a preemption would leave no time. */
+    int64_t every_steps;  /* 0: not by steps. */
+    double every_seconds; /* 0: not by time. */
+    /* Unless it is 0, it replaces every_seconds while a preemption would leave no time to save. */
+    double exposed_seconds;
     int64_t keep, keep_every;
     /* Where a start looks for a checkpoint, and which it accepts. The two places are optional. */
     const char *mirror, *init_from;
     dp_resume resume;
     bool new_data, allow_changes;
-    double grace;                   /* From a preemption's notice to the kill; 0 if unknown. */
+    /* These are the seconds from a preemption's notice to the kill, or 0 if that is unknown. */
+    double grace;
     void (*on_saved)(int64_t step); /* Optional; called from another thread. */
 } dp_checkpoint_options;
 
@@ -31,12 +33,12 @@ typedef struct {
     uint64_t seed;
     dp_model_options model;
     dp_pretrained *pretrained; /* The first weights; NULL to draw them from the seed. */
-    /* They go into model/, and into every checkpoint if the identity has their mark. Only rank 0's
-     * are used. */
+    /* These files go into model/, and into every checkpoint if the identity has their digest. Only
+     * rank 0's are used. */
     const dp_model_files *model_files;
     dp_dtype dtype;
     bool tf32, recompute;
-    dp_replaying replaying;
+    dp_cuda_graph_mode cuda_graph_mode;
     bool self_check; /* It applies only on a GPU. */
     bool shuffle;
     int64_t steps, global_batch;

@@ -16,7 +16,7 @@ dp_status dp_evaluate(dp_group *group, const dp_selection *selection, const dp_d
                       dp_step_result *result, dp_error *err);
 
 typedef struct {
-    dp_step_result *steps; /* The caller's, with room for options->steps. */
+    dp_step_result *steps; /* The caller provides them, with room for options->steps. */
     dp_memory_needs needs;
     int64_t micro_batch;
     double flops_per_token;

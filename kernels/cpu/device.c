@@ -95,7 +95,7 @@ static const dp_device_api cpu_api = {
 
 enum { MOST_ISAS = 4 };
 
-/* Those that this processor runs, widest first. */
+/* Lists the instruction sets that this processor runs, widest first. */
 static int usable_isas(const dp_cpu_isa *isas[MOST_ISAS]) {
     int count = 0;
 #ifdef __x86_64__

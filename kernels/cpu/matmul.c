@@ -9,7 +9,8 @@
 /* The largest tiles that fit in dp_matmul_workspace, and in a thread's share of it. */
 enum { SHARED_EDGE = 960, THREAD_EDGE = 480 };
 
-/* Nearly equal parts, so that threads finish together, in whole register tiles of oneDNN's. */
+/* The parts are nearly equal, so that threads finish together, and are whole register tiles of
+ * oneDNN's. */
 static int64_t part_size(int64_t size) {
     return dp_round_up(dp_ceil_div(size, dp_ceil_div(size, THREAD_EDGE)), 48);
 }
@@ -25,7 +26,8 @@ static dp_matmul_args part_at(dp_matmul_args args, int64_t row, int64_t column) 
     return args;
 }
 
-/* In FP32, a stretch of K at a time, so that operands with awkward strides fit in the tiles. */
+/* An FP32 product takes a stretch of K at a time, so that operands with awkward strides fit in the
+ * tiles. */
 static dp_status multiply_part(const dp_multiplier *by, dp_matmul_args part, dp_error *err) {
     int64_t depth = part.a.dtype == DP_F32 ? part_size(part.k) : part.k;
     dp_matmul_args stretch = part;
@@ -60,7 +62,8 @@ static void multiply_in_parts(dp_cpu_device *cpu, const dp_matmul_args *args) {
     dp_device *device = &cpu->base;
 #pragma omp parallel num_threads(device->info.target.threads)
     {
-        omp_set_num_threads(1); /* What oneDNN plans for. It holds only within this region. */
+        /* oneDNN plans for this many threads. The setting holds only within this region. */
+        omp_set_num_threads(1);
         dp_error err;
         dp_status status = multiply_own_parts(cpu, args, &err);
         if (status != DP_OK) {
@@ -73,7 +76,7 @@ static void multiply_in_parts(dp_cpu_device *cpu, const dp_matmul_args *args) {
     }
 }
 
-/* Our kernel for weight gradients cannot match matrix units. */
+/* Our kernel for weight gradients is slower than oneDNN's on AMX's matrix units. */
 static bool beats_onednn(const dp_matmul_args *args) {
     return args->a.dtype == DP_F32 || !dp_onednn_has_amx();
 }

@@ -13,8 +13,8 @@ typedef struct {
     int64_t first_query, queries, keys;
 } piece;
 
-/* Between an activation, with 3 parts for qkv and else 1, and the piece's own copy,
- * [parts, pairs, length, head_stride], in which each pair has keys and values of its own. */
+/* Describes a transfer between an activation, with 3 parts for qkv and else 1, and the piece's own
+ * copy, [parts, pairs, length, head_stride], in which each pair has keys and values of its own. */
 typedef struct {
     void *activation, *copy;
     int64_t parts;
@@ -31,9 +31,11 @@ static __host__ __device__ inline int64_t copy_size(const piece &p, int64_t part
 
 /* What an element of the copy stands for. */
 typedef struct {
-    int64_t index; /* In the activation. */
+    int64_t index; /* This is the element's index in the activation. */
     bool is_padding;
-    int64_t sharers; /* The pairs that hold it, for the first of them; 0 for the others. */
+    /* The first of the pairs that share the element has their number here, and the others have
+     * 0. */
+    int64_t sharers;
 } original;
 
 static __device__ inline original original_of(const piece &p, int64_t parts, int64_t index) {

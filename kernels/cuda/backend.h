@@ -14,9 +14,9 @@ typedef struct {
     cudaStream_t streams[DP_STREAM_COUNT];
     dp_cublas *cublas;
     int multiprocessors;
-    int resident_threads;  /* Over all of them. */
-    int most_shared_bytes; /* That a block can have. */
-    const void **prepared; /* Kernels. */
+    int resident_threads;  /* This is the sum over all multiprocessors. */
+    int most_shared_bytes; /* A block can have this much shared memory. */
+    const void **prepared; /* These kernels have been through dp_cuda_prepare_kernel. */
     int prepared_count;
 } dp_cuda_device;
 
@@ -60,10 +60,10 @@ typedef struct {
  * second, and so on. */
 void dp_cuda_add_partials(dp_device *device, const float *partials, int64_t count, int64_t width,
                           dp_column_sums sums);
-/* For any width. */
+/* These two take any width, unlike the kernels in norm.cu. */
 void dp_cuda_general_add_norm(dp_device *device, const dp_add_norm_args *args);
 void dp_cuda_general_add_norm_backward(dp_device *device, const dp_add_norm_backward_args *args);
-/* Where dp_takes_flash_path says so. */
+/* These two are called where dp_takes_flash_path says so. */
 void dp_cuda_flash_attention(dp_device *device, const dp_attention_args *args);
 void dp_cuda_flash_attention_backward(dp_device *device, const dp_attention_args *args);
 /* Launches a kernel that does nothing, which shows whether the module has code for this GPU. */

@@ -7,7 +7,7 @@
 #include "kernels/cuda/pack.cuh"
 
 enum { MOST_THREADS = 1024, MOST_WARPS = MOST_THREADS / WARP };
-/* Of each thread: half of its 64 registers hold logits, and it streams half as many at a time. */
+/* A thread holds logits in half of its 64 registers, and streams half as many at a time. */
 enum { HELD_BYTES = 128, STREAMED_BYTES = 64 };
 
 template <typename T>
@@ -20,7 +20,7 @@ struct batch {
     logit_pack<T> packs[COUNT];
     int first, end;
 
-    /* Calls work(pack, index) for those before the end. */
+    /* Calls work(pack, index) for each pack before `end`. */
     template <typename Work>
     __device__ void each(Work work) {
         DP_UNROLL

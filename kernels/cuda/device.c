@@ -87,7 +87,7 @@ static void cuda_drain(dp_device *device) {
     dp_cuda_note(device, cudaDeviceSynchronize(), "work on the GPU");
 }
 
-/* Thread-local, because NCCL's own threads go on calling CUDA meanwhile. */
+/* The capture is thread-local, because NCCL's own threads go on calling CUDA meanwhile. */
 static void cuda_begin_recording(dp_device *device) {
     dp_cuda_note(device,
                  cudaStreamBeginCapture(stream_of(device, DP_STREAM_COMPUTE),
@@ -118,7 +118,8 @@ static void cuda_recording_destroy(dp_device *device, dp_recording *recording) {
     dp_cuda_note(device, cudaGraphExecDestroy((cudaGraphExec_t)recording), "destroying a graph");
 }
 
-/* A plan counts cuBLAS's workspace, which is allocated already. */
+/* cuBLAS's workspace is allocated already, but counts as free, because a memory plan includes
+ * it. */
 static int64_t cuda_free_bytes(dp_device *device) {
     size_t free_bytes = 0, total_bytes = 0;
     dp_cuda_note(device, cudaMemGetInfo(&free_bytes, &total_bytes), "measuring GPU memory");

@@ -64,8 +64,8 @@ static __global__ void bias_backward_kernel(dp_bias_backward_args a) {
 
 enum { MOST_PARTIAL_WARPS = 32, PARTIALS_AT_ONCE = 8 };
 
-/* Block (x, y) takes sum x, and a column for each lane. It has few blocks, so each needs many loads
- * under way. */
+/* Block (x, y) takes sum x, and a column for each lane. The grid has few blocks, so each needs many
+ * loads under way. */
 static __global__ void __launch_bounds__(MOST_PARTIAL_WARPS *WARP)
     add_partials_kernel(const float *partials, int count, int64_t width, dp_column_sums sums) {
     DP_SHARED(float, shared, MOST_PARTIAL_WARPS *WARP);

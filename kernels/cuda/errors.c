@@ -18,7 +18,7 @@ const char *dp_cuda_advice(cudaError_t result) {
 dp_status dp_cuda_status(cudaError_t result, const char *doing, dp_error *err) {
     if (result == cudaSuccess)
         return DP_OK;
-    cudaGetLastError(); /* Or the next launch would be blamed for it. */
+    cudaGetLastError(); /* This clears the error, or the next launch would be blamed for it. */
     bool wrong_build =
         result == cudaErrorNoKernelImageForDevice || result == cudaErrorUnsupportedPtxVersion;
     return dp_fail(err, wrong_build ? DP_BAD_INPUT : DP_FAULT, "%s failed with CUDA error %d, %s%s",

@@ -3,6 +3,6 @@
 
 #include "kernels/cuda/backend.h"
 
-/* "; do this", or nothing. */
+/* Returns advice that starts with "; ", or an empty text. */
 const char *dp_cuda_advice(cudaError_t result);
 dp_status dp_cuda_status(cudaError_t result, const char *doing, dp_error *err);

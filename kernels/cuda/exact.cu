@@ -19,7 +19,7 @@ static __global__ void to_fixed_kernel(dp_fixed_args a) {
         }
         sums[item] = sum;
     }
-    const unsigned long long one = 0x3ff0000000000000ULL; /* As a double. */
+    const unsigned long long one = 0x3ff0000000000000ULL; /* These are the bits of the double 1. */
     if (overflowed)
         atomicExch((unsigned long long *)a.overflow, one);
 }

@@ -15,7 +15,8 @@ static inline unsigned blocks_for(const dp_attention_shape &s, int64_t heads, in
     return (unsigned)(s.samples * heads * dp_ceil_div(s.length, rows));
 }
 
-/* Those with the most work under a causal mask come first: the last queries, or the first keys. */
+/* The blocks with the most work under a causal mask come first: the last queries, or the first
+ * keys. */
 template <int ROWS>
 TILE_INLINE block_place find_place(const dp_attention_shape &s, int64_t heads, bool last_first) {
     unsigned blocks = (unsigned)dp_ceil_div(s.length, ROWS), pair = blockIdx.x / blocks,
@@ -50,8 +51,8 @@ TILE_INLINE void fetch_tiles(char *shared, int turn, const head_rows &a, const h
     fetch_rows<D, TILE>(tile_at<D>(shared, turn, 1), b, first);
 }
 
-/* Of a run's scores against N columns from `first_column` on, hides those outside each row's range.
- * range_of(row) gives the columns that a row of the run sees. */
+/* Masks a run's scores against N columns from `first_column` on, where they are outside a row's
+ * range. range_of(row) gives the columns that a row of the run sees. */
 template <int N, typename Range>
 TILE_INLINE void mask_scores(sums<N> &scores, int first_column, Range range_of) {
     if (range_of(RUN - 1).first <= first_column && range_of(0).last >= first_column + N - 1)

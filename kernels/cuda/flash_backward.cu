@@ -3,8 +3,8 @@
  * writer, so it needs no atomics and repeats bit for bit. */
 #include "kernels/cuda/flash.cuh"
 
-/* What the queries' kernel leaves in the workspace for the keys'. Zeros do for a query past the
- * end. */
+/* What the queries' kernel leaves in the workspace for the keys' kernel. It may be all zeros for a
+ * query past the end. */
 struct alignas(16) query_note {
     float log_sum_exp; /* In units of log 2. */
     float expected;    /* The weights' mean gradient, which is d_out . out. */
@@ -17,7 +17,7 @@ TILE_INLINE query_note *notes_of(const dp_attention_args &a, int64_t sample, int
     return (query_note *)a.workspace + (sample * a.shape.heads + head) * a.shape.length;
 }
 
-/* Of this lane's upper or lower row. */
+/* Gives the dot product of `a` and `b` in this lane's upper or lower row. */
 template <typename T, int D>
 TILE_INLINE float dot_own_row(const operand<D> &a, const operand<D> &b, int row) {
     float total = 0;
@@ -56,7 +56,7 @@ TILE_INLINE void write_notes(kept_queries<D> &q, const dp_attention_args &a,
     }
 }
 
-/* Against N keys. */
+/* Adds what N keys contribute to the queries' gradient. */
 template <typename T, int D, int N>
 TILE_INLINE void add_query_gradient(kept_queries<D> &q, const dp_attention_args &a, char *keys,
                                     char *values, int first_key) {
@@ -144,7 +144,7 @@ TILE_INLINE void through_softmax(sums<N> &scores, sums<N> &d, const query_note *
     });
 }
 
-/* Against N queries. */
+/* Adds what N queries contribute to the keys' and the values' gradients. */
 template <typename T, int D, int N>
 TILE_INLINE void add_key_gradients(kept_keys<D> &k, const dp_attention_args &a, char *queries,
                                    char *d_out, const query_note *notes, int first_query) {

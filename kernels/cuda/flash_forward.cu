@@ -4,12 +4,14 @@
 
 #include "kernels/cuda/flash.cuh"
 
-/* Runs a warp. Two halve the reads of shared memory, where the registers allow it. */
+/* Gives how many runs of queries a warp takes. Two halve the reads of shared memory, where the
+ * registers allow it. */
 static constexpr __host__ __device__ int runs_for(int padded_size) {
     return padded_size == 64 ? 2 : 1;
 }
 
-/* For this lane's two rows of a run. The total is only its own columns'. */
+/* The softmax so far of this lane's two rows of a run. The total covers only the lane's own
+ * columns. */
 struct running_softmax {
     float highest[2], total[2];
 };

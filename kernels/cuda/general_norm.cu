@@ -112,8 +112,8 @@ static __device__ inline void parameter_gradients(const dp_add_norm_backward_arg
     }
 }
 
-/* Block x makes partial sum x. It goes down the columns after each row a warp, while those rows
- * are still in the cache. */
+/* Block x makes partial sum x. Once each warp has taken a row, the block sums down the columns,
+ * while those rows are still in the cache. */
 template <typename T, int N>
 static __global__ void general_norm_backward_kernel(dp_add_norm_backward_args a) {
     int64_t rows = a.samples * a.length, start = dp_part_start(rows, gridDim.x, blockIdx.x),

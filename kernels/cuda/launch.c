@@ -12,7 +12,7 @@ void dp_cuda_prepare_kernel(dp_device *device, const void *kernel, size_t shared
     DP_APPEND(cuda->prepared, cuda->prepared_count, kernel);
     struct cudaFuncAttributes built = {0};
     cudaError_t result = cudaFuncGetAttributes(&built, kernel);
-    /* The driver may have translated an older GPU's. */
+    /* The driver may have compiled the kernel from an older GPU's PTX. */
     if (result == cudaSuccess && built.ptxVersion < least_capability)
         result = cudaErrorNoKernelImageForDevice;
     if (result == cudaSuccess)

@@ -29,7 +29,7 @@ static void dp_enqueue(const char *, void (*kernel)(Parameters...), dim3 grid, d
 }
 #endif
 
-/* On the compute stream. `name` appears in errors. */
+/* Launches on the compute stream. `name` appears in errors. */
 template <typename... Parameters, typename... Arguments>
 static void dp_launch_sharing(dp_device *device, const char *name, void (*kernel)(Parameters...),
                               dim3 grid, dim3 block, size_t shared_bytes, Arguments... arguments) {

@@ -25,7 +25,7 @@ typedef struct {
     dp_matmul_batch batch;
     uint32_t alignment[MATRICES];
     uint32_t bias_alignment;
-    int64_t compute_type; /* So wide that the struct has no padding to compare. */
+    int64_t compute_type; /* It has 64 bits, so that the struct has no padding to compare. */
 } plan_key;
 
 typedef struct {
@@ -91,7 +91,8 @@ void dp_cublas_destroy(dp_device *device, dp_cublas *cublas) {
     free(cublas);
 }
 
-/* In bytes, of every matrix of a batch; the heuristic assumes 256 unless told less. */
+/* Gives the alignment in bytes that every matrix of a batch has. The heuristic assumes 256 unless
+ * told less. */
 static uint32_t alignment_of(const void *data, int64_t step, dp_dtype type) {
     uint64_t bits = (uintptr_t)data | (uint64_t)(step * dp_dtype_size(type)) | 256;
     uint32_t alignment = (uint32_t)(bits & -bits);

@@ -9,7 +9,7 @@ enum { MOST_THREADS = 1024, MOST_WARPS = MOST_THREADS / WARP };
 /* Sums over the block with one barrier each, by using two buffers in turn. */
 template <int N>
 struct row_sums {
-    pack<N> *shared; /* 2 x MOST_WARPS */
+    pack<N> *shared; /* It has room for 2 x MOST_WARPS packs. */
     int turn;
 
     __device__ pack<N> of(pack<N> value) {

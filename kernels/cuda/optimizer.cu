@@ -11,10 +11,10 @@ static __global__ void fill_kernel(dp_fill_args a) {
     }
 }
 
-enum { BLOCK_LANES = DP_PARAM_BLOCK / WIDE }; /* That hold one block of parameters. */
+enum { BLOCK_LANES = DP_PARAM_BLOCK / WIDE }; /* This many lanes hold one block of parameters. */
 static_assert((int)DP_SQUARE_BINS == (int)WARP, "each lane keeps one bin");
 
-/* Of the block of parameters that this lane has a pack of. */
+/* Sums the squares of the block of parameters that this lane has a pack of. */
 static __device__ inline float block_squares(pack<WIDE> x) {
     for (int i = 0; i < WIDE; i++)
         x.at[i] *= x.at[i];

@@ -28,7 +28,7 @@ struct pack {
     float at[N];
 };
 
-/* As it lies in memory. */
+/* A pack as it lies in memory. */
 template <typename T, int N, bool IN_PAIRS = sizeof(T) == 2 && N % 2 == 0>
 struct alignas(N == 1 ? sizeof(T) : 16) stored_pack {
     T at[N];

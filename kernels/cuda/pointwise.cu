@@ -1,5 +1,5 @@
-/* It is bound by memory, so one instance serves all types and nonlinearities: its branches are
- * uniform. */
+/* The pointwise kernel is bound by memory, so one instance serves all types and nonlinearities. Its
+ * branches are uniform. */
 #include "kernels/cuda/gelu.cuh"
 #include "kernels/cuda/pack.cuh"
 

@@ -47,12 +47,12 @@ static __device__ __forceinline__ void dp_copy_async(void *to, const void *from,
            : "memory");
 }
 
-/* For this thread's own; others' show only after a barrier. */
+/* Waits for this thread's own copies. Other threads' copies show only after a barrier. */
 static __device__ __forceinline__ void dp_await_copies() {
     DP_PTX("cp.async.wait_all;" : : : "memory");
 }
 
-/* To device memory, in one instruction. */
+/* Stores 16 bytes to device memory in one instruction. */
 static __device__ __forceinline__ void dp_store_chunk(uint4 *to, uint4 chunk) {
     asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
                  :
@@ -61,14 +61,14 @@ static __device__ __forceinline__ void dp_store_chunk(uint4 *to, uint4 chunk) {
                  : "memory");
 }
 
-/* Two units in the last place, and 0 below 2^-126. */
+/* Its error is two units in the last place, and it gives 0 below 2^-126. */
 static __device__ __forceinline__ float dp_exp2(float x) {
     float y;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
     return y;
 }
 
-/* One unit in the last place, and 0 below 2^-126. */
+/* Its error is one unit in the last place, and it gives 0 below 2^-126. */
 static __device__ __forceinline__ float dp_reciprocal(float x) {
     float y;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));

@@ -9,7 +9,8 @@ struct pairs {
 };
 
 typedef struct {
-    int64_t start, scale; /* Where it lies, and where in `scales` its scale does. */
+    /* These are the head's first element, and the index of its scale in `scales`. */
+    int64_t start, scale;
     int half;
     bool turns; /* It is a query or a key head. */
     const float *angles, *gain;
@@ -231,7 +232,8 @@ static void gain_gradients(dp_device *device, const dp_rotary_args *args) {
 
 void dp_cuda_rotary_backward(dp_device *device, const dp_rotary_args *args) {
     if (args->gains[0]) {
-        gain_gradients(device, args); /* First, since the rest overwrites what it reads. */
+        /* This comes first, since the next kernel overwrites what it reads. */
+        gain_gradients(device, args);
         launch_on_heads(device, "norm_rotary_backward",
                         FOR_HEADS(norm_rotary_backward_kernel, args->shape), *args, false);
         return;

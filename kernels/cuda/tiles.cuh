@@ -32,7 +32,7 @@ TILE_INLINE int column_of(int group, int i) {
     return 8 * group + 2 * (lane() % 4) + i % 2;
 }
 
-/* Over the four lanes that share a row. */
+/* These two reduce over the four lanes that share a row. */
 TILE_INLINE float row_sum(float x) {
     x += __shfl_xor_sync(0xffffffffU, x, 1);
     return x + __shfl_xor_sync(0xffffffffU, x, 2);
@@ -145,7 +145,7 @@ TILE_INLINE void mix_rows(sums<D> (&out)[RUNS], const sums<N> (&weights)[RUNS], 
     }
 }
 
-/* Calls visit(element, group, i) for each of this lane's. */
+/* Calls visit(element, group, i) for each of this lane's elements. */
 template <int N, typename Visit>
 TILE_INLINE void each_sum(sums<N> &x, Visit visit) {
     DP_UNROLL

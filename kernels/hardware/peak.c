@@ -31,7 +31,7 @@ static const struct {
     {"T4", 8.1, 0, 65},
 };
 
-/* As a word of its own, so that an A10G is no A10. */
+/* The word must stand on its own in the name, so that an A10G is no A10. */
 static bool is_called(const char *name, const char *word) {
     const char *at = strstr(name, word);
     return at && (at == name || !isalnum((unsigned char)at[-1])) &&

@@ -25,7 +25,7 @@ static bool ask(const dp_sensors *s, const char *name, void *answer) {
     return function && function(s->gpu, answer) == 0;
 }
 
-/* By its UUID, since NVML does not number GPUs as CUDA does. */
+/* It finds the GPU by its UUID, since NVML does not number GPUs as CUDA does. */
 void dp_sensors_open(dp_sensors *s, const dp_device_info *device) {
     if (device->target.kind != DP_DEVICE_CUDA)
         return;

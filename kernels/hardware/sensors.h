@@ -3,7 +3,7 @@
 
 #include "kernels/device.h"
 
-/* In the order of how much they should worry. */
+/* These go from the least to the most worrying. */
 typedef enum {
     DP_THROTTLE_NONE,
     DP_THROTTLE_POWER,

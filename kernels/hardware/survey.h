@@ -28,7 +28,7 @@ static inline dp_label dp_cuda_version_label(int version) {
     return label;
 }
 
-/* Of NCCL or cuBLAS. */
+/* This is for NCCL's and cuBLAS's versions. */
 static inline dp_label dp_library_version_label(int version) {
     dp_label label;
     snprintf(label.text, sizeof label.text, "%d.%d.%d", version / 10000, version / 100 % 100,

@@ -9,11 +9,11 @@ static inline const char *dp_device_kind_name(dp_device_kind kind) {
     return kind == DP_DEVICE_CUDA ? "cuda" : "cpu";
 }
 
-enum { DP_ALIGNMENT = 256 }; /* Of every allocation. */
+enum { DP_ALIGNMENT = 256 }; /* Every allocation has this alignment. */
 
 typedef struct {
     dp_device_kind kind;
     int capability;    /* CUDA: 80 for sm_80. */
-    int threads;       /* CPU. */
+    int threads;       /* Only a CPU has this. */
     bool avoids_flash; /* CUDA: flash attention has failed the self-check. */
 } dp_target;

@@ -28,7 +28,8 @@ DP_INLINE dp_position_range dp_positions_near(int32_t position, int32_t before, 
 }
 
 /* Every attention kernel takes its masks and its loops' bounds from these two functions. It may
- * rely on this much: a query sees its own key, and neither end ever moves back. */
+ * rely on this much: a query sees its own key, and neither end of the range falls as the position
+ * grows. */
 DP_INLINE dp_position_range dp_keys_of(const dp_attention_spec *spec, int32_t length,
                                        int32_t query) {
     int32_t reach = spec->window ? spec->window - 1 : length;
@@ -75,7 +76,8 @@ typedef struct {
     void *workspace;
 } dp_attention_args;
 
-/* Each product covers the scores that the mask leaves, for which the middle query stands. */
+/* Each product covers the scores that the mask leaves. The middle query stands for all in counting
+ * them. */
 static inline dp_cost dp_attention_cost(const dp_attention_args *a, int products, int passes) {
     const dp_attention_shape *s = &a->shape;
     dp_position_range keys = dp_keys_of(&a->spec, (int32_t)s->length, (int32_t)(s->length - 1) / 2);

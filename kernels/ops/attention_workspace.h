@@ -31,10 +31,13 @@ static inline bool dp_takes_flash_path(const dp_target *target, const dp_attenti
 typedef struct {
     int64_t pairs, queries;
     int64_t score_stride, head_stride; /* Padded for tensor cores. */
-    int64_t qkv, out; /* [3][pairs][length][head_stride], and one such; `out` is also d_out. */
-    int64_t scores, weights;     /* [pairs][queries][score_stride] in FP32, and in the dtype. */
-    int64_t d_weights, d_scores; /* Likewise, backward only. */
-    int64_t d_qkv;               /* As qkv but FP32, backward only. */
+    /* `qkv` is [3][pairs][length][head_stride], and `out` is one such part, which also holds
+     * d_out. */
+    int64_t qkv, out;
+    int64_t scores, weights; /* [pairs][queries][score_stride] in FP32, and in the dtype. */
+    /* Only backward has these, which are laid out as the scores and the weights. */
+    int64_t d_weights, d_scores;
+    int64_t d_qkv; /* Only backward has this, which is laid out as qkv, in FP32. */
     int64_t bytes;
 } dp_cuda_attention_layout;
 

@@ -6,11 +6,12 @@
 /* What differs between micro-batches. It travels to the device with the tokens, so that a
  * micro-batch's launches do not depend on the step. */
 typedef struct {
-    uint64_t dropout_key; /* From the seed and the step. */
+    uint64_t dropout_key; /* It is derived from the seed and the step. */
     int64_t first_sample; /* Position in the global batch. */
     float loss_weight;    /* 1 / the number of targets in the global batch. */
     int32_t distinct_tokens;
-    int64_t sequence_length; /* The run's; a micro-batch of short examples has less. */
+    /* This is the run's length. A micro-batch of short examples is shorter. */
+    int64_t sequence_length;
 } dp_batch_header;
 
 /* Zeroed, it keeps everything. */
@@ -35,7 +36,8 @@ DP_INLINE uint64_t dp_dropout_row_key(const dp_dropout *dropout, int64_t sample,
     return dp_random(key, (uint64_t)row);
 }
 
-/* For a query's attention weights, whatever the micro-batch is padded to. */
+/* Gives the key for a query's attention weights, which is the same whatever the micro-batch is
+ * padded to. */
 DP_INLINE uint64_t dp_dropout_query_key(const dp_dropout *dropout, int64_t sample, int64_t head,
                                         int64_t query) {
     if (!dropout->threshold)

@@ -1,4 +1,5 @@
-/* Kernels that make one pass over a tensor: what follows a linear layer's product, and upkeep. */
+/* Kernels that make one pass over a tensor: what follows a linear layer's product, conversion, the
+ * search for NaNs, and initial weights. */
 #pragma once
 
 #include "kernels/ops/column_sums.h"

@@ -14,10 +14,10 @@ enum { DP_FIXED_FRACTION_BITS = 44 };
  * n terms cannot wrap if n * limit is at most 2^(63 - DP_FIXED_FRACTION_BITS).
  * from_fixed: gradients = the sums, rounded to nearest. */
 typedef struct {
-    int64_t count; /* Whole blocks. */
+    int64_t count; /* It is a multiple of DP_PARAM_BLOCK. */
     float *gradients;
     int64_t *sums;
-    double *overflow; /* The rest is for to_fixed only. */
+    double *overflow; /* Only to_fixed uses the fields from here on. */
     bool accumulate;
     float limit; /* At most 2^(62 - DP_FIXED_FRACTION_BITS). */
     const float *loss_scale;
@@ -34,7 +34,7 @@ static inline dp_cost dp_cost_of_from_fixed(const dp_fixed_args *a) {
 
 /* *checksum = a sum of hashes of each value's bits and position, the same on every back end. */
 typedef struct {
-    int64_t count; /* Whole blocks. */
+    int64_t count; /* It is a multiple of DP_PARAM_BLOCK. */
     const float *values;
     uint64_t *checksum;
     void *workspace; /* See dp_squares_workspace. */
@@ -44,7 +44,8 @@ static inline dp_cost dp_cost_of_checksum(const dp_checksum_args *a) {
     return dp_streaming_cost(a->count, 0, DP_FLOAT_BYTES);
 }
 
-/* Doubles in the binades of these two count in steps of 2^32 and of 1 in fixed point. */
+/* A binade is the range from a power of 2 to the next. In the low one, doubles are one unit of
+ * fixed point apart, and in the high one 2^32 units. */
 #define DP_FIXED_LOW_BINADE ((double)(INT64_C(1) << (52 - DP_FIXED_FRACTION_BITS)))
 #define DP_FIXED_HIGH_BINADE (DP_FIXED_LOW_BINADE * 4294967296.0)
 

@@ -1,4 +1,4 @@
-/* The losses, and the sum of a micro-batch's. */
+/* The losses, and the sum of a micro-batch's losses. */
 #pragma once
 
 #include <math.h>

@@ -24,7 +24,7 @@ typedef struct {
     const float *gains[2]; /* Optional: for queries and for keys. */
     float epsilon;
     float *scales;          /* With gains: [samples, length, heads + kv_heads] */
-    dp_gradient d_gains[2]; /* The rest is for backward with gains only. */
+    dp_gradient d_gains[2]; /* Only backward with gains uses the fields from here on. */
     void *workspace;
 } dp_rotary_args;
 

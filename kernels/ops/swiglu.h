@@ -2,8 +2,8 @@
 
 #include "kernels/ops/cost.h"
 
-/* out = silu(gate) up, where each row of `in` holds `width` gates and then as many ups. Backward
- * reads the gradient in `out`, and replaces `in` by its own. */
+/* out = silu(gate) x up, where each row of `in` holds `width` gates and then as many ups. Backward
+ * reads the output's gradient in `out`, and replaces `in` by the input's gradient. */
 typedef struct {
     dp_dtype dtype;
     int64_t rows, width;

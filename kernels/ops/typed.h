@@ -3,7 +3,8 @@
 
 #include "common/dtype.h"
 
-/* A tensor with a type of its own. Bytes can only be read, and count in 255ths. */
+/* A tensor with a type of its own. A DP_U8 tensor can only be read, and its bytes count in
+ * 255ths. */
 typedef struct {
     void *data;
     dp_dtype dtype;

@@ -52,11 +52,13 @@ static inline int64_t dp_squares_workspace(void) {
     return DP_NORM_PARTIALS * (int64_t)sizeof(dp_squares);
 }
 
-/* What one step's verdict leaves for the next. */
+/* The loss scaler's state, which one step's verdict leaves for the next. */
 typedef struct {
-    float scale;         /* Of the loss. */
-    bool diverged;       /* Nothing changes any more. */
-    int64_t clean_steps; /* Since the scale last had a chance to change. */
+    float scale;   /* The loss is multiplied by it. */
+    bool diverged; /* Once it is set, no step changes anything. */
+    /* It counts the applied steps since the last skipped one, or since the scale was last due to
+     * grow. */
+    int64_t clean_steps;
     int64_t skipped_steps, skipped_in_a_row;
 } dp_scaler;
 
@@ -93,7 +95,7 @@ static inline dp_cost dp_cost_of_judge(const dp_judge_args *a) {
     return dp_streaming_cost(1, 0, sizeof(dp_squares) + sizeof(dp_verdict));
 }
 
-/* By products alone, so that it does not depend on a maths library. */
+/* It only multiplies, so that it does not depend on a maths library. */
 DP_INLINE double dp_power(double base, int64_t exponent) {
     double result = 1;
     for (; exponent > 0; exponent /= 2) {
@@ -103,8 +105,8 @@ DP_INLINE double dp_power(double base, int64_t exponent) {
     return result;
 }
 
-/* The scale moves as PyTorch's GradScaler's does. At the end it stays, for the step to be replayed.
- */
+/* The scale moves as that of PyTorch's GradScaler does. Once the run has diverged it stays, so that
+ * the step can be run again. */
 DP_INLINE void dp_count_skipped_step(dp_scaler *s, const dp_scaler_rules *rules) {
     s->clean_steps = 0;
     s->skipped_steps++;

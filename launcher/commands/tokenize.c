@@ -11,7 +11,7 @@
 #include "launcher/job/job.h"
 #include "trainer/data/files/staging.h"
 #include "trainer/data/text/shard_folder.h"
-#include "trainer/pretrained/source.h"
+#include "trainer/pretrained/location.h"
 
 static const char usage[] =
     "Usage: dptrain tokenize --tokenizer TOKENIZER --out FOLDER [OPTION ...] FILE ...\n"
@@ -38,7 +38,7 @@ typedef struct {
     dp_strings words;
 
     dp_ticker ticker;
-    dp_source source;
+    dp_model_location location;
     dp_tokenizer *tokenizer;
     dp_file_list files;
 } request;
@@ -73,10 +73,10 @@ static dp_status open_tokenizer(request *r, dp_error *err) {
         r->tokenizer = dp_tokenizer_bytes();
         return DP_OK;
     }
-    if (!dp_source_is_on_hub(r->tokenizer_name))
+    if (!dp_is_hub_id(r->tokenizer_name))
         return dp_tokenizer_open(r->tokenizer_name, &r->tokenizer, err);
-    DP_TRY(dp_source_open(&r->source, r->tokenizer_name, r->ticker, err));
-    return dp_tokenizer_open(r->source.folder, &r->tokenizer, err);
+    DP_TRY(dp_model_location_open(&r->location, r->tokenizer_name, r->ticker, err));
+    return dp_tokenizer_open(r->location.folder, &r->tokenizer, err);
 }
 
 static dp_status list_files(request *r, dp_error *err) {
@@ -136,7 +136,7 @@ static dp_status tokenize_files(dp_group *group, int count, char *const *argumen
         dp_error_set(err, "stopped; no shards were written");
     dp_file_list_free(&r.files);
     dp_tokenizer_free(r.tokenizer);
-    dp_source_close(&r.source);
+    dp_model_location_close(&r.location);
     dp_strings_free(&r.words);
     return status;
 }

@@ -163,7 +163,7 @@ const dp_key dp_keys[] = {
      .help = "A step whose gradient is not finite is skipped. This many in a row end the run as diverged."},
     {KEY("train.recompute", CHOICE, train.recompute), .fallback = "none", CHOICES("none", "block"),
      .help = "`block` keeps only each block's inputs, and computes the rest again in backward."},
-    {KEY("train.cuda_graphs", CHOICE, train.replaying), .fallback = "auto", CHOICES("auto", "true", "false"),
+    {KEY("train.cuda_graphs", CHOICE, train.cuda_graph_mode), .fallback = "auto", CHOICES("auto", "true", "false"),
      .help = "On a GPU, replay each micro-batch as CUDA graphs. `auto` goes on without them if they fail."},
     {KEY("train.eval_every", INTEGER, train.eval_every), .fallback = "500", .max = 1e12,
      .help = "Steps between validations; 0 means only after the last step, which always has one."},

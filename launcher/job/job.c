@@ -168,7 +168,7 @@ dp_status dp_job_find_start(dp_job *j, dp_error *err) {
                                    .resume = c->checkpoint.resume,
                                    .judge = dp_judge_checkpoint,
                                    .context = intent,
-                                   .kinship = {dp_judge_kinship, intent}};
+                                   .same_run = {dp_judge_same_run, intent}};
     DP_TRY(dp_start_find(j->group, &options, &j->start, err));
     if (j->start.kind == DP_START_FINISHED)
         return DP_OK;

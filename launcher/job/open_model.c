@@ -81,13 +81,13 @@ static dp_status blame(dp_status status, const char *key, const char *value, dp_
 }
 
 static dp_status open_named_tokenizer(const search *s, const char *name, dp_error *err) {
-    if (!dp_source_is_on_hub(name))
+    if (!dp_is_hub_id(name))
         return dp_tokenizer_open(name, &s->model->tokenizer, err);
-    dp_source source;
-    dp_status status = dp_source_open(&source, name, dp_group_ticker(s->group), err);
+    dp_model_location location;
+    dp_status status = dp_model_location_open(&location, name, dp_group_ticker(s->group), err);
     if (status == DP_OK)
-        status = dp_tokenizer_open(source.folder, &s->model->tokenizer, err);
-    dp_source_close(&source);
+        status = dp_tokenizer_open(location.folder, &s->model->tokenizer, err);
+    dp_model_location_close(&location);
     return status;
 }
 

@@ -15,8 +15,8 @@
 
 static const char elsewhere[] = "in the checkpoint";
 
-static dp_mark mark_of(const dp_split *split) {
-    return (dp_mark){split->size, split->source ? split->source->fingerprint ^ split->choice : 0};
+static dp_digest digest_of(const dp_split *split) {
+    return (dp_digest){split->size, split->source ? split->source->fingerprint ^ split->choice : 0};
 }
 
 static int64_t last_step_of(const dp_config *c, const dp_dataset *dataset, dp_place origin) {
@@ -45,7 +45,7 @@ static int64_t last_useful_step(const dp_config *c) {
 static bool has_same_samples(const dp_config *c, const dp_config *stored, const dp_intent *intent,
                              const dp_state *state) {
     return !c->checkpoint.new_data &&
-           dp_marks_equal(mark_of(&intent->dataset->train), state->training_data) &&
+           dp_digests_equal(digest_of(&intent->dataset->train), state->training_data) &&
            c->data.sequence_length == stored->data.sequence_length;
 }
 
@@ -89,8 +89,8 @@ static void continue_from(dp_config *c, dp_config *stored, const dp_intent *inte
     bool resumes = kind == DP_START_RESUME;
     *identity = (dp_state){.place = state->place,
                            .first_ranks = resumes ? state->first_ranks : intent->ranks,
-                           .training_data = mark_of(&intent->dataset->train),
-                           .validation_data = mark_of(&intent->dataset->validation)};
+                           .training_data = digest_of(&intent->dataset->train),
+                           .validation_data = digest_of(&intent->dataset->validation)};
     identity->schedule_start = state->schedule_start;
     if (kind == DP_START_BRANCH && !has_same_samples(c, stored, intent, state)) {
         identity->place = (dp_place){.step = state->place.step};
@@ -175,10 +175,10 @@ dp_status dp_continue_run(const dp_intent *intent, const dp_state *state, dp_sta
     return status;
 }
 
-static dp_status compare_data(const char *what, const dp_split *split, dp_mark then,
+static dp_status compare_data(const char *what, const dp_split *split, dp_digest then,
                               dp_error *err) {
-    dp_mark now = mark_of(split);
-    if (dp_marks_equal(now, then))
+    dp_digest now = digest_of(split);
+    if (dp_digests_equal(now, then))
         return DP_OK;
     if (now.bytes == then.bytes)
         return dp_fail(err, DP_BAD_INPUT, "the %s has other contents than %s", what, elsewhere);
@@ -306,8 +306,8 @@ dp_status dp_judge_checkpoint(void *context, const dp_state *state, dp_start_kin
     return status;
 }
 
-static dp_status judge_kinship(dp_config *c, dp_config *stored, const dp_intent *intent,
-                               const dp_state *state, dp_error *err) {
+static dp_status judge_same_run(dp_config *c, dp_config *stored, const dp_intent *intent,
+                                const dp_state *state, dp_error *err) {
     dp_state identity;
     DP_TRY(dp_config_compare(c, stored, DP_EFFECT_SAMPLES, elsewhere, err));
     DP_TRY(compare_parents(c, stored, state, err));
@@ -316,12 +316,12 @@ static dp_status judge_kinship(dp_config *c, dp_config *stored, const dp_intent 
     return compare_recipes(c, stored, state, intent->dataset, err);
 }
 
-dp_status dp_judge_kinship(void *context, const dp_state *state, dp_error *err) {
+dp_status dp_judge_same_run(void *context, const dp_state *state, dp_error *err) {
     const dp_intent *intent = context;
     dp_config trial = intent->asked, stored = {0};
     dp_status status = dp_config_parse(&stored, "its config", state->config, err);
     if (status == DP_OK)
-        status = judge_kinship(&trial, &stored, intent, state, err);
+        status = judge_same_run(&trial, &stored, intent, state, err);
     dp_config_free(&stored);
     return status;
 }

@@ -25,9 +25,9 @@ typedef struct {
 /* This is a dp_recovery_options.judge, whose context is a dp_intent. */
 dp_status dp_judge_checkpoint(void *context, const dp_state *state, dp_start_kind kind,
                               int64_t *last_step, dp_error *err);
-/* This is a dp_kinship.judge, with the same context. It says whether the job would have resumed
- * that checkpoint without checkpoint.allow_changes. */
-dp_status dp_judge_kinship(void *context, const dp_state *state, dp_error *err);
+/* This is a dp_same_run_check.judge, with the same context. It says whether the job would have
+ * resumed that checkpoint without checkpoint.allow_changes. */
+dp_status dp_judge_same_run(void *context, const dp_state *state, dp_error *err);
 /* Works out how the job goes on from a state, which is zeroed for a fresh start. The caller frees
  * out->inherited_parent. */
 dp_status dp_continue_run(const dp_intent *intent, const dp_state *state, dp_start_kind kind,

@@ -21,7 +21,7 @@ static dp_status describe_from_config(const char *text, dp_model_files *files, d
 }
 
 static dp_status read_checkpoint(dp_pretrained *p, dp_verifier *v, dp_state *state, dp_error *err) {
-    const char *checkpoint = p->source.folder;
+    const char *checkpoint = p->location.folder;
     DP_TRY(dp_verify_state(v, checkpoint, state, err));
     DP_TRY(dp_verify_tensors(v, checkpoint, state, DP_CONTENT_WEIGHTS, err));
     return state->model_files.bytes ? dp_verify_model_files(v, checkpoint, state, &p->files, err)
@@ -33,7 +33,7 @@ static dp_status open_checkpoint(dp_pretrained *p, const char *checkpoint, dp_ve
                                  dp_error *err) {
     dp_state state;
     dp_pretrained_close(p);
-    p->source.folder = dp_copy(checkpoint);
+    p->location.folder = dp_copy(checkpoint);
     dp_status status = read_checkpoint(p, v, &state, err);
     dp_state_free(&state);
     if (status == DP_FAULT || status == DP_BAD_INPUT)
@@ -53,7 +53,7 @@ static dp_status open_newest(dp_pretrained *p, const char *run_dir, dp_step_list
         free(checkpoint);
     }
     if (status == DP_OK)
-        dp_log_info("using %s", p->source.folder);
+        dp_log_info("using %s", p->location.folder);
     return status;
 }
 

@@ -75,6 +75,6 @@ dp_train_options dp_train_options_of(const dp_config *c, dp_opened_model *model,
     if (c->model_source.from && !c->model_source.random_weights)
         options.pretrained = &model->pretrained;
     if (dp_must_keep_model_files(model, c))
-        options.identity.model_files = dp_model_files_mark(options.model_files);
+        options.identity.model_files = dp_model_files_digest(options.model_files);
     return options;
 }

@@ -34,7 +34,7 @@ typedef struct {
 static const dp_value DP_NO_VALUE = {-1};
 static const dp_param DP_NO_PARAM = {-1};
 
-/* What the data calls for */
+/* The sizes that the data calls for, and the width of a value. */
 
 /* The number of classes, of targets, or of tokens in the vocabulary. */
 int64_t dp_output_size(dp_graph *graph);
@@ -63,8 +63,8 @@ void dp_refuse(dp_graph *graph, const char *format, ...) __attribute__((format(p
 dp_value dp_features(dp_graph *graph);
 /* dropout(tokens[token] + positions[its place]). `positions` may be DP_NO_PARAM. */
 dp_value dp_embedding(dp_graph *graph, dp_param tokens, dp_param positions, double dropout);
-/* A table for dp_embedding or dp_head_loss, named `scope`.`name`, and filled from a normal
- * distribution with that deviation. */
+/* Makes a table for dp_embedding or dp_head_loss, named `scope`.`name`, and filled from a normal
+ * distribution with that standard deviation. */
 dp_param dp_matrix(dp_graph *graph, const char *scope, const char *name, int64_t rows,
                    int64_t columns, float deviation);
 
@@ -73,7 +73,7 @@ dp_param dp_matrix(dp_graph *graph, const char *scope, const char *name, int64_t
 
 typedef enum {
     DP_ACTIVATION_NONE,
-    DP_ACTIVATION_GELU,   /* In its tanh form. */
+    DP_ACTIVATION_GELU,   /* This is GELU's tanh approximation. */
     DP_ACTIVATION_SWIGLU, /* silu(first half) x second half; only as a linear layer's option. */
     DP_ACTIVATION_RELU,
     DP_ACTIVATION_TANH,
@@ -81,8 +81,9 @@ typedef enum {
 } dp_activation;
 
 typedef struct {
-    float deviation; /* Of the initial weights; 0 is 1 / sqrt(the input's width). Biases start at 0.
-                      */
+    /* This is the initial weights' standard deviation, and 0 means 1 / sqrt(the input's width).
+     * Biases start at 0. */
+    float deviation;
     dp_activation activation;
     bool no_bias;
     bool by_input; /* Stores the weight [in, out], as GPT-2 does, and not as torch.nn.Linear. */
@@ -102,8 +103,8 @@ dp_value dp_linears(dp_graph *graph, const dp_projection *parts, int count, dp_v
                     dp_linear_options options);
 
 typedef struct {
-    float epsilon;  /* 0 is 1e-5. */
-    double dropout; /* Of dp_add_norm's branch. */
+    float epsilon;  /* 0 means 1e-5. */
+    double dropout; /* It applies to dp_add_norm's branch. */
     bool rms;       /* An RMS norm, which has no bias, instead of a layer norm. */
 } dp_norm_options;
 
@@ -139,7 +140,8 @@ typedef struct {
 dp_value dp_rotary(dp_graph *graph, dp_value qkv, dp_heads heads, dp_rotation rotation,
                    const char *norm_scope, float epsilon);
 
-/* Where train.recompute may cut: before the operation that comes next, best a norm. */
+/* Begins a block, which train.recompute may compute again as a whole. The next operation is the
+ * block's first, and is best a norm. */
 void dp_begin_block(dp_graph *graph);
 
 /* Losses. A model ends with one of these two. */

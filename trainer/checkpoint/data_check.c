@@ -12,7 +12,8 @@
 
 enum { ANSWER_NAP_US = 100, AWAIT_NAP_US = 20000 };
 
-/* How long a save waits for a thread that gets nowhere, and a stop for any. */
+/* A save waits this long for a hashing thread that makes no progress. Once a stop is requested, it
+ * waits no longer even for one that does. */
 static const double answer_seconds = 1;
 /* A run's end waits this long for the rest of a hash that only later starts need. */
 static const double spare_seconds = 30, spare_share = 0.1;
@@ -54,7 +55,8 @@ static void warn_of_view(dp_data_check *c, const dp_full_hash_view *view, const 
     c->warned_of_fault |= view->status == DP_FAULT;
 }
 
-/* Of every copy's files, or 0 if they must be hashed again in any case. */
+/* Combines the stamps of every copy's files. Gives 0 if the files must be hashed again in any
+ * case. */
 static uint64_t stamp_of_job(const note *notes, int ranks) {
     uint64_t stamp = 0;
     for (int rank = 0; rank < ranks; rank++) {
@@ -66,18 +68,19 @@ static uint64_t stamp_of_job(const note *notes, int ranks) {
     return stamp;
 }
 
-/* Gives the mark of that many blocks, or none if no rank has it. */
-static dp_status compare_copies(dp_data_check *c, int64_t blocks, dp_mark *mark, dp_error *err) {
-    dp_mark own = {0}, *all = DP_NEW_ARRAY(dp_mark, c->group->size);
-    if (!c->hash || !dp_full_hash_mark(c->hash, blocks, &own))
-        own = (dp_mark){0};
+/* Gives the digest of that many blocks, or a zeroed one if no rank has it. */
+static dp_status compare_copies(dp_data_check *c, int64_t blocks, dp_digest *digest,
+                                dp_error *err) {
+    dp_digest own = {0}, *all = DP_NEW_ARRAY(dp_digest, c->group->size);
+    if (!c->hash || !dp_full_hash_digest(c->hash, blocks, &own))
+        own = (dp_digest){0};
     dp_status status = dp_group_gather(c->group, &own, sizeof own, all, err);
-    *mark = (dp_mark){0};
+    *digest = (dp_digest){0};
     for (int rank = 0, first = 0; status == DP_OK && rank < c->group->size; rank++) {
-        if (mark->bytes == 0) {
+        if (digest->bytes == 0) {
             first = rank;
-            *mark = all[rank];
-        } else if (all[rank].bytes > 0 && !dp_marks_equal(all[rank], *mark)) {
+            *digest = all[rank];
+        } else if (all[rank].bytes > 0 && !dp_digests_equal(all[rank], *digest)) {
             status = dp_fail(err, DP_BAD_INPUT,
                              "its contents differ between ranks %d and %d, and every node needs "
                              "the same files",
@@ -157,7 +160,7 @@ static dp_status start_hash(dp_data_check *c, dp_data_hash stored, dp_error *err
     }
     c->blocks = notes[0].view.blocks;
     bool are_same_files = stored.stamp != 0 && stored.stamp == stamp_of_job(notes, group->size);
-    dp_full_hash_options options = {stored.known, are_same_files ? stored.read : (dp_mark){0},
+    dp_full_hash_options options = {stored.known, are_same_files ? stored.read : (dp_digest){0},
                                     notes[group->rank].view.follows};
     free(notes);
     DP_TRY(status);
@@ -230,7 +233,8 @@ static dp_status await(dp_data_check *c, int64_t step, double spare, dp_error *e
 }
 
 dp_status dp_data_check_await(dp_data_check *c, int64_t step, dp_error *err) {
-    /* Every rank must take the same turns, so only rank 0 looks at more than the sign of this. */
+    /* Every rank must make the same collective calls, so only rank 0 uses the length of this wait.
+     * The others use only that it is not 0. */
     return await(c, step, fmax(spare_seconds, spare_share * (dp_now() - dp_program_start())), err);
 }
 

@@ -12,7 +12,7 @@
 
 static const char marker_name[] = "dptrain.json";
 
-static dp_status write_marker(const char *folder, const dp_export *e, dp_mark weights,
+static dp_status write_marker(const char *folder, const dp_export *e, dp_digest weights,
                               dp_error *err) {
     json_t *names = json_array();
     for (dp_model_file i = 0; i < DP_MODEL_FILES; i++) {
@@ -37,7 +37,7 @@ static dp_status write_folder(const char *folder, const dp_export *e, dp_ticker 
                               dp_error *err) {
     DP_TRY(dp_folder_create(folder, err));
     char *path = dp_format("%s/" DP_WEIGHTS_FILE, folder);
-    dp_mark weights;
+    dp_digest weights;
     dp_status status = dp_safetensors_write(path, e->weights, ticker, &weights, err);
     free(path);
     DP_TRY(status);
@@ -131,7 +131,8 @@ static dp_status verify_small_file(dp_verifier *v, const char *folder, const cha
     return status;
 }
 
-/* A marker need not have the weights' mark. They are the same bytes as their step's checkpoint. */
+/* A marker need not have the weights' digest, since they are the same bytes as in their step's
+ * checkpoint. */
 static dp_status verify_weights(dp_verifier *v, const char *folder, const json_t *marker,
                                 const dp_state *state, dp_error *err) {
     const json_t *weights = json_object_get(marker, "weights");
@@ -139,9 +140,9 @@ static dp_status verify_weights(dp_verifier *v, const char *folder, const json_t
     if (!hash && count_in(marker, "step") != state->place.step &&
         dp_folder_has(folder, DP_WEIGHTS_FILE))
         return DP_OK;
-    dp_mark mark = hash ? (dp_mark){count_in(weights, "bytes"), strtoull(hash, NULL, 16)}
-                        : dp_state_file(state, dp_first_file_names[DP_CONTENT_WEIGHTS])->mark;
-    return dp_verify_file(v, folder, DP_WEIGHTS_FILE, mark, err);
+    dp_digest digest = hash ? (dp_digest){count_in(weights, "bytes"), strtoull(hash, NULL, 16)}
+                            : dp_state_file(state, dp_first_file_names[DP_CONTENT_WEIGHTS])->digest;
+    return dp_verify_file(v, folder, DP_WEIGHTS_FILE, digest, err);
 }
 
 static dp_status verify_files(dp_verifier *v, const char *folder, const json_t *marker,
@@ -178,7 +179,8 @@ static bool is_empty_folder(const char *path) {
     return is_empty;
 }
 
-/* Inside a folder that exists, since that may be a mount or the current one. */
+/* Names the temporary folder. It lies inside `folder` if that exists, since that may be a mount
+ * point or the current folder. */
 static char *aside_for(const char *folder) {
     int length = (int)strlen(folder);
     while (length > 1 && folder[length - 1] == '/')

@@ -5,7 +5,7 @@
 #include "trainer/formats/safetensors.h"
 
 typedef struct {
-    const dp_tensor_list *weights; /* In host memory. */
+    const dp_tensor_list *weights; /* They are in host memory. */
     const dp_model_files *files;
     const char *run_id;
     int64_t step;

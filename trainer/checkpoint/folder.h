@@ -14,22 +14,23 @@ typedef struct {
 
 /* The caller frees it. */
 char *dp_checkpoint_path(const char *run_dir, int64_t step);
-/* A missing folder has none. */
+/* A missing folder has no checkpoints. */
 dp_status dp_checkpoints_list(const char *run_dir, dp_step_list *list, dp_error *err);
 
 /* Gives a whole folder its real name, in place of any that has it. */
 dp_status dp_folder_commit(const char *aside, const char *path, dp_error *err);
 /* Removes all but the newest `keep` and the multiples of `keep_every`, which may be 0. */
 void dp_checkpoints_prune(const char *run_dir, int64_t keep, int64_t keep_every);
-/* Adds the ending to its name, so that it is neither counted nor lost. */
+/* Adds the ending to the checkpoint's name, so that it is neither counted nor lost. */
 dp_status dp_checkpoint_set_aside(const char *run_dir, int64_t step, const char *ending,
                                   dp_error *err);
 /* Sets aside those after that step, which may have been trained on other data than the run's. */
 dp_status dp_checkpoints_withdraw(const char *run_dir, int64_t after_step, dp_error *err);
-/* Records how far the data's hash has come since the checkpoint was written, if it has one. */
+/* Updates the checkpoint's hash of the data, if it has one, to what has been hashed since it was
+ * written. */
 dp_status dp_checkpoint_amend(const char *checkpoint, const dp_data_hash *hash, bool *amended,
                               dp_error *err);
 void dp_run_folder_clear_leftovers(const char *run_dir);
 
-/* Whether it is on a container's own layer, which goes when the container does. */
+/* Whether the folder is on a container's own layer, which goes when the container does. */
 bool dp_run_folder_is_ephemeral(const char *run_dir);

@@ -1,4 +1,4 @@
-/* What to start when the machine is about to go. */
+/* Whether to begin another save, and another upload, when the machine is about to be preempted. */
 #pragma once
 
 #include "trainer/checkpoint/mirror/mirror.h"

@@ -8,7 +8,7 @@
 
 static bool are_whole(const dp_model_files *files, const dp_state *state) {
     return state->model_files.bytes > 0 &&
-           dp_marks_equal(dp_model_files_mark(files), state->model_files);
+           dp_digests_equal(dp_model_files_digest(files), state->model_files);
 }
 
 static void forget(dp_model_files *files, dp_state *state) {

@@ -6,7 +6,7 @@
 #include "trainer/checkpoint/verify.h"
 #include "trainer/models/files.h"
 
-/* In the order in which they are searched. The last two are optional. */
+/* The places are searched in this order. The last two are optional. */
 typedef struct {
     const char *run_dir, *mirror, *init_from;
 } dp_checkpoint_places;

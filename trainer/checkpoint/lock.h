@@ -1,5 +1,5 @@
-/* A job's hold on its run folder. The folder is pinned meanwhile (common/pin.h), so the job goes
- * along if it is moved. */
+/* A job's lock on its run folder. The folder is pinned meanwhile (common/pin.h), so the job follows
+ * it if it is moved. */
 #pragma once
 
 #include "common/ticker.h"
@@ -18,7 +18,7 @@ void dp_folder_lock_release(dp_folder_lock *lock);
 
 /* False if the lock file or checkpoints/ is gone. It changes nothing. */
 bool dp_folder_lock_is_intact(const dp_folder_lock *lock);
-/* Fails if the folder was deleted, or another job has locked it after its lock file was. */
+/* Fails if the folder was deleted, or if its lock file was and another job has locked it since. */
 dp_status dp_folder_lock_confirm(dp_folder_lock *lock, dp_error *err);
 /* Where the folder is now, or NULL if its name still leads there. The caller frees it. */
 char *dp_folder_lock_moved_to(const dp_folder_lock *lock);

@@ -57,7 +57,8 @@ static dp_status judge_model(const search *s, const char *folder, const char *na
     return DP_OK;
 }
 
-/* Uploads leave a model alone that is as far as their own, so it must be known to be sound. */
+/* An upload does not replace a model whose step is at least its own, so that model must be verified
+ * first. */
 static dp_status judge_mirrors_model(search *s, int64_t last_step, dp_error *err) {
     dp_mirror *mirror = s->start->mirror;
     if (!mirror || dp_mirror_model_step(mirror) < last_step || s->has_judged_mirrors_model)
@@ -116,7 +117,7 @@ static dp_status verify(search *s, const char *checkpoint, dp_error *err) {
     return dp_verify_checkpoint(&s->verifier, checkpoint, &s->start->state, err);
 }
 
-/* Damage gets the checkpoint's name from the caller, which passes over it. */
+/* A damaged checkpoint gets its message from the caller, which passes over it. */
 static dp_status explain_unreadable(const search *s, dp_status status, dp_error *err) {
     if (status != DP_FAULT || s->verifier.found_damage)
         return status;
@@ -136,7 +137,7 @@ static dp_status try_local(search *s, int64_t step, dp_error *err) {
                : explain_unreadable(s, verify(s, start->checkpoint, err), err);
 }
 
-/* Only once a good one is found, so that a failed start changes nothing. */
+/* This is called only once a good checkpoint is found, so that a failed start changes nothing. */
 static dp_status set_aside_damaged(search *s, int count, dp_error *err) {
     for (int i = 0; i < count; i++)
         DP_TRY(dp_checkpoint_set_aside(s->options->run_dir, s->local.steps[i], ".damaged", err));
@@ -241,7 +242,7 @@ static dp_status refuse_foreign_mirror(const search *s, dp_error *err) {
         free(path);
     }
     dp_status status =
-        known ? dp_mirror_confirm_owner(s->start->mirror, state.run_id, s->options->kinship, err)
+        known ? dp_mirror_confirm_owner(s->start->mirror, state.run_id, s->options->same_run, err)
               : DP_OK;
     dp_state_free(&state);
     return status;
@@ -305,7 +306,7 @@ static dp_status refuse_to_overwrite(const search *s, dp_error *err) {
     return DP_OK;
 }
 
-/* Not an error: the job may have been preempted before its first save. */
+/* A missing checkpoint is no error: the job may have been preempted before its first save. */
 static void announce_first_step(const search *s) {
     const dp_recovery_options *o = s->options;
     if (dp_slurm_restarts() > 0)
@@ -328,7 +329,7 @@ static dp_status decide(search *s, dp_error *err) {
     DP_TRY(dp_checkpoints_list(o->run_dir, &s->local, err));
     if (o->mirror) {
         DP_TRY(dp_mirror_open(o->mirror, s->group, &s->start->mirror, err));
-        s->start->kinship = o->kinship;
+        s->start->same_run = o->same_run;
         s->remote_count = dp_mirror_entries(s->start->mirror, &s->remote);
     }
     DP_TRY(refuse_to_overwrite(s, err));

@@ -19,7 +19,7 @@ typedef struct {
     dp_status (*judge)(void *context, const dp_state *state, dp_start_kind kind, int64_t *last_step,
                        dp_error *err);
     void *context;
-    dp_kinship kinship; /* Its context must last as long as the start. */
+    dp_same_run_check same_run; /* Its context must last as long as the start. */
 } dp_recovery_options;
 
 /* Starts zeroed. */
@@ -27,10 +27,10 @@ typedef struct {
     dp_start_kind kind;
     dp_state state; /* Zero for a fresh start. */
 
-    /* On rank 0 only. */
+    /* Only rank 0 has the fields from here on. */
     char *checkpoint;
     dp_mirror *mirror;
-    dp_kinship kinship;
+    dp_same_run_check same_run;
     bool is_on_mirror; /* The mirror has that step. */
     dp_folder_lock lock;
 } dp_start;

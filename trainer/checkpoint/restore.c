@@ -30,8 +30,8 @@ static dp_status open_files(restoring *r, const char *checkpoint, dp_error *err)
     return status;
 }
 
-/* What was frozen when the checkpoint was saved has no optimizer state there, and starts without.
- */
+/* A tensor that was frozen when the checkpoint was saved has no optimizer state there, so its state
+ * starts at 0. */
 static dp_status read_piece(const void *context, int index, int64_t first, int64_t count,
                             float *out, dp_error *err) {
     const restoring *r = context;

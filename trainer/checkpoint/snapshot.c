@@ -37,7 +37,7 @@ void dp_snapshot_destroy(dp_snapshot *s, dp_device *device) {
     *s = (dp_snapshot){0};
 }
 
-/* Only large blocks are worth it, and those start a huge page. */
+/* Only large blocks are worth giving back, and those are aligned to a huge page. */
 void dp_snapshot_discard(dp_snapshot *s) {
     const int64_t huge_page = 2 * DP_MIB;
     if (s->is_taken && s->bytes >= huge_page)

@@ -9,7 +9,8 @@
 typedef struct {
     dp_tensor_list tensors[DP_CONTENT_KINDS];
     float *block;
-    float *weights[DP_PARAM_ROLES], *optimizer_state[DP_MOST_SLOTS]; /* Within the block. */
+    /* They point into the block. */
+    float *weights[DP_PARAM_ROLES], *optimizer_state[DP_MOST_SLOTS];
     const dp_layout *layout;
     int64_t bytes;
     bool is_taken;

@@ -11,17 +11,18 @@
 #include "common/units.h"
 #include "trainer/checkpoint/folder.h"
 
-/* Of the steps between the first and the last. */
+/* Counts the multiples among the steps that lie strictly between the first and the last. */
 static int64_t multiples_of(int64_t every, const dp_save_plan *p) {
     return every > 0 ? (p->last_step - 1) / every - p->first_step / every : 0;
 }
 
-/* A checkpoint is written before an older one goes, and the model after the last has gone. */
+/* A checkpoint is written before an older one is pruned, and the model after the last pruning. */
 static int64_t peak_bytes(const dp_save_plan *p, int64_t saves) {
     int64_t for_good = multiples_of(p->keep_every, p);
     int64_t at_a_save = dp_min(p->held + saves - 1, dp_max(p->keep, p->held)) + 1 - p->held;
     int64_t at_the_end = dp_min(p->held + saves, p->keep) - p->held;
-    /* Those that stay for good may be among the newest, so they need not add up. */
+    /* The checkpoints that keep_every keeps may be among the newest, so the two counts are not
+     * added. */
     double size = (double)p->checkpoint_bytes;
     double saving = size * (double)dp_max(at_a_save, for_good + 1 - p->held);
     double ending = size * (double)dp_max(at_the_end, for_good + 1 - p->held);

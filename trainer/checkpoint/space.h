@@ -6,18 +6,19 @@
 typedef struct {
     int64_t checkpoint_bytes, model_bytes;
     int64_t keep, keep_every;
-    int64_t every_steps; /* Or 0. */
+    int64_t every_steps; /* It is 0 if saves do not go by steps. */
     bool by_clock;
-    int64_t first_step, last_step; /* The start goes on after the first. */
+    /* This start trains the steps after the first, up to the last. */
+    int64_t first_step, last_step;
     int64_t held; /* Checkpoints on the disk that pruning will take in their turn. */
 } dp_save_plan;
 
 typedef struct {
-    int64_t least; /* Even if the clock never calls for a save. */
+    int64_t least; /* The run needs this much even if the clock never calls for a save. */
     int64_t most;
 } dp_room;
 
-/* In bytes, beyond what is on the disk now. */
+/* Gives the bytes that the run needs beyond what is on the disk now. */
 dp_room dp_room_needed(const dp_save_plan *plan);
 /* Fails if the run cannot end on this disk. If only the clock's saves would not fit, it lowers
  * `keep` until they do, and says so. It counts `held` itself. The folder need not exist. */

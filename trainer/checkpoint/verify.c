@@ -19,7 +19,7 @@ static const int64_t largest_text = 256 * DP_MIB;
 /* What a file is read for: its text, or else its hash. */
 typedef struct {
     dp_text *text;
-    dp_mark expected;
+    dp_digest expected;
 } reading;
 
 dp_status dp_verifier_damaged(dp_verifier *v, dp_status status) {
@@ -111,9 +111,9 @@ dp_status dp_verifier_read(dp_verifier *v, const char *folder, const char *name,
     return read_patiently(v, folder, name, (reading){text}, err);
 }
 
-dp_status dp_verify_file(dp_verifier *v, const char *folder, const char *name, dp_mark mark,
+dp_status dp_verify_file(dp_verifier *v, const char *folder, const char *name, dp_digest digest,
                          dp_error *err) {
-    return read_patiently(v, folder, name, (reading){.expected = mark}, err);
+    return read_patiently(v, folder, name, (reading){.expected = digest}, err);
 }
 
 dp_status dp_verify_state(dp_verifier *v, const char *checkpoint, dp_state *state, dp_error *err) {
@@ -133,11 +133,12 @@ dp_status dp_verify_model_files(dp_verifier *v, const char *checkpoint, const dp
     for (dp_model_file i = 0; status == DP_OK && i < DP_MODEL_FILES; i++) {
         status = dp_verifier_read(v, checkpoint, dp_model_file_name(i), &text, err);
         dp_model_files_set(files, i, status == DP_OK ? text.data : NULL);
-        status = v->found_damage ? DP_OK : status; /* The checksum tells whether it is missed. */
+        /* A missing file matters only if the digest differs. */
+        status = v->found_damage ? DP_OK : status;
     }
     free(text.data);
     DP_TRY(status);
-    if (dp_marks_equal(dp_model_files_mark(files), state->model_files))
+    if (dp_digests_equal(dp_model_files_digest(files), state->model_files))
         return dp_verifier_damaged(v, DP_OK);
     return dp_verifier_damaged(
         v, dp_fail(err, DP_FAULT,
@@ -149,7 +150,7 @@ dp_status dp_verify_tensors(dp_verifier *v, const char *checkpoint, const dp_sta
     for (const dp_tensor_file *file = state->files; file < state->files + state->file_count;
          file++) {
         if (file->holds == kind)
-            DP_TRY(dp_verify_file(v, checkpoint, file->name, file->mark, err));
+            DP_TRY(dp_verify_file(v, checkpoint, file->name, file->digest, err));
     }
     return DP_OK;
 }
@@ -165,15 +166,15 @@ dp_status dp_verify_checkpoint(dp_verifier *v, const char *checkpoint, const dp_
     return status;
 }
 
-dp_mark dp_model_files_mark(const dp_model_files *files) {
-    dp_mark mark = {0};
+dp_digest dp_model_files_digest(const dp_model_files *files) {
+    dp_digest digest = {0};
     for (dp_model_file i = 0; i < DP_MODEL_FILES; i++) {
         const char *text = files->texts[i], *name = dp_model_file_name(i);
         if (!text)
             continue;
-        mark.bytes += (int64_t)strlen(text);
-        mark.hash = XXH3_64bits_withSeed(name, strlen(name), mark.hash);
-        mark.hash = XXH3_64bits_withSeed(text, strlen(text), mark.hash);
+        digest.bytes += (int64_t)strlen(text);
+        digest.hash = XXH3_64bits_withSeed(name, strlen(name), digest.hash);
+        digest.hash = XXH3_64bits_withSeed(text, strlen(text), digest.hash);
     }
-    return mark;
+    return digest;
 }

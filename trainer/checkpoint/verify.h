@@ -11,18 +11,18 @@
 
 typedef struct {
     dp_ticker ticker;
-    bool found_damage; /* Whether that was the reason for the last failure. */
+    bool found_damage; /* The last failure was caused by damage. */
 } dp_verifier;
 
-/* For a caller that has found `status`, a fault, to be damage. Returns it. */
+/* Records whether `status` is a fault, which the caller knows to mean damage, and returns it. */
 dp_status dp_verifier_damaged(dp_verifier *verifier, dp_status status);
 
 /* Replaces `text` with one of the folder's small files. */
 dp_status dp_verifier_read(dp_verifier *verifier, const char *folder, const char *name,
                            dp_text *text, dp_error *err);
-/* Reads one of the folder's files in full, and compares it with its mark. */
-dp_status dp_verify_file(dp_verifier *verifier, const char *folder, const char *name, dp_mark mark,
-                         dp_error *err);
+/* Reads one of the folder's files in full, and compares it with its digest. */
+dp_status dp_verify_file(dp_verifier *verifier, const char *folder, const char *name,
+                         dp_digest digest, dp_error *err);
 
 /* Reads a checkpoint's state.json. A newer format is DP_BAD_INPUT. The caller frees the state. */
 dp_status dp_verify_state(dp_verifier *verifier, const char *checkpoint, dp_state *state,
@@ -31,12 +31,12 @@ dp_status dp_verify_state(dp_verifier *verifier, const char *checkpoint, dp_stat
  * also on failure. */
 dp_status dp_verify_model_files(dp_verifier *verifier, const char *checkpoint,
                                 const dp_state *state, dp_model_files *files, dp_error *err);
-/* The tensor files that hold one kind of contents. */
+/* Verifies the tensor files that hold one kind of contents. */
 dp_status dp_verify_tensors(dp_verifier *verifier, const char *checkpoint, const dp_state *state,
                             dp_contents kind, dp_error *err);
-/* All the files that the state names. */
+/* Verifies all the files that the state names. */
 dp_status dp_verify_checkpoint(dp_verifier *verifier, const char *checkpoint, const dp_state *state,
                                dp_error *err);
 
 /* What state.json records of a model's small files. */
-dp_mark dp_model_files_mark(const dp_model_files *files);
+dp_digest dp_model_files_digest(const dp_model_files *files);

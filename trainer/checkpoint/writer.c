@@ -45,7 +45,7 @@ static dp_status write_files(dp_writer *w, const char *folder, dp_error *err) {
         snprintf(file->name, sizeof file->name, "%s", dp_first_file_names[kind]);
         char *path = dp_format("%s/%s", folder, file->name);
         status = dp_safetensors_write(path, &w->options.snapshot->tensors[kind],
-                                      (dp_ticker){count_tick, w}, &file->mark, err);
+                                      (dp_ticker){count_tick, w}, &file->digest, err);
         free(path);
     }
     DP_TRY(status);
@@ -93,7 +93,8 @@ static void follow_up(dp_writer *w, const char *path, double seconds) {
     prune(w);
 }
 
-/* What piled up beyond `keep` while the data was unchecked may be what fills the disk. */
+/* Checkpoints that piled up beyond `keep` while the data was unchecked may be what fills the
+ * disk. */
 static dp_status make_room_and_commit(dp_writer *w, const char *path, dp_error *err) {
     prune(w);
     return commit(w, path, err);
@@ -126,7 +127,7 @@ static void run_job(dp_writer *w) {
     pthread_mutex_unlock(&w->lock);
 }
 
-/* Otherwise the first snapshot's pause would be mostly page faults. */
+/* Faults the snapshot's pages in, or the first snapshot's pause would be mostly page faults. */
 static void touch_snapshot(dp_writer *w) {
     enum { PAGE = 4096 };
     int64_t size = w->options.touches_snapshot ? w->options.snapshot->bytes : 0;

@@ -8,7 +8,7 @@
 
 typedef struct dp_writer dp_writer;
 
-/* All borrowed. */
+/* The writer borrows all that these point to. */
 typedef struct {
     const char *run_dir;
     const dp_snapshot *snapshot;
@@ -16,21 +16,24 @@ typedef struct {
     int metrics_descriptor;            /* Flushed to the disk before each commit. */
     dp_mirror *mirror;                 /* Optional. */
     void (*on_saved)(int64_t step);    /* Optional; called on the thread. */
-    const dp_model_files *model_files; /* Written if the state has their mark. */
-    bool touches_snapshot;             /* At the start, so that the first one is quick. */
+    const dp_model_files *model_files; /* They are written if the state has their digest. */
+    /* The thread faults the snapshot's pages in at the start, so that the first snapshot is
+     * quick. */
+    bool touches_snapshot;
 } dp_writer_options;
 
 typedef struct {
-    dp_state state;              /* Borrows its config. */
-    dp_checksums peers_checksum; /* Of the other ranks' weights, if there are any. */
-    double pause;                /* How long training stood still for the snapshot. */
-    bool upload;                 /* Hand it to the mirror once it is committed. */
-    bool is_last;                /* The caller reports a failure, so the thread does not warn. */
+    dp_state state; /* Borrows its config. */
+    /* This is the checksum of the other ranks' weights, if there are other ranks. */
+    dp_checksums peers_checksum;
+    double pause; /* How long training stood still for the snapshot. */
+    bool upload;  /* Hand it to the mirror once it is committed. */
+    bool is_last; /* The caller reports a failure, so the thread does not warn. */
 } dp_write_job;
 
 typedef struct {
     dp_timing timing;
-    int64_t saved_step; /* The last that it committed; 0 before the first. */
+    int64_t saved_step; /* This is the last step that it committed, or 0 before the first. */
     double failed_at;   /* When the last job failed; 0 if it did not. */
     bool drifted;       /* The last job failed because the replicas differ. */
 } dp_writer_view;
@@ -43,6 +46,6 @@ void dp_writer_begin(dp_writer *writer, const dp_write_job *job);
 /* Waits until it is idle or, if `until_stop`, a stop is requested. Fails only if it makes no
  * progress for the group's timeout. */
 dp_status dp_writer_wait(dp_writer *writer, dp_group *group, bool until_stop, dp_error *err);
-/* Of the last job, once it is idle. */
+/* Gives the last job's status and message. The writer must be idle. */
 dp_status dp_writer_outcome(dp_writer *writer, dp_error *err);
 dp_writer_view dp_writer_look(dp_writer *writer);

@@ -39,7 +39,7 @@ struct dp_full_hash {
     pthread_mutex_t lock; /* Guards all below. Only the thread writes the view and the chain. */
     dp_full_hash_view view;
     dp_error reason;
-    dp_mark known;
+    dp_digest known;
     int64_t answered;
     uint64_t *chain;     /* After each number of blocks. */
     int64_t first_known; /* The chain is not known before this. */
@@ -96,7 +96,7 @@ static bool has_work(const dp_full_hash *h) {
 }
 
 static dp_status compare_with_known(dp_full_hash *h) {
-    dp_mark read = {h->view.read, h->chain[h->view.read]};
+    dp_digest read = {h->view.read, h->chain[h->view.read]};
     if (read.bytes == h->known.bytes && read.hash != h->known.hash)
         return dp_fail(&h->reason, DP_BAD_INPUT,
                        "%s has other contents than the run was trained on", h->source->name);
@@ -209,7 +209,7 @@ dp_status dp_full_hash_start(dp_full_hash *h, dp_full_hash_options options, dp_t
     return failure ? dp_fail(err, DP_FAULT, "cannot start a thread: %s", strerror(failure)) : DP_OK;
 }
 
-void dp_full_hash_learn(dp_full_hash *h, dp_mark known) {
+void dp_full_hash_learn(dp_full_hash *h, dp_digest known) {
     pthread_mutex_lock(&h->lock);
     h->known = known.bytes > h->known.bytes ? known : h->known;
     pthread_mutex_unlock(&h->lock);
@@ -231,10 +231,10 @@ dp_full_hash_view dp_full_hash_look(dp_full_hash *h, dp_error *err) {
     return view;
 }
 
-bool dp_full_hash_mark(dp_full_hash *h, int64_t blocks, dp_mark *mark) {
+bool dp_full_hash_digest(dp_full_hash *h, int64_t blocks, dp_digest *digest) {
     pthread_mutex_lock(&h->lock);
     bool knows = !h->view.follows && blocks >= h->first_known && blocks <= h->view.read;
-    *mark = (dp_mark){blocks, knows ? h->chain[blocks] : 0};
+    *digest = (dp_digest){blocks, knows ? h->chain[blocks] : 0};
     pthread_mutex_unlock(&h->lock);
     return knows;
 }

@@ -1,10 +1,10 @@
 /* The hash of all that a model gets from a source, whatever its files' names and formats. A thread
  * takes it behind the training, block by block, and starts over if the files change.
  *
- * A mark here is a number of blocks from the source's start, and the chain of their hashes. */
+ * A digest here is a number of blocks from the source's start, and the chain of their hashes. */
 #pragma once
 
-#include "common/mark.h"
+#include "common/digest.h"
 #include "trainer/data/source.h"
 
 typedef struct dp_full_hash dp_full_hash;
@@ -17,9 +17,9 @@ dp_status dp_full_hash_open(dp_data_source *source, dp_ticker ticker, dp_full_ha
 void dp_full_hash_close(dp_full_hash *hash);
 
 typedef struct {
-    dp_mark known; /* What the data must hash to, as far as that goes. */
-    dp_mark read;  /* Where an earlier start left off in these very files. */
-    bool follows;  /* Another rank reads the same files, so it reads them only if they change. */
+    dp_digest known; /* What the data must hash to, as far as that goes. */
+    dp_digest read;  /* Where an earlier start left off in these very files. */
+    bool follows;    /* Another rank reads the same files, so it reads them only if they change. */
 } dp_full_hash_options;
 
 /* Hashes a small source, or the first block of a large one, and leaves the rest to the thread. What
@@ -27,7 +27,7 @@ typedef struct {
 dp_status dp_full_hash_start(dp_full_hash *hash, dp_full_hash_options options, dp_ticker ticker,
                              dp_error *err);
 /* Tells a follower what the other ranks have found. */
-void dp_full_hash_learn(dp_full_hash *hash, dp_mark known);
+void dp_full_hash_learn(dp_full_hash *hash, dp_digest known);
 
 typedef struct {
     int64_t blocks; /* In all. */
@@ -47,5 +47,5 @@ typedef struct {
 void dp_full_hash_ask(dp_full_hash *hash);
 /* `err` gets the reason for the view's status. */
 dp_full_hash_view dp_full_hash_look(dp_full_hash *hash, dp_error *err);
-/* False unless it knows the mark of that many blocks. */
-bool dp_full_hash_mark(dp_full_hash *hash, int64_t blocks, dp_mark *mark);
+/* False unless it knows the digest of that many blocks. */
+bool dp_full_hash_digest(dp_full_hash *hash, int64_t blocks, dp_digest *digest);

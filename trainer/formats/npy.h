@@ -11,7 +11,7 @@ typedef struct {
     bool is_big_endian, is_fortran_order;
     int dimensions;
     int64_t shape[DP_NPY_MOST_DIMENSIONS];
-    int64_t count; /* Of all elements; their bytes fit in 63 bits. */
+    int64_t count; /* It counts all elements, whose bytes fit in 63 bits. */
     int64_t data_start;
 } dp_npy;
 

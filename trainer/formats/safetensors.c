@@ -109,13 +109,13 @@ static dp_status finish(output *out, dp_status status, dp_error *err) {
 }
 
 dp_status dp_safetensors_write(const char *path, const dp_tensor_list *tensors, dp_ticker ticker,
-                               dp_mark *mark, dp_error *err) {
+                               dp_digest *digest, dp_error *err) {
     output out = {.path = path, .ticker = ticker};
     DP_TRY(dp_file_create(path, &out.descriptor, err));
     dp_status status = begin(&out, tensors, NULL, err);
     for (int i = 0; status == DP_OK && i < tensors->count; i++)
         status = emit(&out, tensors->items[i].data, bytes_of(&tensors->items[i]), err);
-    *mark = (dp_mark){out.written, XXH3_64bits_digest(out.hash)};
+    *digest = (dp_digest){out.written, XXH3_64bits_digest(out.hash)};
     return finish(&out, status, err);
 }
 

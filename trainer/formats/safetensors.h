@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
+#include "common/digest.h"
 #include "common/dtype.h"
-#include "common/mark.h"
 #include "common/shape.h"
 #include "common/ticker.h"
 
@@ -26,7 +26,7 @@ void dp_tensor_list_free(dp_tensor_list *list);
 
 /* Writes from host memory and flushes to the disk. Equal tensors give equal bytes. */
 dp_status dp_safetensors_write(const char *path, const dp_tensor_list *tensors, dp_ticker ticker,
-                               dp_mark *mark, dp_error *err);
+                               dp_digest *digest, dp_error *err);
 
 /* Gives pieces of a list's tensors as FP32, from wherever they are. */
 typedef struct {

@@ -42,17 +42,18 @@ static dp_status refuse_size(const dp_safetensors *file, int64_t size, int64_t n
                    size < needed ? "; it was cut short, so fetch or copy it again" : "");
 }
 
-/* A length can start with the same bytes as an impostor, so those are looked for only after it. */
+/* A header's length can start with the same bytes as another format's signature, so signatures are
+ * looked for only if the header is not sound. */
 static dp_status find_data(dp_safetensors *file, int64_t size, dp_error *err) {
     char start[64] = "";
     int64_t length = 0, seen = dp_min(size, sizeof start);
     DP_TRY(read_at(file, 0, seen, start, err));
     memcpy(&length, start, sizeof length);
     if (length < 2 || length > UINT32_MAX || start[length_bytes] != '{') {
-        const char *impostor =
-            size == 0 ? "empty" : dp_name_impostor(DP_GIVEN_AS_MODEL, start, (size_t)seen);
+        const char *wrong_format =
+            size == 0 ? "empty" : dp_describe_wrong_format(DP_GIVEN_AS_MODEL, start, (size_t)seen);
         return dp_fail(err, DP_BAD_INPUT, "%s is %s", file->path,
-                       impostor ? impostor : "not a safetensors file");
+                       wrong_format ? wrong_format : "not a safetensors file");
     }
     file->data_start = length_bytes + length;
     if (file->data_start > size)

@@ -21,7 +21,8 @@ static const char web_page[] = "a web page; download the file itself";
 #define RECORDS_IN(file)                                                                           \
     .as_data = file "; convert it to JSON Lines", .as_table = file "; convert it to CSV"
 
-/* A role without a complaint may have such bytes by right, as a web page is good text. */
+/* A file may have these bytes in any role that has no complaint here. A web page is good text, for
+ * one. */
 typedef struct {
     const char *magic;
     size_t length, offset;
@@ -85,7 +86,7 @@ static bool matches(const signature *s, const char *head, size_t length) {
            (!s->prefix || memcmp(head, s->prefix, strlen(s->prefix)) == 0);
 }
 
-const char *dp_name_impostor(dp_given_as role, const void *head, size_t length) {
+const char *dp_describe_wrong_format(dp_given_as role, const void *head, size_t length) {
     for (const signature *s = signatures; s < signatures + DP_COUNT(signatures); s++) {
         if (complaint_of(s, role) && matches(s, head, length))
             return complaint_of(s, role);

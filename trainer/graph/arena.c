@@ -25,8 +25,10 @@ typedef struct {
     const dp_pass_shape *shape;
     touch *touches;
     int touch_count, time;
-    int64_t **current; /* By value: which offset is meant since backward first touched it. */
-    hole *holes;       /* In order, and never adjacent. The last one is endless. */
+    /* For each value, this points to the offset that has applied since the backward pass first
+     * touched it. */
+    int64_t **current;
+    hole *holes; /* In order, and never adjacent. The last one is endless. */
     int hole_count;
     dp_arena_plan plan;
 } planner;
@@ -96,7 +98,8 @@ static bool is_needed_again(const planner *p, const dp_node *producer, int value
     return false;
 }
 
-/* The last block's backward follows its forward at once, so it would gain nothing. */
+/* The last block is not rerun: its backward follows its forward at once, so that would gain
+ * nothing. */
 static void choose_reruns(planner *p) {
     for (int i = p->graph->node_count - 1; i >= 0; i--) {
         const dp_node *node = &p->graph->nodes[i];
@@ -132,7 +135,8 @@ static bool overwrites_input(const dp_graph *graph, const dp_node *node) {
                      node->inputs[0]);
 }
 
-/* The first of the values that follow each other in this one's place, or its gradient's. */
+/* Values that overwrite each other share one place. This gives the first of those that share this
+ * value's place, or its gradient's. */
 static int owner_of(const dp_graph *graph, int value, use how) {
     for (;;) {
         const dp_node *node = &graph->nodes[graph->values[value].producer];
@@ -153,7 +157,7 @@ static int64_t *offset_for(planner *p, int value, use how) {
     return p->current[owner];
 }
 
-/* Of the slots whose bit is set in `mask`. */
+/* Notes a touch of each value whose slot's bit is set in `mask`. */
 static void note(planner *p, const int *values, int count, unsigned mask, use how) {
     for (int slot = 0; slot < count; slot++) {
         int value = values[slot];

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     dp_dtype dtype;
     int64_t samples, length, width; /* The length is a sample's rows. */
-    int64_t rows;                   /* Of all samples. */
+    int64_t rows;                   /* These are the rows of all samples together. */
 } dp_extent;
 
 static inline dp_extent dp_extent_of(const dp_value_info *value, const dp_pass_shape *shape) {
@@ -32,9 +32,10 @@ static inline dp_extent dp_extent_of(const dp_value_info *value, const dp_pass_s
 typedef enum { DP_RERUN_NOTHING, DP_RERUN_FORWARD, DP_RERUN_REPLAY } dp_rerun;
 
 typedef struct {
-    /* In bytes, by value. One that is computed again may have another place from then on. */
+    /* These are in bytes, and indexed by value. A value that is computed again may have another
+     * place from then on. */
     int64_t *value_offsets, *backward_offsets, *gradient_offsets;
-    dp_rerun *reruns; /* By node. */
+    dp_rerun *reruns; /* They are indexed by node. */
     int64_t bytes;
     int64_t workspace_bytes; /* A separate block that all operations share. */
 } dp_arena_plan;

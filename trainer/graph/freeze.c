@@ -21,7 +21,7 @@ static void apply_pattern(dp_graph *graph, const char *pattern, bool *frozen) {
             is_used = true;
         }
     }
-    if (!pattern[0]) /* YAML has taken it for a tag. */
+    if (!pattern[0]) /* YAML takes an unquoted !pattern for a tag, and leaves an empty text. */
         dp_refuse(graph, "model.freeze: an entry is empty; put one that starts with ! in quotes");
     if (!is_used)
         dp_refuse(graph,

@@ -34,11 +34,11 @@ void dp_refuse(dp_graph *graph, const char *format, ...) {
 }
 
 int64_t dp_output_size(dp_graph *graph) {
-    return graph->brief.outputs;
+    return graph->model_spec.outputs;
 }
 
 int64_t dp_context(dp_graph *graph) {
-    return graph->brief.context;
+    return graph->model_spec.context;
 }
 
 static bool is_value(const dp_graph *graph, dp_value value) {
@@ -104,7 +104,7 @@ bool dp_node_take_epsilon(dp_graph *graph, const dp_node *node, float epsilon, f
 }
 
 bool dp_node_needs_text(dp_graph *graph, const dp_node *node, bool is_needed, const char *instead) {
-    if ((graph->brief.task == DP_TASK_TEXT) != is_needed)
+    if ((graph->model_spec.task == DP_TASK_TEXT) != is_needed)
         dp_node_refuse(
             graph, node, "it is for %s; use %s",
             is_needed ? "text, and the data is a table or an array"
@@ -146,7 +146,7 @@ void dp_node_use(dp_graph *graph, dp_node *node, int slot, dp_param param) {
 void dp_graph_set_objective(dp_graph *graph, const dp_objective *objective) {
     graph->objective = objective;
     graph->batch.normaliser = objective->normaliser;
-    objective->declare_fields(&graph->batch, graph->brief.outputs);
+    objective->declare_fields(&graph->batch, graph->model_spec.outputs);
 }
 
 dp_value dp_node_refuse(dp_graph *graph, const dp_node *node, const char *format, ...) {

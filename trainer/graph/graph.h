@@ -15,7 +15,7 @@ enum { DP_NONE = -1 };
 
 /* An activation is a matrix, in which each sample has the same number of rows. */
 typedef struct {
-    int64_t rows; /* For each sample, or DP_ROW_PER_TOKEN. */
+    int64_t rows; /* This is the number of rows in each sample, or DP_ROW_PER_TOKEN. */
     int64_t width;
 } dp_value_shape;
 
@@ -23,12 +23,13 @@ enum { DP_ROW_PER_TOKEN = 0 };
 
 typedef struct {
     dp_value_shape shape;
-    bool always_fp32;       /* Otherwise it has the run's compute type. */
-    int producer, consumer; /* Nodes. The consumer is the last one that reads it. */
-    int readers;            /* How many inputs it is, once the graph is finished. */
+    bool always_fp32; /* Otherwise it has the run's compute type. */
+    /* These are nodes' indices. The consumer is the last node that reads the value. */
+    int producer, consumer;
+    int readers; /* It counts the inputs that read the value, once the graph is finished. */
 } dp_value_info;
 
-/* In a micro-batch whose samples have `length` tokens. */
+/* Gives a sample's rows in a micro-batch whose samples have `length` tokens. */
 static inline int64_t dp_sample_rows(const dp_value_info *value, int64_t length) {
     return value->shape.rows == DP_ROW_PER_TOKEN ? length : value->shape.rows;
 }
@@ -41,7 +42,7 @@ typedef struct dp_op dp_op;
 typedef struct {
     const dp_op *op;
     int index;
-    int number; /* Among the model's own calls. It keys the dropout. */
+    int number; /* This is its number among the model's own calls, which keys the dropout. */
     int block;  /* Counts from 1; 0 before the first. */
     int inputs[DP_NODE_INPUTS], outputs[DP_NODE_OUTPUTS], params[DP_NODE_PARAMS];
     bool runs_backward; /* It, or a node that leads to it, has a parameter that is trained. */
@@ -49,21 +50,21 @@ typedef struct {
     void *attributes; /* What else the model chose. Only the operation knows their type. */
 } dp_node;
 
-/* What a model is asked to be. */
+/* What the data and the config require of a model. */
 typedef struct {
     dp_task task;
-    int64_t inputs;  /* Of a row. */
-    int64_t outputs; /* Classes, targets or tokens. */
+    int64_t inputs;  /* A row of a table or an array has this many features. */
+    int64_t outputs; /* It counts classes, targets or the vocabulary's tokens. */
     int64_t context;
     float smoothing;
     const json_t *options; /* Texts and lists of texts, by name. */
-} dp_brief;
+} dp_model_spec;
 
-/* Starts zeroed but for the brief. */
+/* Starts zeroed but for `model_spec`. */
 struct dp_graph {
     const dp_api_table *api; /* Plugins find it here, at the start. */
-    dp_brief brief;
-    dp_strings asked; /* Names of options. */
+    dp_model_spec model_spec;
+    dp_strings asked; /* These are the names of the options that the model has asked for. */
     dp_node *nodes;
     dp_value_info *values;
     dp_param_info *params;
@@ -84,8 +85,8 @@ void dp_graph_free(dp_graph *graph);
 
 /* Fails the graph if it has an option that nothing asked for. */
 void dp_graph_check_options(dp_graph *graph);
-/* Of the operations, their wiring and the parameters' names and shapes. Stored models record it, so
- * it must stay the same for the same calls. */
+/* Hashes the operations, their wiring and the parameters' names and shapes. Stored models record
+ * the result, so it must stay the same for the same calls. */
 uint64_t dp_graph_fingerprint(const dp_graph *graph);
 /* Freezes what the patterns of model.freeze match, or fails the graph. */
 void dp_graph_freeze(dp_graph *graph, const dp_strings *patterns);

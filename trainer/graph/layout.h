@@ -6,21 +6,21 @@
 #include "trainer/graph/graph.h"
 
 typedef struct {
-    int64_t start, count; /* Elements. It may split a tensor. */
+    int64_t start, count; /* They count elements. A bucket may end within a tensor. */
     int ready_after;      /* The node whose backward completes it. */
 } dp_bucket;
 
 typedef struct {
-    int64_t *offsets; /* Of each parameter, in elements; each starts a DP_PARAM_BLOCK. */
+    int64_t *offsets; /* Each parameter starts at this element, on a multiple of DP_PARAM_BLOCK. */
     int64_t used;     /* The end of the last trained parameter's last block. */
-    int64_t count;    /* Likewise, with the last bucket's padding. */
+    int64_t count;    /* This is `used` with the last bucket's padding. */
     int64_t frozen;   /* The end of the last frozen parameter's last block. */
     int64_t largest_frozen_vector;
     dp_bucket *buckets;
     int bucket_count;
 } dp_layout;
 
-enum { DP_MOST_BUCKETS = 4096 }; /* Beyond that, buckets grow. */
+enum { DP_MOST_BUCKETS = 4096 }; /* Buckets are made larger to stay within this. */
 
 /* Each bucket is a whole number of blocks for every rank. */
 dp_layout dp_layout_make(const dp_graph *graph, int64_t bucket_bytes, int ranks);

@@ -9,15 +9,15 @@ typedef struct {
     int64_t words[4];
 } dp_traits;
 
-/* For each position of the text. */
+/* What an operation needs for each position of a text that is being generated. */
 typedef struct {
-    int64_t kept;   /* Elements in the compute type. */
-    int64_t scores; /* Floats of scratch, for each query. */
+    int64_t kept;   /* It keeps this many elements, in the compute type. */
+    int64_t scores; /* It needs this many floats of scratch for each query. */
 } dp_cache_needs;
 
 struct dp_op {
     const char *name;       /* Part of stored models' fingerprints. */
-    size_t attribute_bytes; /* Each node gets that many, zeroed. */
+    size_t attribute_bytes; /* Each node gets that many bytes of attributes, zeroed. */
     int needed_inputs;
     /* Bit i is set if input i is FP32, and clear if it has the compute type. */
     unsigned fp32_inputs;
@@ -50,7 +50,7 @@ struct dp_op {
 /* Appends a node that reads these values. NULL if the graph has failed, now or earlier. The
  * pointer lasts until the next node is added. */
 dp_node *dp_graph_add(dp_graph *graph, const dp_op *op, dp_value first, dp_value second);
-/* Likewise, without any check, and without touching the values. */
+/* Appends a node as dp_graph_add does, but without any check, and without touching the values. */
 dp_node *dp_graph_append(dp_graph *graph, const dp_op *op, dp_value first, dp_value second);
 /* A copy of x for `reader`, whose backward may add to x's gradient instead of writing it. */
 dp_value dp_append_copy(dp_graph *graph, const dp_node *reader, dp_value x, bool fp32, bool adds);
@@ -59,7 +59,7 @@ dp_value dp_node_shaped_output(dp_graph *graph, dp_node *node, int slot, dp_valu
 /* An output with as many rows as the node's first input. */
 dp_value dp_node_output(dp_graph *graph, dp_node *node, int slot, int64_t width, bool always_fp32);
 void dp_node_use(dp_graph *graph, dp_node *node, int slot, dp_param param);
-/* For a loss operation. */
+/* A loss operation calls this. */
 void dp_graph_set_objective(dp_graph *graph, const dp_objective *objective);
 /* Fails the graph, naming the node, and returns DP_NO_VALUE. */
 dp_value dp_node_refuse(dp_graph *graph, const dp_node *node, const char *format, ...) DP_PRINTF(3);
@@ -97,8 +97,8 @@ static inline bool dp_trains(const dp_graph *graph, const dp_node *node, int slo
     return node->params[slot] != DP_NONE && graph->params[node->params[slot]].role == DP_TRAINED;
 }
 
-/* If a linear layer made this branch and leaves its bias's gradient to the norm, that gradient.
- * Otherwise it has no data. */
+/* Gives the gradient of the bias of the linear layer that made this branch, if that layer leaves it
+ * for the norm to compute. Otherwise the result has no data. */
 dp_gradient dp_branch_bias_gradient(const dp_pass *pass, int branch);
 
 /* For operations on a qkv tensor. The first fails the graph unless the input holds these heads. */

@@ -7,10 +7,10 @@
 
 static const json_t *ask(dp_graph *graph, const char *name) {
     dp_strings_add(&graph->asked, dp_copy(name ? name : ""));
-    return name ? json_object_get(graph->brief.options, name) : NULL;
+    return name ? json_object_get(graph->model_spec.options, name) : NULL;
 }
 
-/* A list reads as a text that is of no type. */
+/* A list reads as a text that parses as no type. */
 static const char *text_of(const json_t *value) {
     return json_is_string(value) ? json_string_value(value) : "[...]";
 }
@@ -92,6 +92,6 @@ static void check_option(dp_graph *graph, const char *name) {
 void dp_graph_check_options(dp_graph *graph) {
     const char *name = NULL;
     json_t *value = NULL;
-    json_object_foreach ((json_t *)graph->brief.options, name, value)
+    json_object_foreach ((json_t *)graph->model_spec.options, name, value)
         check_option(graph, name);
 }

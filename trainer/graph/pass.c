@@ -33,7 +33,7 @@ void dp_pass_move(const dp_pass *pass, int move) {
     if (move < pass->graph->node_count)
         dp_pass_forward_node(pass, move);
     else
-        dp_pass_backward(pass, dp_mirror_move(pass->graph, move));
+        dp_pass_backward(pass, dp_node_of_move(pass->graph, move));
 }
 
 int64_t dp_pass_first_position(const dp_pass *pass) {

@@ -5,12 +5,12 @@
 #include "trainer/graph/arena.h"
 #include "trainer/graph/layout.h"
 
-/* What a pass that continues one sample keeps of it, in device memory. */
+/* The key-value cache of one sample while its text is generated, in device memory. */
 typedef struct {
-    int64_t past; /* Positions so far. */
-    void **kept;  /* By node, on the host. */
+    int64_t past; /* The cache holds this many positions so far. */
+    void **kept;  /* This list is on the host, and points to each node's keys and values. */
     float *scores;
-    float *logits; /* Gets the last position's, instead of a loss. */
+    float *logits; /* It gets the last position's logits, and no loss is computed. */
 } dp_cache;
 
 /* The flat buffers that hold one role's parameters. */
@@ -27,13 +27,15 @@ typedef struct {
     const dp_arena_plan *plan;
     char *arena;
     void *workspace;
-    const dp_weight_buffers *weights; /* By role, on the host. */
+    const dp_weight_buffers *weights; /* This list is on the host, and indexed by role. */
     float *gradients;
-    float *unused_gradients; /* Room for one frozen vector's for each of a node's parameters. */
-    const float *angles;     /* Of rotary positions. */
+    /* Kernels write frozen vectors' gradients here. It has room for one in each of a node's
+     * parameter slots. */
+    float *unused_gradients;
+    const float *angles; /* These are the angles of rotary positions. */
     const float *loss_scale;
     double *loss_sum;    /* Each target's loss is added to it. */
-    double *metric_sums; /* Likewise for each of the objective's metrics. */
+    double *metric_sums; /* Each sample's metrics are added to them, one sum a metric. */
 
     dp_pass_shape shape;
     dp_batch batch;
@@ -46,7 +48,7 @@ typedef struct {
 } dp_pass;
 
 void dp_pass_forward(const dp_pass *pass);
-/* The same, one node at a time. */
+/* Runs the forward pass of one node. */
 void dp_pass_forward_node(const dp_pass *pass, int node);
 /* Call it for each node, from the last to the first. */
 void dp_pass_backward(const dp_pass *pass, int node);
@@ -54,9 +56,14 @@ void dp_pass_backward(const dp_pass *pass, int node);
 /* A pass as a list of moves: each node's forward and then, in training, each node's backward. */
 int dp_pass_moves(const dp_pass *pass);
 void dp_pass_move(const dp_pass *pass, int move);
-/* Which move a node's backward is, and the other way round. */
-static inline int dp_mirror_move(const dp_graph *graph, int node_or_move) {
-    return 2 * graph->node_count - 1 - node_or_move;
+/* Gives the move that is a node's backward pass. */
+static inline int dp_backward_move_of(const dp_graph *graph, int node) {
+    return 2 * graph->node_count - 1 - node;
+}
+
+/* Gives the node whose forward or backward pass the move is. */
+static inline int dp_node_of_move(const dp_graph *graph, int move) {
+    return move < graph->node_count ? move : 2 * graph->node_count - 1 - move;
 }
 
 /* For operations. A value or slot that is DP_NONE gives a tensor without data. */

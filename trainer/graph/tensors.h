@@ -16,7 +16,7 @@ typedef struct {
     dp_param_role role;
     bool decays;               /* Weight decay applies to it. */
     float mean, deviation;     /* The initial values' mean and standard deviation. */
-    int first_user, last_user; /* Nodes, in forward order. */
+    int first_user, last_user; /* These are nodes' indices, in forward order. */
 } dp_param_info;
 
 /* What files store under one name: a parameter, or some of the rows of one that stacks several. */

@@ -7,7 +7,7 @@
 #include "trainer/graph/op.h"
 #include "trainer/infer/inference.h"
 
-enum { CHUNK = 64 }; /* Tokens of a prompt at a time. */
+enum { CHUNK = 64 }; /* A pass takes this many of a prompt's tokens. */
 
 struct dp_generator {
     dp_device *device;

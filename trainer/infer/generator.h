@@ -14,8 +14,8 @@ dp_status dp_generator_create(dp_device *device, const dp_model_options *model, 
 void dp_generator_destroy(dp_generator *generator);
 /* Set its weights, and call dp_replica_refresh, before the first tokens. */
 dp_replica *dp_generator_replica(dp_generator *generator);
-/* Appends at least one token. *logits gets the vocabulary's for the token after them, in host
- * memory, until the next call. */
+/* Appends at least one token. *logits gets the next token's logits, which are in host memory and
+ * last until the next call. */
 dp_status dp_generator_feed(dp_generator *generator, const int32_t *tokens, int64_t count,
                             const float **logits, dp_error *err);
 /* Forgets the text so far. */

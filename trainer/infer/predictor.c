@@ -1,7 +1,7 @@
 #include "trainer/infer/predictor.h"
 
 static int64_t score_bytes(const dp_predictor *p, int64_t samples) {
-    return samples * p->model.graph.brief.outputs * (int64_t)sizeof(float);
+    return samples * p->model.graph.model_spec.outputs * (int64_t)sizeof(float);
 }
 
 dp_status dp_predictor_create(dp_predictor *p, dp_device *device, const dp_model_options *model,

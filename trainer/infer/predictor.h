@@ -10,7 +10,8 @@ typedef struct {
     const dp_rows *rows;
     dp_inference model;
     int64_t most_samples;
-    float *scores, *staged_scores; /* On the device, and pinned. */
+    /* The first are on the device, and the second in pinned memory. */
+    float *scores, *staged_scores;
 } dp_predictor;
 
 /* The caller destroys it, also on failure. */

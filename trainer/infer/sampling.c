@@ -49,7 +49,7 @@ static double total_weight(const candidate *candidates, int32_t count) {
     return total;
 }
 
-/* Each cut leaves its survivors at the end of the array. */
+/* Top-k and top-p each leave the tokens that they keep at the end of the array. */
 static int32_t draw_among(const dp_sampling *s, candidate *all, int32_t count, double uniform) {
     candidate *end = all + count;
     if (s->top_k > 0 && s->top_k < count)

@@ -26,12 +26,12 @@ static dp_status read_text(const char *path, int64_t most_values, char **out, dp
     dp_status status = dp_file_read(path, largest_file, &text, err);
     *out = text.data;
     DP_TRY(status);
-    const char *impostor =
-        text.length ? dp_name_impostor(DP_GIVEN_AS_MODEL, text.data, text.length) : "empty";
-    if (!impostor && strlen(text.data) != text.length)
-        impostor = "not text";
-    if (impostor)
-        return dp_fail(err, DP_BAD_INPUT, "%s is %s", path, impostor);
+    const char *wrong_format =
+        text.length ? dp_describe_wrong_format(DP_GIVEN_AS_MODEL, text.data, text.length) : "empty";
+    if (!wrong_format && strlen(text.data) != text.length)
+        wrong_format = "not text";
+    if (wrong_format)
+        return dp_fail(err, DP_BAD_INPUT, "%s is %s", path, wrong_format);
     return dp_json_check_count("", path, dp_json_value_count(text.data, text.length), most_values,
                                err);
 }

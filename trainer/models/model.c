@@ -59,8 +59,8 @@ static void add_operations(dp_graph *graph, const dp_model_options *options) {
     dp_model_options o = dp_model_complete(*options);
     bool is_text = o.task == DP_TASK_TEXT;
     graph->api = &api;
-    graph->brief = (dp_brief){o.task, o.inputs, is_text ? o.vocab_size : o.outputs,
-                              is_text ? o.context : 0, (float)o.label_smoothing};
+    graph->model_spec = (dp_model_spec){o.task, o.inputs, is_text ? o.vocab_size : o.outputs,
+                                        is_text ? o.context : 0, (float)o.label_smoothing};
     dp_family_of(o.family)->build(graph, &o);
 }
 

@@ -12,8 +12,8 @@ typedef enum { DP_OPTIMIZERS(DP_NUMBER_OPTIMIZER) DP_OPTIMIZER_COUNT } dp_optimi
 
 typedef struct {
     dp_optimizer_kind kind;
-    double betas[2], epsilon; /* AdamW. */
-    double momentum;          /* SGD. */
+    double betas[2], epsilon; /* Only AdamW reads these. */
+    double momentum;          /* Only SGD reads this. */
     double weight_decay, clip_norm;
     bool shard;
     double first_loss_scale; /* 0: the loss is not scaled. */
@@ -35,7 +35,7 @@ DP_OPTIMIZERS(DP_DECLARE_OPTIMIZER)
 extern const char *const dp_optimizer_names[]; /* It ends with NULL. */
 
 const dp_optimizer *dp_optimizer_of(dp_optimizer_kind kind);
-/* What a start goes on with, from a checkpoint's scaler or a zeroed one. */
+/* Gives the loss scaler that a start begins with, from a checkpoint's or from a zeroed one. */
 dp_scaler dp_optimizer_scaler(const dp_optimizer_options *options, dp_scaler stored);
 
 /* A step enqueues these three in order. */

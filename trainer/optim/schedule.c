@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-/* The share of the fall that is left, `to_go` steps before the end of one of `length` steps. A
- * cosine's own formula would round to 0 there. */
+/* Gives the share of the decay that is left, `to_go` steps before the end of one of `length` steps.
+ * A cosine's own formula would round to 0 there. */
 static double left_near_the_end(dp_schedule_kind kind, double to_go, int64_t length) {
     double share = length > 0 ? to_go / (double)length : 1;
     return kind == DP_SCHEDULE_COSINE ? pow(sin(M_PI / 2 * share), 2) : share;

@@ -3,9 +3,10 @@
 #include "trainer/replica/load.h"
 
 dp_status dp_pretrained_open(dp_pretrained *p, const char *name, dp_ticker ticker, dp_error *err) {
-    DP_TRY(dp_source_open(&p->source, name, ticker, err));
-    DP_TRY(dp_model_files_read(&p->files, p->source.folder, err));
-    json_t *generation = NULL; /* Otherwise a broken one would silently be lost in training. */
+    DP_TRY(dp_model_location_open(&p->location, name, ticker, err));
+    DP_TRY(dp_model_files_read(&p->files, p->location.folder, err));
+    /* This file is parsed only to refuse a broken one, which training would lose in silence. */
+    json_t *generation = NULL;
     dp_status status = dp_model_files_parse(&p->files, DP_FILE_GENERATION_CONFIG, &generation, err);
     json_decref(generation);
     return status;
@@ -13,10 +14,10 @@ dp_status dp_pretrained_open(dp_pretrained *p, const char *name, dp_ticker ticke
 
 dp_status dp_pretrained_weights(dp_pretrained *p, const dp_graph *graph, dp_ticker ticker,
                                 dp_weights *weights, dp_error *err) {
-    if (!p->source.folder)
-        DP_TRY(dp_source_open(&p->source, p->name, ticker, err));
-    DP_TRY(dp_source_fetch_weights(&p->source, ticker, err));
-    return dp_weights_open(weights, p->source.folder, graph, err);
+    if (!p->location.folder)
+        DP_TRY(dp_model_location_open(&p->location, p->name, ticker, err));
+    DP_TRY(dp_model_location_fetch_weights(&p->location, ticker, err));
+    return dp_weights_open(weights, p->location.folder, graph, err);
 }
 
 dp_status dp_pretrained_import(dp_pretrained *p, dp_group *group, dp_replica *replica,
@@ -37,5 +38,5 @@ dp_status dp_pretrained_import(dp_pretrained *p, dp_group *group, dp_replica *re
 
 void dp_pretrained_close(dp_pretrained *p) {
     dp_model_files_free(&p->files);
-    dp_source_close(&p->source);
+    dp_model_location_close(&p->location);
 }

@@ -3,15 +3,16 @@
 #pragma once
 
 #include "trainer/models/files.h"
-#include "trainer/pretrained/source.h"
+#include "trainer/pretrained/location.h"
 #include "trainer/pretrained/weights.h"
 #include "trainer/replica/replica.h"
 
 /* Starts zeroed. */
 typedef struct {
     dp_model_files files;
-    dp_source source;
-    const char *name; /* Of a source that is opened only if its weights are needed. Borrowed. */
+    dp_model_location location;
+    /* It names a location that is opened only if its weights are needed, and is borrowed. */
+    const char *name;
 } dp_pretrained;
 
 /* Reads the small files of a folder or a hub id. The caller closes it, also on failure. */

@@ -31,9 +31,10 @@ dp_status dp_weight_files_of_index(json_t *index, dp_strings *names, dp_error *e
 }
 
 static dp_status parse_index(const dp_text *text, dp_strings *names, dp_error *err) {
-    const char *impostor = dp_name_impostor(DP_GIVEN_AS_MODEL, text->data, text->length);
-    if (impostor)
-        return dp_fail(err, DP_BAD_INPUT, "it is %s", impostor);
+    const char *wrong_format =
+        dp_describe_wrong_format(DP_GIVEN_AS_MODEL, text->data, text->length);
+    if (wrong_format)
+        return dp_fail(err, DP_BAD_INPUT, "it is %s", wrong_format);
     json_error_t problem;
     json_t *index = json_loadb(text->data, text->length, 0, &problem);
     dp_status status = index

@@ -14,6 +14,6 @@ extern const char *const dp_pickle_file_names[DP_PICKLE_FILES];
 
 /* The one file, or else the shards that the index names. The caller frees the list. */
 dp_status dp_weight_files_list(const char *folder, dp_strings *names, dp_error *err);
-/* Likewise, from the index's contents. */
+/* Lists the shards that a parsed index names. The caller frees the list. */
 dp_status dp_weight_files_of_index(json_t *index, dp_strings *names, dp_error *err);
 dp_status dp_refuse_pickle(const char *name, dp_error *err);

@@ -8,12 +8,13 @@
 #include "trainer/pretrained/weight_files.h"
 
 static const char head_name[] = "lm_head.weight";
-enum { MOST_VALUES = 4 * DP_MOST_HEADER_VALUES }; /* In all shards, which stay open together. */
-enum { TOKEN_TABLE };                             /* Every family's first tensor. */
+/* This limits the sum over all shards, which stay open together. */
+enum { MOST_VALUES = 4 * DP_MOST_HEADER_VALUES };
+enum { TOKEN_TABLE }; /* Every family's first tensor. */
 
 typedef struct dp_weight_place {
     const dp_safetensors *file;
-    dp_tensor_info tensor; /* With the name that it has there, which it borrows. */
+    dp_tensor_info tensor; /* Its name is the one in that file, and is borrowed. */
 } place;
 
 static dp_status read_place(const place *p, int64_t first, int64_t count, float *out,

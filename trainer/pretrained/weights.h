@@ -7,10 +7,10 @@
 /* Starts zeroed, and borrows the graph. */
 typedef struct {
     const dp_graph *graph;
-    dp_tensor_list tensors; /* The graph's, without data. */
+    dp_tensor_list tensors; /* These are the graph's tensors, without data. */
     dp_safetensors *files;
     int file_count;
-    struct dp_weight_place *places; /* For each of the graph's tensors. */
+    struct dp_weight_place *places; /* They say where each of the graph's tensors is stored. */
 } dp_weights;
 
 /* Refuses a tensor that is missing, has another shape or type, or has no place in the graph. The

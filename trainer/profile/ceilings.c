@@ -4,9 +4,10 @@ enum { TRIES = 5 };
 
 typedef struct {
     dp_device *device;
-    int64_t size, copied; /* Of the product's square matrices; and floats. */
+    /* These are the side of the product's square matrices, and the floats to copy. */
+    int64_t size, copied;
     float *from, *to;
-    dp_event *marks[3];
+    dp_event *events[3];
 } measuring;
 
 /* The operands are random, because a GPU multiplies zeros at a higher clock. A CPU's threads each
@@ -25,40 +26,40 @@ static dp_status measure(const measuring *m, dp_dtype dtype, dp_ceilings *best, 
     device->kernels.fill(device, &(dp_fill_args){m->copied, 1, 0, 0.1F, m->from});
     for (int i = 0; i < TRIES; i++) {
         device->kernels.convert(device, &rounding);
-        dp_event_record(device, m->marks[0], DP_STREAM_COMPUTE);
+        dp_event_record(device, m->events[0], DP_STREAM_COMPUTE);
         device->kernels.matmul(device, &product);
-        dp_event_record(device, m->marks[1], DP_STREAM_COMPUTE);
+        dp_event_record(device, m->events[1], DP_STREAM_COMPUTE);
         device->kernels.convert(device, &copy);
-        dp_event_record(device, m->marks[2], DP_STREAM_COMPUTE);
+        dp_event_record(device, m->events[2], DP_STREAM_COMPUTE);
         DP_TRY(dp_device_drain(device, err));
         best->flops =
             fmax(best->flops, dp_cost_of_matmul(&product).flops /
-                                  fmax(dp_event_seconds(device, m->marks[0], m->marks[1]), 1e-9));
+                                  fmax(dp_event_seconds(device, m->events[0], m->events[1]), 1e-9));
         best->bytes =
             fmax(best->bytes, dp_cost_of_convert(&copy).bytes /
-                                  fmax(dp_event_seconds(device, m->marks[1], m->marks[2]), 1e-9));
+                                  fmax(dp_event_seconds(device, m->events[1], m->events[2]), 1e-9));
     }
     return dp_device_check(device, err);
 }
 
 static dp_status allocate(measuring *m, dp_error *err) {
     int64_t bytes = m->copied * (int64_t)sizeof(float);
-    for (int i = 0; i < DP_COUNT(m->marks); i++)
-        m->marks[i] = dp_event_create(m->device, true);
+    for (int i = 0; i < DP_COUNT(m->events); i++)
+        m->events[i] = dp_event_create(m->device, true);
     DP_TRY(dp_device_alloc(m->device, DP_MEMORY_DEVICE, bytes, "a benchmark", &m->from, err));
     return dp_device_alloc(m->device, DP_MEMORY_DEVICE, bytes, "a benchmark", &m->to, err);
 }
 
-dp_status dp_measure_ceilings(dp_device *device, dp_dtype dtype, bool token, dp_ceilings *ceilings,
-                              dp_error *err) {
+dp_status dp_measure_ceilings(dp_device *device, dp_dtype dtype, bool is_tiny,
+                              dp_ceilings *ceilings, dp_error *err) {
     bool on_gpu = device->info.target.kind == DP_DEVICE_CUDA;
-    measuring m = {device, token ? 64 : on_gpu ? 8192 : 2048};
+    measuring m = {device, is_tiny ? 64 : on_gpu ? 8192 : 2048};
     m.copied = (on_gpu ? 4 : 16) * m.size * m.size; /* Far more than the caches hold. */
     dp_status status = allocate(&m, err);
     if (status == DP_OK)
         status = measure(&m, dtype, ceilings, err);
-    for (int i = 0; i < DP_COUNT(m.marks); i++)
-        dp_event_destroy(device, m.marks[i]);
+    for (int i = 0; i < DP_COUNT(m.events); i++)
+        dp_event_destroy(device, m.events[i]);
     dp_device_free(device, DP_MEMORY_DEVICE, m.from);
     dp_device_free(device, DP_MEMORY_DEVICE, m.to);
     return status;

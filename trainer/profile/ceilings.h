@@ -1,14 +1,14 @@
-/* The most that a device is seen to do. */
+/* The highest rates that a device is measured to reach. */
 #pragma once
 
 #include "kernels/device.h"
 
 typedef struct {
-    double flops; /* A second, in a large product. */
-    double bytes; /* A second, read and written, in a large copy. */
+    double flops; /* This is FLOP/s in a large matrix product. */
+    double bytes; /* This is bytes read and written a second, in a large copy. */
 } dp_ceilings;
 
-/* Raises `ceilings`, which start zeroed, to the best of a few tries. `token` sizes only show that
- * it works. */
-dp_status dp_measure_ceilings(dp_device *device, dp_dtype dtype, bool token, dp_ceilings *ceilings,
-                              dp_error *err);
+/* Raises `ceilings`, which start zeroed, to the best of a few tries. With `is_tiny`, the sizes only
+ * show that it works. */
+dp_status dp_measure_ceilings(dp_device *device, dp_dtype dtype, bool is_tiny,
+                              dp_ceilings *ceilings, dp_error *err);

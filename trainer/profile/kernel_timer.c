@@ -9,10 +9,10 @@
 typedef struct {
     dp_timing_row row;
     dp_event *begun, *ended;
-    double *seconds; /* By round. */
+    double *seconds; /* It has one time for each round. */
 } call;
 
-/* A kernel gets no context but its device. */
+/* This state is global, because a kernel gets no context but its device. */
 static struct {
     dp_kernels real;
     call *calls;

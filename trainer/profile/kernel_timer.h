@@ -1,4 +1,5 @@
-/* Times every kernel call on a device, by standing in for its table of kernels. One at a time. */
+/* Times every kernel call on a device, by standing in for its table of kernels. A process can time
+ * only one device at a time. */
 #pragma once
 
 #include "kernels/device.h"
@@ -7,9 +8,10 @@
 typedef struct {
     const char *name;
     int64_t calls;
-    dp_cost cost;     /* Of all of them. */
-    double seconds;   /* Likewise, each at its median over the rounds. */
-    double occupancy; /* Of its first launch; 0 on a CPU and for a library's. */
+    dp_cost cost;   /* This is the sum over the calls. */
+    double seconds; /* This is the sum of each call's median over the rounds. */
+    /* It is that of the first launch, and 0 on a CPU or for a library's kernel. */
+    double occupancy;
 } dp_timing_row;
 
 /* `round` must make the same calls each time. It runs once more first, untimed. The caller frees

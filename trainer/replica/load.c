@@ -9,7 +9,7 @@ typedef struct {
     dp_device *device;
     dp_tensor_source from;
     float *piece;     /* Pinned. */
-    dp_status status; /* This rank's, until the next agreement. */
+    dp_status status; /* This is the rank's own status, until the ranks next agree on one. */
 } loading;
 
 static dp_status load_tensor(loading *l, const dp_named_tensor *to, int index, dp_error *err) {
@@ -35,7 +35,7 @@ dp_status dp_tensors_load(dp_group *group, dp_device *device, const dp_tensor_li
     dp_status status = DP_OK;
     for (int i = 0; status == DP_OK && i < to->count; i++)
         status = load_tensor(&l, &to->items[i], i, err);
-    if (!group->broken) /* Or a broadcast may still be writing to it. */
+    if (!group->broken) /* In a broken group, a broadcast may still be writing to the piece. */
         dp_device_free(device, DP_MEMORY_PINNED, l.piece);
     return status == DP_OK ? dp_group_agree(group, l.status, err) : status;
 }

@@ -20,12 +20,12 @@ typedef struct {
 typedef struct {
     struct {
         double loss, metrics[DP_MOST_METRICS];
-        double overflow; /* Of the fixed-point gradients. */
+        double overflow; /* It is not 0 if a gradient was too large for fixed point. */
         dp_votes votes;
-    } summed; /* Over all ranks, as an array of doubles. */
+    } summed; /* These are summed over all ranks, as an array of doubles. */
     dp_squares squares;
     dp_verdict verdict;
-    dp_checksums checksums; /* Of the weights, when a save asks for them. */
+    dp_checksums checksums; /* The weights' checksums are taken when a save asks for them. */
     dp_scaler scaler;
 } dp_totals;
 
@@ -44,13 +44,14 @@ typedef struct {
 typedef struct {
     const dp_graph *graph;
     const dp_layout *layout;
-    dp_pass_shape shape; /* With the largest micro-batch. Forward only, it has no gradients. */
+    /* It has the largest micro-batch. A forward-only replica has no gradients. */
+    dp_pass_shape shape;
     dp_slots slots;
     bool exact; /* Gradients are summed in fixed point. */
     dp_shard shard;
     dp_dtype feature_type;
-    int feeders;       /* Of micro-batches: one for training and one for validation. */
-    int64_t positions; /* If a sample can be continued past the shape's length. */
+    int feeders;       /* Training has one feeder of micro-batches, and validation another. */
+    int64_t positions; /* It is set if a sample can be continued past the shape's length. */
 } dp_replica_spec;
 
 /* Starts zeroed. */
@@ -67,8 +68,9 @@ typedef struct {
     /* Device memory. The flat buffers follow the layout, and their padding stays zero. */
     dp_weight_buffers weights[DP_PARAM_ROLES];
     float *gradients, *unused_gradients;
-    float *optimizer_state[DP_MOST_SLOTS]; /* By slot. Each holds only the slices, end to end. */
-    int64_t *fixed_sums;                   /* NULL unless exact. */
+    /* There is one for each slot, which holds only this rank's slices, end to end. */
+    float *optimizer_state[DP_MOST_SLOTS];
+    int64_t *fixed_sums; /* NULL unless exact. */
     uint8_t *decayed;
     float *angles; /* NULL without rotary positions. */
     char *arena;
@@ -132,7 +134,7 @@ static inline float *dp_slot_whole(const dp_replica *replica, int slot) {
     return dp_is_sharded(replica) ? replica->gradients : replica->optimizer_state[slot];
 }
 
-/* Under sharding, copies this rank's slices of a slot to there, or back. */
+/* Under sharding, copies this rank's slices of a slot to dp_slot_whole, or back. */
 void dp_slot_copy_slices(const dp_replica *replica, int slot, bool to_whole);
 /* Appends a slot's tensors as they lie in `whole`, which follows the layout. */
 void dp_slot_list(const dp_replica *replica, int slot, float *whole, dp_tensor_list *list);

@@ -7,33 +7,33 @@ const char *const dp_phase_names[DP_PHASES] = {"data",   "copy",      "forward",
 
 void dp_step_clock_create(dp_step_clock *c, dp_device *device, bool is_detailed) {
     *c = (dp_step_clock){device, is_detailed};
-    for (int i = 0; i < DP_CLOCK_MARKS; i++)
-        c->marks[i].event = dp_event_create(device, true);
+    for (int i = 0; i < DP_CLOCK_TIMESTAMPS; i++)
+        c->timestamps[i].event = dp_event_create(device, true);
 }
 
 void dp_step_clock_destroy(dp_step_clock *c) {
-    for (int i = 0; i < DP_CLOCK_MARKS; i++)
-        dp_event_destroy(c->device, c->marks[i].event);
+    for (int i = 0; i < DP_CLOCK_TIMESTAMPS; i++)
+        dp_event_destroy(c->device, c->timestamps[i].event);
     *c = (dp_step_clock){0};
 }
 
-static void read_mark(dp_step_clock *c) {
-    int64_t at = c->read++ % DP_CLOCK_MARKS;
-    dp_step_times *times = c->marks[at].times;
+static void read_timestamp(dp_step_clock *c) {
+    int64_t at = c->read++ % DP_CLOCK_TIMESTAMPS;
+    dp_step_times *times = c->timestamps[at].times;
     if (times)
-        times->seconds[c->marks[at].phase] += dp_event_seconds(
-            c->device, c->marks[at].event, c->marks[c->read % DP_CLOCK_MARKS].event);
+        times->seconds[c->timestamps[at].phase] += dp_event_seconds(
+            c->device, c->timestamps[at].event, c->timestamps[c->read % DP_CLOCK_TIMESTAMPS].event);
     else
         c->steps_read++;
 }
 
-static void mark(dp_step_clock *c, dp_step_times *times) {
-    if (c->made - c->read == DP_CLOCK_MARKS)
-        read_mark(c);
-    int64_t at = c->made++ % DP_CLOCK_MARKS;
-    c->marks[at].times = times;
-    c->marks[at].phase = c->phase;
-    dp_event_record(c->device, c->marks[at].event, DP_STREAM_COMPUTE);
+static void add_timestamp(dp_step_clock *c, dp_step_times *times) {
+    if (c->made - c->read == DP_CLOCK_TIMESTAMPS)
+        read_timestamp(c);
+    int64_t at = c->made++ % DP_CLOCK_TIMESTAMPS;
+    c->timestamps[at].times = times;
+    c->timestamps[at].phase = c->phase;
+    dp_event_record(c->device, c->timestamps[at].event, DP_STREAM_COMPUTE);
 }
 
 static void open_phase(dp_step_clock *c, dp_phase phase) {
@@ -53,7 +53,7 @@ void dp_step_clock_begin(dp_step_clock *c, const char *name, dp_step_times *time
     dp_range_begin(c->device, name);
     c->step_span = dp_span_begin(c->device, DP_STREAM_COMPUTE);
     open_phase(c, DP_PHASE_DATA);
-    mark(c, times);
+    add_timestamp(c, times);
 }
 
 void dp_step_clock_enter(dp_step_clock *c, dp_phase phase) {
@@ -62,12 +62,12 @@ void dp_step_clock_enter(dp_step_clock *c, dp_phase phase) {
     close_phase(c);
     open_phase(c, phase);
     if (c->is_detailed)
-        mark(c, c->times);
+        add_timestamp(c, c->times);
 }
 
 void dp_step_clock_end(dp_step_clock *c, const char *name) {
     c->times = NULL;
-    mark(c, NULL);
+    add_timestamp(c, NULL);
     close_phase(c);
     dp_span_end(c->device, c->step_span, "%s", name);
     dp_range_end(c->device);
@@ -76,7 +76,7 @@ void dp_step_clock_end(dp_step_clock *c, const char *name) {
 void dp_step_clock_read(dp_step_clock *c) {
     c->steps_wanted++;
     while (c->steps_read < c->steps_wanted)
-        read_mark(c);
+        read_timestamp(c);
 }
 
 double dp_step_seconds(const dp_step_times *times) {

@@ -11,7 +11,7 @@ typedef enum {
     DP_PHASE_BACKWARD,
     DP_PHASE_REDUCE,
     DP_PHASE_OPTIMIZER,
-    DP_PHASE_CHECKPOINT, /* Before the step; the host measures it. */
+    DP_PHASE_CHECKPOINT, /* This pause comes before the step, and the host measures it. */
     DP_PHASES
 } dp_phase;
 
@@ -21,9 +21,9 @@ typedef struct {
     double seconds[DP_PHASES];
 } dp_step_times;
 
-/* The host is at most three micro-batches or two steps ahead, which is far fewer marks. So when the
- * ring is full, its oldest are done. */
-enum { DP_CLOCK_MARKS = 64 };
+/* The host is at most three micro-batches or two steps ahead, which takes far fewer timestamps than
+ * this. So when the ring is full, its oldest are done. */
+enum { DP_CLOCK_TIMESTAMPS = 64 };
 
 /* Starts zeroed. */
 typedef struct {
@@ -31,12 +31,13 @@ typedef struct {
     bool is_detailed; /* Otherwise a whole step counts as its first phase. */
     struct {
         dp_event *event;
-        dp_step_times *times; /* Where the time until the next mark goes; NULL after a step. */
+        /* The time until the next timestamp is added here. It is NULL at a step's end. */
+        dp_step_times *times;
         dp_phase phase;
-    } marks[DP_CLOCK_MARKS];
-    int64_t made, read; /* Marks. */
+    } timestamps[DP_CLOCK_TIMESTAMPS];
+    int64_t made, read; /* They count timestamps. */
     int64_t steps_wanted, steps_read;
-    dp_step_times *times; /* Of the step that is being enqueued. */
+    dp_step_times *times; /* These belong to the step that is being enqueued. */
     dp_phase phase;
     int step_span, phase_span;
 } dp_step_clock;

@@ -9,14 +9,14 @@ typedef struct {
     const dp_evidence *evidence;
     const json_t *facts;
     const dp_time_sums *sums;
-    dp_ailment *ailment;
+    dp_problem *problem;
 } exam;
 
 DP_PRINTF(2) static void say(const exam *x, const char *format, ...) {
-    char *text = x->ailment->text;
+    char *text = x->problem->text;
     va_list args;
     va_start(args, format);
-    vsnprintf(text + strlen(text), sizeof x->ailment->text - strlen(text), format, args);
+    vsnprintf(text + strlen(text), sizeof x->problem->text - strlen(text), format, args);
     va_end(args);
 }
 
@@ -123,7 +123,8 @@ static void check_precision(const exam *x) {
             capability >= 80 ? "bf16 or tf32" : "fp16");
 }
 
-/* By the least of each quarter, since saves make peaks. The first quarter is for settling. */
+/* It compares the lowest reading of each quarter, since saves make peaks. The first quarter is left
+ * out as a warm-up. */
 static double steady_growth(dp_samples samples) {
     enum { QUARTERS = 4, LEAST_EACH = 3 };
     double least[QUARTERS] = {INFINITY, INFINITY, INFINITY, INFINITY};
@@ -175,7 +176,7 @@ dp_diagnosis dp_diagnose(const dp_evidence *evidence, const dp_time_sums *sums) 
         const char *name;
         void (*check)(const exam *);
         bool needs_times;
-    } rules[DP_AILMENTS] = {
+    } rules[DP_PROBLEM_KINDS] = {
         {"data", check_data, true},
         {"communication", check_communication, true},
         {"straggler", check_stragglers, true},
@@ -188,7 +189,7 @@ dp_diagnosis dp_diagnose(const dp_evidence *evidence, const dp_time_sums *sums) 
     };
     dp_diagnosis d = {.knows_times = sums->steps >= 5 && sums->seconds >= 1 &&
                                      dp_step_seconds(&sums->times) > 0};
-    for (int i = 0; i < DP_AILMENTS; i++) {
+    for (int i = 0; i < DP_PROBLEM_KINDS; i++) {
         d.at[i].name = rules[i].name;
         if (d.knows_times || !rules[i].needs_times)
             rules[i].check(&(exam){evidence, evidence->facts, sums, &d.at[i]});

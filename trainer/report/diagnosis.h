@@ -4,16 +4,16 @@
 
 #include "trainer/report/evidence.h"
 
-enum { DP_AILMENTS = 9 };
+enum { DP_PROBLEM_KINDS = 9 };
 
 typedef struct {
-    const char *name; /* For programs. */
-    char text[512];   /* Empty if the run does not have it. */
-} dp_ailment;
+    const char *name; /* Programs know the problem by this name. */
+    char text[512];   /* It is empty if the run does not have the problem. */
+} dp_problem;
 
 typedef struct {
-    dp_ailment at[DP_AILMENTS];
-    int count;        /* Of those that it has. */
+    dp_problem at[DP_PROBLEM_KINDS];
+    int count;        /* It counts the problems that the run has. */
     bool knows_times; /* There were enough steps to judge their times. */
 } dp_diagnosis;
 

@@ -54,7 +54,7 @@ static void take_readings(dp_evidence *e, const json_t *event) {
     DP_APPEND(e->host_bytes.at, e->host_bytes.count, dp_amount(event, "host_bytes"));
     DP_APPEND(e->gpu_bytes.at, e->gpu_bytes.count, dp_amount(event, "gpu_bytes"));
     e->readings++;
-    /* A busy GPU at its power limit is what it should be. */
+    /* A busy GPU is expected to be at its power limit, so that does not count. */
     if (strcmp(throttle, "thermal") == 0 || strcmp(throttle, "hardware") == 0) {
         e->throttled++;
         e->throttled_rank = rank_in(event, "throttled_rank");

@@ -9,10 +9,11 @@ typedef struct {
     double lag, waiting; /* Seconds behind the others, and waiting for data, in those steps. */
 } dp_rank_record;
 
-/* Over some steps. Starts zeroed. */
+/* Sums over a range of steps. Starts zeroed. */
 typedef struct {
     int64_t steps, saves;
-    double seconds, inputs, useful_seconds; /* The last are at the device's peak. */
+    /* `useful_seconds` is how long the same FLOPs would take at the devices' peak. */
+    double seconds, inputs, useful_seconds;
     dp_step_times times;
     dp_rank_record *ranks;
     int rank_count;
@@ -27,16 +28,16 @@ typedef struct {
 typedef struct {
     json_t *facts; /* The start's line. */
     int64_t steps_seen;
-    dp_time_sums whole, recent; /* Without the first steps, which plan and connect. */
+    dp_time_sums whole, recent; /* They leave out the first steps, which plan and connect. */
     dp_samples host_bytes, gpu_bytes;
     int readings, throttled, throttled_rank;
     double highest_scale, last_scale;
     dp_goodput goodput;
 } dp_evidence;
 
-/* A start's line clears what there was. */
+/* Takes in one line of the metrics. A start's line clears what there was. */
 void dp_evidence_take(dp_evidence *evidence, json_t *event);
 void dp_evidence_free(dp_evidence *evidence);
 void dp_time_sums_clear(dp_time_sums *sums);
-/* "forward_s" */
+/* Gives the phase's field in the metrics, such as "forward_s". */
 const char *dp_phase_field(dp_phase phase);

@@ -14,7 +14,8 @@
 #include "trainer/report/tensorboard.h"
 
 enum { ROUND_MS = 1000, LOOK_MS = 100 };
-/* Seconds of steps that a warning rests on. The first comes early. */
+/* A warning rests on this many seconds of steps. The first window is short, so that it warns
+ * early. */
 static const double first_window = 10, later_window = 60, prometheus_interval = 5;
 
 struct dp_follower {
@@ -25,13 +26,13 @@ struct dp_follower {
     sem_t ending;
     atomic_bool is_abandoned;
 
-    /* The thread's own. */
+    /* Only the thread uses the fields from here on. */
     dp_lines lines;
     dp_tensorboard board;
     dp_evidence evidence;
     dp_diagnosis diagnosis;
     json_t *latest;
-    bool has_warned[DP_AILMENTS], prometheus_fails;
+    bool has_warned[DP_PROBLEM_KINDS], prometheus_fails;
     double window, prometheus_at;
 };
 
@@ -56,12 +57,12 @@ static void take_lines(dp_follower *f) {
         mind_board(f, dp_tensorboard_flush(&f->board, &err), &err);
 }
 
-static void warn_of_ailments(dp_follower *f) {
+static void warn_of_problems(dp_follower *f) {
     dp_time_sums *recent = &f->evidence.recent;
     if (recent->seconds < f->window || recent->steps < 5)
         return;
     f->diagnosis = dp_diagnose(&f->evidence, recent);
-    for (int i = 0; i < DP_AILMENTS; i++) {
+    for (int i = 0; i < DP_PROBLEM_KINDS; i++) {
         if (f->diagnosis.at[i].text[0] && !f->has_warned[i])
             dp_log_warning("%s", f->diagnosis.at[i].text);
         f->has_warned[i] |= f->diagnosis.at[i].text[0] != '\0';
@@ -94,7 +95,7 @@ static void *follow(void *context) {
         if (is_last)
             f->diagnosis = dp_diagnose(&f->evidence, &f->evidence.whole);
         else
-            warn_of_ailments(f);
+            warn_of_problems(f);
         if (f->prometheus && (is_last || dp_now() >= f->prometheus_at))
             write_prometheus(f);
     }
@@ -144,7 +145,7 @@ bool dp_follower_finish(dp_follower *f, double seconds, dp_ticker ticker, dp_dia
             return true;
         }
     }
-    f->is_abandoned = true; /* It may be stuck in a write, so it keeps what it has. */
+    f->is_abandoned = true; /* The thread may be stuck in a write, so its memory is not freed. */
     pthread_detach(f->thread);
     return false;
 }

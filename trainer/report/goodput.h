@@ -23,13 +23,13 @@ typedef struct {
     double seconds[DP_USES];
 } dp_goodput;
 
-/* Of the earlier starts, before metrics.jsonl is cut back to `kept_bytes`. The steps beyond that
- * count as redone. */
+/* Reads the earlier starts' goodput, before metrics.jsonl is cut back to `kept_bytes`. The steps
+ * beyond that count as redone. */
 dp_goodput dp_goodput_recover(const char *run_dir, int64_t kept_bytes);
 /* Follows the lines of metrics.jsonl. */
 void dp_goodput_take(dp_goodput *goodput, const json_t *event);
 /* The caller releases it. */
 json_t *dp_goodput_describe(const dp_goodput *goodput);
 double dp_goodput_total(const dp_goodput *goodput);
-/* "94% of 2h10m over 3 starts; saves 6%". The caller frees it. */
+/* Gives a text such as "94% of 2h10m over 3 starts; saves 6%". The caller frees it. */
 char *dp_goodput_summary(const dp_goodput *goodput);

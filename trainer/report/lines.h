@@ -9,7 +9,8 @@
 /* Starts zeroed. */
 typedef struct {
     FILE *file;
-    int64_t offset, next_offset; /* Of the line at hand, and of what follows it. */
+    /* The current line starts at the first, and the next line at the second. */
+    int64_t offset, next_offset;
     char *text;
     size_t capacity;
     json_t *event;
@@ -20,15 +21,15 @@ typedef struct {
 bool dp_lines_open(dp_lines *lines, const char *run_dir);
 void dp_lines_close(dp_lines *lines);
 void dp_lines_seek(dp_lines *lines, int64_t offset);
-/* To the start of the line that ends there. */
+/* Seeks to the start of the line that ends at `offset`. */
 void dp_lines_seek_line_before(dp_lines *lines, int64_t offset);
 /* Passes over what is not JSON. False if no further line is whole yet. */
 bool dp_lines_next(dp_lines *lines);
 
 bool dp_event_is(const json_t *event, const char *kind);
-/* NaN if there is none. */
+/* Gives a number, or NaN if the event has none of that name. */
 double dp_field(const json_t *event, const char *name);
-/* 0 if there is none. */
+/* Gives a number from 0 to 1e18, which is 0 if the event has none of that name. */
 double dp_amount(const json_t *event, const char *name);
-/* "" if there is none. */
+/* Gives a text, or "" if the event has none of that name. */
 const char *dp_word(const json_t *event, const char *name);

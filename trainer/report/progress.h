@@ -5,11 +5,12 @@
 
 typedef struct {
     int64_t steps, inputs;
-    double loss_sum, seconds, flops, useful_seconds; /* The last are at the devices' peak. */
+    /* `useful_seconds` is how long the same FLOPs would take at the devices' peak. */
+    double loss_sum, seconds, flops, useful_seconds;
 } dp_progress_tally;
 
 typedef struct {
-    dp_progress_tally tally; /* Since it was last shown. */
+    dp_progress_tally tally; /* It covers the steps since the line was last shown. */
     double due;
 } dp_progress_line;
 

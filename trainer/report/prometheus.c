@@ -81,7 +81,7 @@ dp_status dp_prometheus_write(const char *path, const char *run_dir, const json_
     add_gauge(&out, "goodput_ratio", "The share of all starts' time in kept steps.", label,
               goodput->seconds[DP_SPENT_KEPT] / fmax(dp_goodput_total(goodput), 1e-9));
     add_heading(&out, "diagnosis", "1 while the run has that problem.");
-    for (const dp_ailment *a = diagnosis->at; a < diagnosis->at + DP_AILMENTS; a++)
+    for (const dp_problem *a = diagnosis->at; a < diagnosis->at + DP_PROBLEM_KINDS; a++)
         dp_text_add(&out, "dptrain_diagnosis{%s,problem=\"%s\"} %d\n", label, a->name,
                     a->text[0] != '\0');
     dp_status status = dp_file_replace(path, out.data, err);

@@ -1,4 +1,4 @@
-/* What each rank tells the first after a step, and what that makes of it. */
+/* What each rank tells rank 0 after a step, and what rank 0 concludes from it. */
 #pragma once
 
 #include <jansson.h>
@@ -8,18 +8,18 @@
 
 typedef struct {
     dp_step_times times;
-    bool wants_readings; /* With the next step. */
-    /* Its latest. */
+    bool wants_readings; /* The rank wants readings to be taken with the next step. */
+    /* These are the rank's latest readings. */
     double host_bytes;
     dp_readings gpu;
 } dp_rank_stats;
 
 typedef struct {
     int rank;
-    double lag; /* Its forward and backward, less the mean of the others'. */
+    double lag; /* This is its time in forward and backward, less the mean of the other ranks'. */
 } dp_slowest;
 
-/* The rank that reached the sums last. */
+/* Finds the rank that reached the all-reduce last. */
 dp_slowest dp_rank_stats_slowest(const dp_rank_stats *all, int ranks);
 /* Adds the worst of each reading to a line of the metrics. */
 void dp_rank_stats_describe(const dp_rank_stats *all, int ranks, json_t *line);

@@ -13,7 +13,8 @@
 #include "common/random.h"
 #include "trainer/report/event_file.h"
 
-/* Then the offset, the time and a hash of the line there. TensorBoard reads files in that order. */
+/* A file's name goes on with its offset in the metrics, the time and a hash of the line there.
+ * TensorBoard reads files in the order of their names. */
 #define PREFIX "events.out.tfevents.dptrain."
 
 static const int64_t stretch_bytes = 8 * DP_MIB;
@@ -52,7 +53,8 @@ dp_status dp_tensorboard_open(dp_tensorboard *b, const char *run_dir, int64_t ke
                 unlink(path);
         } else if (!found) {
             found = begins_in_kept_lines(entries[i]->d_name, kept_bytes, lines);
-            /* A TensorBoard that is reading a file never gets past it if it goes. */
+            /* The file is emptied, because a TensorBoard that is reading it never gets past it if
+             * it is deleted. */
             if (truncate(path, 0) != 0)
                 unlink(path);
         }
@@ -123,7 +125,8 @@ dp_status dp_tensorboard_take(dp_tensorboard *b, const dp_lines *lines, dp_error
     dp_moment moment = {b->time, (int64_t)dp_amount(event, "step")};
     int count = list_scalars(event, scalars);
     if (count > 0 &&
-        !b->has_scalars) /* For a TensorBoard that has read the file that this replaces. */
+        /* This tells a TensorBoard that has read the replaced file to drop those steps. */
+        !b->has_scalars)
         dp_event_file_restart(&b->waiting, moment);
     b->has_scalars |= count > 0;
     dp_event_file_add(&b->waiting, moment, scalars, count);

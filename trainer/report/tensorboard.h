@@ -9,9 +9,9 @@
 typedef struct {
     char *folder, *path;
     int descriptor;
-    int64_t file_offset; /* In the metrics. */
+    int64_t file_offset; /* The current file begins at this offset in the metrics. */
     double time;
-    bool has_scalars; /* The file at hand. */
+    bool has_scalars; /* The current file has some already. */
     dp_text waiting;
 } dp_tensorboard;
 

@@ -96,7 +96,7 @@ void dp_banner_print(const dp_run *run) {
                     run->start->kind == DP_START_BRANCH ? "branching " : "resuming  ",
                     COUNT(run->start->state.place.step), run->start->checkpoint);
     else if (run->options->pretrained && run->group->rank == 0)
-        dp_log_info("starting   from %s", run->options->pretrained->source.folder);
+        dp_log_info("starting   from %s", run->options->pretrained->location.folder);
     free(folder);
     if (run->group->rank == 0)
         dp_plan_hint(&run->plan, run->options);

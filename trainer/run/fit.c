@@ -84,7 +84,7 @@ static bool advise_shorter_sequence(dp_text *text, dp_replica_spec spec,
     return false;
 }
 
-/* Sharding thins out only the moments. */
+/* Sharding shrinks only the optimizer's state. */
 static bool more_gpus_would_do(dp_replica_spec spec, dp_fit_request request) {
     request.ranks = INT32_MAX;
     return !request.device->host_memory && find_savings(&spec, &request);

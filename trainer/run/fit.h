@@ -8,10 +8,12 @@ typedef struct {
     int sharers;         /* Ranks that share the device's memory. */
     int64_t share;       /* The most samples that a rank has in a step. */
     int64_t micro_batch; /* As configured; 0 is auto. */
-    int64_t host_bytes;  /* Needed besides, once a node; it counts where the device is the host. */
-    int64_t earlier;     /* What auto chose at an earlier start, or 0. */
+    /* A node needs this much host memory besides. It counts where the device is the host. */
+    int64_t host_bytes;
+    int64_t earlier; /* What auto chose at an earlier start, or 0. */
     int ranks;
-    int64_t earlier_head_rows; /* What an earlier start took, or 0. */
+    /* The head took this many rows at a time at an earlier start, or it is 0. */
+    int64_t earlier_head_rows;
 } dp_fit_request;
 
 /* What a rank may allocate. */

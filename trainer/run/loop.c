@@ -5,10 +5,10 @@
 
 typedef struct {
     dp_run *run;
-    dp_standing standing;
+    dp_save_point point;
     dp_status stop;
     bool save_wanted;
-    dp_step_result last; /* That counted. */
+    dp_step_result last; /* This is the last step that was not cancelled. */
     bool diverged;
 } loop;
 
@@ -46,7 +46,7 @@ static dp_status collect_step(loop *l, dp_error *err) {
     l->diverged =
         result.scaler.diverged || (result.step == l->run->options->steps &&
                                    (has_learnt_nothing || dp_is_diverging(l->run, &result)));
-    l->standing = (dp_standing){result.step, evaluates_after(l->run, result.step), result.scaler};
+    l->point = (dp_save_point){result.step, evaluates_after(l->run, result.step), result.scaler};
     if (result.skipped && l->run->group->rank == 0)
         dp_report_skipped_step(l->run, &result);
     DP_TRY(dp_monitor_step(&l->run->monitor, result, err));
@@ -65,15 +65,15 @@ static dp_status collect_steps(loop *l, int keep, dp_error *err) {
 }
 
 static dp_status evaluate_if_pending(loop *l, dp_error *err) {
-    if (!l->standing.evaluation_pending || must_end(l))
+    if (!l->point.evaluation_pending || must_end(l))
         return DP_OK;
     dp_step_result result;
     DP_TRY(dp_stepper_evaluate(&l->run->stepper, l->run->validation, &result, err));
     count_votes(l, &result);
     if (result.cancelled)
         return DP_OK;
-    result.step = l->standing.step;
-    l->standing.evaluation_pending = false;
+    result.step = l->point.step;
+    l->point.evaluation_pending = false;
     dp_monitor_evaluation(&l->run->monitor, &result);
     return DP_OK;
 }
@@ -96,12 +96,12 @@ static dp_status run_step(loop *l, int64_t step, dp_error *err) {
 static dp_status run_steps(loop *l, dp_error *err) {
     dp_run *run = l->run;
     DP_TRY(dp_group_fail_alone(run->group, evaluate_if_pending(l, err)));
-    for (int64_t step = l->standing.step + 1; step <= run->options->steps && !must_end(l); step++) {
+    for (int64_t step = l->point.step + 1; step <= run->options->steps && !must_end(l); step++) {
         DP_TRY(dp_group_fail_alone(run->group, run_step(l, step, err)));
         /* Saves of a diverging run would push out the checkpoints that it can be rescued from. */
         if (l->save_wanted && !must_end(l) && step < run->options->steps &&
             !dp_is_diverging(run, &l->last))
-            DP_TRY(dp_saver_save(&run->saver, l->standing, err));
+            DP_TRY(dp_saver_save(&run->saver, l->point, err));
         l->save_wanted = false;
     }
     return DP_OK;
@@ -112,7 +112,7 @@ dp_status dp_run_steps(dp_run *run, dp_error *err) {
     bool pending =
         start->kind == DP_START_RESUME && start->state.evaluation_pending && run->validation;
     dp_scaler scaler = dp_optimizer_scaler(&run->options->optimizer, start->state.scaler);
-    loop l = {.run = run, .standing = {start->state.place.step, pending, scaler}};
+    loop l = {.run = run, .point = {start->state.place.step, pending, scaler}};
     DP_TRY(dp_saver_check_data(&run->saver, run->dataset->train.source, err));
     DP_TRY(run_steps(&l, err));
     bool is_trace_cut_short = run->tracer.count > 0 && l.stop != DP_PREEMPTED;
@@ -120,7 +120,7 @@ dp_status dp_run_steps(dp_run *run, dp_error *err) {
         DP_TRY(dp_group_fail_alone(run->group, write_trace(run, err)));
     if (l.diverged)
         return dp_explain_divergence(run, &l.last, err);
-    if (l.standing.step < run->options->steps || l.standing.evaluation_pending)
-        return dp_saver_stop(&run->saver, l.standing, l.stop, err);
-    return dp_saver_finish(&run->saver, l.standing, err);
+    if (l.point.step < run->options->steps || l.point.evaluation_pending)
+        return dp_saver_stop(&run->saver, l.point, l.stop, err);
+    return dp_saver_finish(&run->saver, l.point, err);
 }

@@ -173,7 +173,7 @@ void dp_monitor_print_findings(const dp_monitor *m) {
     char *goodput = dp_goodput_summary(&m->goodput);
     dp_log_info("goodput    %s", goodput);
     free(goodput);
-    for (int i = 0; m->has_diagnosis && i < DP_AILMENTS; i++) {
+    for (int i = 0; m->has_diagnosis && i < DP_PROBLEM_KINDS; i++) {
         if (m->diagnosis.at[i].text[0])
             dp_log_info("diagnosis  %s", m->diagnosis.at[i].text);
     }

@@ -17,13 +17,14 @@ typedef struct {
     dp_progress progress;
     dp_goodput goodput;
     double earlier_seconds; /* What other starts have added to the goodput. */
-    double pause;           /* For a save, since the last step. */
+    double pause;           /* Training has stood still this long for saves since the last step. */
     int64_t step;
     double peak; /* FLOP/s over all ranks; 0 if it is not known. */
     dp_sensors sensors;
     dp_rank_stats own, *all;
     double readings_due;
-    bool are_readings_due; /* By rank 0's clock, so that all ranks take them together. */
+    /* Rank 0's clock decides this, so that all ranks take readings together. */
+    bool are_readings_due;
     dp_follower *follower;
     bool has_diagnosis;
     dp_diagnosis diagnosis;
@@ -39,12 +40,12 @@ void dp_monitor_close(dp_monitor *monitor);
 /* Collective. */
 dp_status dp_monitor_step(dp_monitor *monitor, dp_step_result result, dp_error *err);
 void dp_monitor_evaluation(dp_monitor *monitor, const dp_step_result *result);
-/* The last line that the checkpoint vouches for. */
+/* Writes a save's line, which is the last line that its checkpoint vouches for. */
 void dp_monitor_save(dp_monitor *monitor);
-/* Training has stood still for a save since then. */
+/* Records that training has stood still for a save from `since` until now. */
 void dp_monitor_paused(dp_monitor *monitor, double since);
 /* Writes the last line, lets TensorBoard's files catch up, and writes report.html, unless the
  * machine has failed or is about to go. None of that can fail the run. */
 void dp_monitor_conclude(dp_monitor *monitor, dp_status outcome);
-/* After that. */
+/* Prints the goodput and the diagnosis. Call it after dp_monitor_conclude. */
 void dp_monitor_print_findings(const dp_monitor *monitor);

@@ -14,7 +14,9 @@ typedef struct {
     dp_share share;
     int64_t micro;
     dp_pass pass;
-    int32_t *flags, *seen; /* By sample: on the device, and pinned. */
+    /* They have a flag for each sample. The first are on the device, and the second in pinned
+     * memory. */
+    int32_t *flags, *seen;
     dp_nan_finding *finding;
 } search;
 
@@ -63,7 +65,8 @@ static void name_node(dp_text *text, const dp_graph *graph, const dp_node *node)
         dp_text_add(text, " (block %d)", node->block - 1);
 }
 
-/* Of a parameter's gradient, which has no samples of its own, or else of the node's values. */
+/* Reports a finding in a parameter's gradient, which has no samples of its own, or else in the
+ * node's values. */
 static void report(search *s, const char *what, const dp_node *node, const dp_param_info *param) {
     dp_text text = {0};
     dp_text_add(&text, "the first value that is not finite is in %s ", what);
@@ -109,7 +112,7 @@ static void search_backward(search *s, const dp_node *node) {
     }
 }
 
-/* In the compute type, where a large weight may have become infinite. */
+/* Weights are searched in the compute type, where a large one may have become infinite. */
 static void search_weights(search *s) {
     const dp_pass pass = dp_replica_pass(s->replica, (dp_batch){0}, (dp_batch_size){0});
     for (int i = 0; i < pass.graph->param_count; i++) {

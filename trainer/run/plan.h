@@ -17,12 +17,14 @@ typedef struct {
     const dp_device_info *device;
     int rank, ranks;
     int sharers;             /* Ranks that share the device's memory. */
-    bool is_on_first_node;   /* Where the checkpoints' snapshot takes host memory. */
-    int64_t samples, length; /* Of the data that it steps through. */
+    bool is_on_first_node;   /* The checkpoints' snapshot takes host memory on that node. */
+    int64_t samples, length; /* These are the sizes of the split that the rank steps through. */
     dp_dtype feature_type;
     bool validates;
     int64_t earlier_micro_batch; /* What auto chose at an earlier start, or 0. */
-    int64_t earlier_head_rows;   /* Likewise, whether or not auto chose the micro-batch. */
+    /* The head took this many rows at a time at an earlier start, or it is 0. It counts whether or
+     * not auto chose the micro-batch. */
+    int64_t earlier_head_rows;
 } dp_plan_request;
 
 /* Starts zeroed, and must not move. */
@@ -38,7 +40,7 @@ typedef struct {
 dp_status dp_plan_make(dp_plan *plan, const dp_plan_request *request, dp_error *err);
 /* Chooses the sizes again, after the device's free memory or its target has changed. */
 dp_status dp_plan_refit(dp_plan *plan, dp_error *err);
-/* Completes it with the least micro-batch and chunk that the ranks' plans have. */
+/* Completes the plan with the smallest micro-batch and head chunk among the ranks' plans. */
 void dp_plan_complete(dp_plan *plan, int64_t micro_batch, int64_t head_rows);
 /* Warns of chunks that had to shrink at a resume, and of sizes that tensor cores are slow at. */
 void dp_plan_hint(const dp_plan *plan, const dp_train_options *options);

@@ -12,15 +12,15 @@ typedef struct {
     const dp_dataset *dataset;
     const dp_train_options *options;
     dp_purpose purpose;
-    dp_start *start; /* This, and the last three, only for training. */
-    int ranks;       /* For a lone rank that stands in for one of that many; else 0. */
+    dp_start *start; /* Only training has this and the last three fields. */
+    int ranks;       /* A lone rank stands in for one of that many ranks. Otherwise it is 0. */
 
     dp_plan plan;
     dp_self_check self_check;
     dp_replica replica;
     dp_reducer *reducer;
     dp_stepper stepper;
-    dp_feeder *training, *validation; /* NULL where there is none to do. */
+    dp_feeder *training, *validation; /* Each is NULL if the run does not do that. */
     dp_monitor monitor;
     dp_tracer tracer;
     dp_saver saver;
@@ -29,7 +29,7 @@ typedef struct {
 /* Collective, once the first group of fields is set. Connects the ranks, plans and runs the
  * self-check. It reads no samples, so the dataset needs only its splits' sizes. */
 dp_status dp_run_prepare(dp_run *run, dp_error *err);
-/* Collective, instead of that. It also allocates and starts the feeders, and
+/* Collective. It does what dp_run_prepare does, and also allocates and starts the feeders. It
  * writes nothing. The weights come from rank 0's `checkpoint` if `restores`. */
 dp_status dp_run_build(dp_run *run, bool restores, const char *checkpoint, dp_error *err);
 /* Frees the run, unless its group is broken. */

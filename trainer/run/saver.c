@@ -50,7 +50,7 @@ dp_status dp_saver_allocate(dp_saver *s, dp_error *err) {
 static dp_status start_mirror(dp_saver *s, dp_error *err) {
     const dp_start *start = s->start;
     dp_mirror_options options = {s->options->run_dir, s->options->identity.run_id,
-                                 settings(s)->keep, settings(s)->keep_every, start->kinship};
+                                 settings(s)->keep, settings(s)->keep_every, start->same_run};
     DP_TRY(dp_mirror_start(start->mirror, &options, err));
     if (start->kind == DP_START_RESUME && !start->is_on_mirror)
         dp_mirror_submit(start->mirror, &(dp_upload){start->checkpoint, start->state.place.step,
@@ -185,8 +185,8 @@ static const char *advice_on_other_data(const dp_saver *s) {
            "one, checkpoint.init_from and checkpoint.new_data=true";
 }
 
-/* Collective. Takes the status of the data's check. A mixed run must not resume as a clean one
- * once the files are restored. */
+/* Collective. `status` is that of the data's check. If it found other data, the unchecked
+ * checkpoints are withdrawn, or the run could resume from them once the files are restored. */
 static dp_status unless_other_data(dp_saver *s, int64_t step, dp_status status, dp_error *err) {
     if (!s->data.found_other_data)
         return status;
@@ -241,8 +241,8 @@ static dp_status take_snapshot(dp_saver *s, dp_error *err) {
     return join_snapshot(s, err);
 }
 
-/* Collective. The other ranks join the first one's snapshots until its part, with `status`, is
- * over. */
+/* Collective. The other ranks take part in rank 0's snapshots until rank 0 gets here too. It
+ * returns `status` unless that fails. */
 static dp_status end_snapshots(dp_saver *s, dp_status status, dp_error *err) {
     while (!s->group->broken) {
         bool another = false;
@@ -262,16 +262,16 @@ static dp_status prepare_write(dp_saver *s, dp_error *err) {
     return s->metrics_failed ? DP_FAULT : take_snapshot(s, err);
 }
 
-static void begin_write(dp_saver *s, dp_standing standing, dp_write_job job, double paused_at) {
+static void begin_write(dp_saver *s, dp_save_point point, dp_write_job job, double paused_at) {
     job.peers_checksum = *s->checksum;
     job.state = s->options->identity;
-    job.state.place = dp_sampler_place_after(&s->sampler, standing.step);
+    job.state.place = dp_sampler_place_after(&s->sampler, point.step);
     job.state.training_hash = s->data.record;
-    job.state.evaluation_pending = standing.evaluation_pending;
+    job.state.evaluation_pending = point.evaluation_pending;
     job.state.metrics_bytes = s->monitor->metrics.written;
     job.state.ranks = s->group->size;
     job.state.micro_batch = s->sampler.micro_batch;
-    job.state.scaler = standing.scaler;
+    job.state.scaler = point.scaler;
     if (s->options->optimizer.first_loss_scale == 0)
         job.state.scaler.scale = 0;
     const char *device = dp_device_kind_name(s->replica->shape.target.kind);
@@ -308,25 +308,25 @@ static dp_status prepare_periodic_write(dp_saver *s, int64_t step, bool *prepare
     return DP_OK;
 }
 
-dp_status dp_saver_save(dp_saver *s, dp_standing standing, dp_error *err) {
+dp_status dp_saver_save(dp_saver *s, dp_save_point point, dp_error *err) {
     double paused_at = dp_now();
     bool prepared = false;
-    DP_TRY(allow_save(s, standing.step, err));
+    DP_TRY(allow_save(s, point.step, err));
     if (s->writer)
-        DP_TRY(dp_group_fail_alone(s->group,
-                                   prepare_periodic_write(s, standing.step, &prepared, err)));
+        DP_TRY(
+            dp_group_fail_alone(s->group, prepare_periodic_write(s, point.step, &prepared, err)));
     DP_TRY(end_snapshots(s, DP_OK, err));
     DP_TRY(dp_peers_checksum(s->group, s->replica, s->checksum, err));
     if (prepared)
-        begin_write(s, standing, (dp_write_job){.upload = true}, paused_at);
+        begin_write(s, point, (dp_write_job){.upload = true}, paused_at);
     dp_monitor_paused(s->monitor, paused_at);
     return DP_OK;
 }
 
-static dp_status write_last(dp_saver *s, dp_standing standing, bool upload, dp_error *err) {
+static dp_status write_last(dp_saver *s, dp_save_point point, bool upload, dp_error *err) {
     double paused_at = dp_now();
     DP_TRY(prepare_write(s, err));
-    begin_write(s, standing, (dp_write_job){.upload = upload, .is_last = true}, paused_at);
+    begin_write(s, point, (dp_write_job){.upload = upload, .is_last = true}, paused_at);
     DP_TRY(wait_for_writer(s, err));
     return dp_writer_outcome(s->writer, err);
 }
@@ -341,15 +341,15 @@ static void amend_last(dp_saver *s) {
     free(checkpoint);
 }
 
-static dp_status save_and_wait(dp_saver *s, dp_standing standing, bool upload, dp_error *err) {
+static dp_status save_and_wait(dp_saver *s, dp_save_point point, bool upload, dp_error *err) {
     DP_TRY(wait_for_writer(s, err));
-    if (safe_step(s) >= standing.step) {
+    if (safe_step(s) >= point.step) {
         amend_last(s);
         return DP_OK;
     }
-    dp_status status = write_last(s, standing, upload, err);
+    dp_status status = write_last(s, point, upload, err);
     if (status != DP_OK)
-        dp_error_prefix(err, "step %s was not saved", dp_count_label(standing.step).text);
+        dp_error_prefix(err, "step %s was not saved", dp_count_label(point.step).text);
     return status;
 }
 
@@ -359,7 +359,7 @@ static dp_last_save plan_last_save(const dp_saver *s, dp_status why) {
     return dp_plan_last_save(dp_writer_look(s->writer).timing, upload_timing(s), left);
 }
 
-static dp_status stop_on_first_rank(dp_saver *s, dp_standing standing, dp_status why,
+static dp_status stop_on_first_rank(dp_saver *s, dp_save_point point, dp_status why,
                                     dp_error *err) {
     dp_last_save plan = plan_last_save(s, why);
     if (!plan.save || !plan.upload)
@@ -369,7 +369,7 @@ static dp_status stop_on_first_rank(dp_saver *s, dp_standing standing, dp_status
         DP_TRY(wait_for_writer(s, err));
     /* If the save under way has failed, a late one is better than none. */
     if (plan.save || dp_writer_outcome(s->writer, err) != DP_OK)
-        DP_TRY(save_and_wait(s, standing, plan.upload, err));
+        DP_TRY(save_and_wait(s, point, plan.upload, err));
     if (s->start->mirror)
         DP_TRY(dp_mirror_finish(s->start->mirror, err));
     if (safe_step(s) == 0)
@@ -379,12 +379,13 @@ static dp_status stop_on_first_rank(dp_saver *s, dp_standing standing, dp_status
                    dp_count_label(safe_step(s)).text);
 }
 
-dp_status dp_saver_stop(dp_saver *s, dp_standing standing, dp_status why, dp_error *err) {
-    dp_stop_request(why); /* The vote may have outrun the message. */
-    DP_TRY(allow_save(s, standing.step, err));
+dp_status dp_saver_stop(dp_saver *s, dp_save_point point, dp_status why, dp_error *err) {
+    /* Another rank's vote to stop may have arrived before its direct message. */
+    dp_stop_request(why);
+    DP_TRY(allow_save(s, point.step, err));
     DP_TRY(dp_peers_checksum(s->group, s->replica, s->checksum, err));
     double paused_at = dp_now();
-    dp_status status = s->writer ? stop_on_first_rank(s, standing, why, err) : DP_OK;
+    dp_status status = s->writer ? stop_on_first_rank(s, point, why, err) : DP_OK;
     dp_monitor_paused(s->monitor, paused_at);
     return dp_group_agree(s->group, end_snapshots(s, status, err), err);
 }
@@ -399,9 +400,9 @@ static dp_status finish_mirror(dp_saver *s, int64_t step, dp_error *err) {
     return dp_mirror_finish(s->start->mirror, err);
 }
 
-static dp_status finish_on_first_rank(dp_saver *s, dp_standing standing, dp_error *err) {
-    int64_t step = standing.step;
-    DP_TRY(save_and_wait(s, standing, false, err));
+static dp_status finish_on_first_rank(dp_saver *s, dp_save_point point, dp_error *err) {
+    int64_t step = point.step;
+    DP_TRY(save_and_wait(s, point, false, err));
     DP_TRY(dp_metrics_flush(&s->monitor->metrics, err));
     if (s->is_amended)
         dp_checkpoints_prune(s->options->run_dir, s->keep, settings(s)->keep_every);
@@ -414,28 +415,27 @@ static dp_status finish_on_first_rank(dp_saver *s, dp_standing standing, dp_erro
 }
 
 /* Collective. The steps are saved first, so that they outlive whatever ends a long wait. */
-static dp_status await_data(dp_saver *s, dp_standing standing, dp_error *err) {
-    DP_TRY(allow_save(s, standing.step, err));
+static dp_status await_data(dp_saver *s, dp_save_point point, dp_error *err) {
+    DP_TRY(allow_save(s, point.step, err));
     if (s->data.is_checked && s->data.record.read.bytes == s->data.blocks)
         return DP_OK;
     if (!s->data.is_checked) {
         DP_TRY(dp_peers_checksum(s->group, s->replica, s->checksum, err));
-        dp_status status = s->writer ? save_and_wait(s, standing, true, err) : DP_OK;
+        dp_status status = s->writer ? save_and_wait(s, point, true, err) : DP_OK;
         DP_TRY(dp_group_agree(s->group, end_snapshots(s, status, err), err));
     }
-    return unless_other_data(s, standing.step, dp_data_check_await(&s->data, standing.step, err),
-                             err);
+    return unless_other_data(s, point.step, dp_data_check_await(&s->data, point.step, err), err);
 }
 
-dp_status dp_saver_finish(dp_saver *s, dp_standing standing, dp_error *err) {
-    DP_TRY(await_data(s, standing, err));
+dp_status dp_saver_finish(dp_saver *s, dp_save_point point, dp_error *err) {
+    DP_TRY(await_data(s, point, err));
     if (!s->data.is_checked) {
         dp_status why = dp_group_agree(s->group, dp_stop_check(err), err);
-        return s->group->broken ? why : dp_saver_stop(s, standing, why, err);
+        return s->group->broken ? why : dp_saver_stop(s, point, why, err);
     }
     DP_TRY(dp_peers_checksum(s->group, s->replica, s->checksum, err));
     double paused_at = dp_now();
-    dp_status status = s->writer ? finish_on_first_rank(s, standing, err) : DP_OK;
+    dp_status status = s->writer ? finish_on_first_rank(s, point, err) : DP_OK;
     dp_monitor_paused(s->monitor, paused_at);
     return dp_group_agree(s->group, end_snapshots(s, status, err), err);
 }

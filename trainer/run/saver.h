@@ -18,25 +18,27 @@ typedef struct {
     dp_checksums *checksum; /* Pinned. */
     dp_data_check data;
 
-    /* On rank 0 only. */
+    /* Only rank 0 uses the fields from here on. */
     dp_snapshot snapshot;
     dp_writer *writer;
     double snapshot_at, looked_at;
-    int64_t looks_in_vain; /* In a row, for the run folder's files. */
-    int64_t keep;          /* On this disk, which may have room for fewer than the config asks. */
-    bool is_amended;       /* The newest checkpoint says more of the data than its upload does. */
+    int64_t looks_in_vain; /* This many looks in a row have found the run folder's files missing. */
+    /* This disk keeps that many checkpoints, which may be fewer than the config asks. */
+    int64_t keep;
+    bool is_amended; /* The newest checkpoint has a newer hash of the data than its upload has. */
     bool warned_of_move;
     bool metrics_failed, warned_of_waiting, warned_of_grace, warned_of_stall;
 } dp_saver;
 
-/* Where training stands between two steps. */
+/* The point between two steps that training has reached, which a checkpoint records. */
 typedef struct {
     int64_t step;
     bool evaluation_pending;
     dp_scaler scaler;
-} dp_standing;
+} dp_save_point;
 
-/* Once the fields above `checksum` are set. The caller destroys the saver, also on failure. */
+/* Call it once the fields above `checksum` are set. The caller destroys the saver, also on
+ * failure. */
 dp_status dp_saver_allocate(dp_saver *saver, dp_error *err);
 /* For rank 0, once the run folder and the metrics are open. */
 dp_status dp_saver_start(dp_saver *saver, dp_error *err);
@@ -44,8 +46,8 @@ void dp_saver_destroy(dp_saver *saver);
 
 /* Whether the step's number calls for a save; the same on every rank. */
 bool dp_saver_is_due_after(const dp_saver *saver, int64_t step);
-/* Once a step. On rank 0 it requests a save when the clock or a deletion calls for one, and fails
- * alone if the writer has found that the replicas differ. */
+/* Call it once a step. On rank 0 it requests a save when the clock or a deletion calls for one, and
+ * fails alone if the writer has found that the replicas differ. */
 dp_status dp_saver_watch(dp_saver *saver, dp_error *err);
 
 /* These are collective, with no step in flight. Each fails, and saves nothing, if the run folder is
@@ -54,10 +56,10 @@ dp_status dp_saver_watch(dp_saver *saver, dp_error *err);
 /* Before the first step: begins to hash the training data. */
 dp_status dp_saver_check_data(dp_saver *saver, dp_data_source *source, dp_error *err);
 /* Pauses for the snapshot only. A write that fails warns, and is tried again later. */
-dp_status dp_saver_save(dp_saver *saver, dp_standing standing, dp_error *err);
+dp_status dp_saver_save(dp_saver *saver, dp_save_point point, dp_error *err);
 /* Saves what the time left allows, and waits for the disk and the mirror. Returns `why`, with a
  * message, unless that fails. */
-dp_status dp_saver_stop(dp_saver *saver, dp_standing standing, dp_status why, dp_error *err);
+dp_status dp_saver_stop(dp_saver *saver, dp_save_point point, dp_status why, dp_error *err);
 /* Waits for the data's check, saves, writes model/, and waits for the disk and the mirror. A
  * request to stop during the first of these makes it a stop. */
-dp_status dp_saver_finish(dp_saver *saver, dp_standing standing, dp_error *err);
+dp_status dp_saver_finish(dp_saver *saver, dp_save_point point, dp_error *err);

@@ -119,8 +119,8 @@ static dp_status check_operations(dp_run *run, bool *must_plan_again, dp_error *
     return dp_self_check_operations(&run->self_check, &workload, must_plan_again, err);
 }
 
-/* The first sum comes before free memory is measured, since NCCL allocates then. It does so with
- * the self-check off too, which therefore changes no size. */
+/* The first all-reduce comes before free memory is measured, since NCCL allocates then. It runs
+ * with the self-check off too, so that setting changes no size. */
 static dp_status prove_gpu(dp_run *run, dp_backend backend, dp_error *err) {
     bool checks = run->options->self_check, must_plan_again = true;
     if (trains(run) && dp_reducer_transport(run->reducer) && (checks || backend == DP_BACKEND_NCCL))
@@ -143,7 +143,7 @@ dp_status dp_run_prepare(dp_run *run, dp_error *err) {
     int sharers = 1;
     device->same_for_any_threads = run->options->exact;
     device->uses_tf32 = run->options->tf32;
-    run->self_check = (dp_self_check){group, run->selection, run->options->replaying};
+    run->self_check = (dp_self_check){group, run->selection, run->options->cuda_graph_mode};
     DP_TRY(dp_backend_resolve(group, run->selection, &backend, &sharers, err));
     DP_TRY(dp_group_agree(group, plan_locally(run, sharers, err), err));
     DP_TRY(dp_reducer_create(group, run->selection, backend, dp_gradient_sync_load(&run->plan.spec),
@@ -160,7 +160,7 @@ static dp_status allocate(dp_run *run, dp_error *err) {
     DP_TRY(dp_replica_set_scaler(&run->replica, dp_optimizer_scaler(&options->optimizer, stored),
                                  err));
     DP_TRY(dp_stepper_create(&run->stepper, &run->replica, run->reducer, &options->optimizer,
-                             run->self_check.replaying, options->report.timing, err));
+                             run->self_check.cuda_graph_mode, options->report.timing, err));
     if (trains(run))
         DP_TRY(dp_feeder_create(device, run->reducer, &training, &run->training, err));
     if (validates(run))

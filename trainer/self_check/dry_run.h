@@ -10,7 +10,7 @@
 typedef struct {
     const dp_replica_spec *spec;
     const dp_optimizer_options *optimizer;
-    const dp_sampler *training, *validation; /* NULL where there is none to do. */
+    const dp_sampler *training, *validation; /* Each is NULL if the job does not do that. */
     int64_t steps;
     bool lengths_vary; /* Micro-batches of short examples are shorter. */
 } dp_workload;

@@ -14,12 +14,12 @@ typedef struct {
     uint64_t model; /* A hash of its GPU's name. */
     dp_outcome outcome;
     int is_stopping;
-} standing;
+} rank_outcome;
 
 typedef struct {
     dp_self_check *check;
     dp_fixture fixture;
-    standing *all;
+    rank_outcome *all;
     bool must_plan_again;
     dp_status status;
     dp_error *err;
@@ -28,7 +28,7 @@ typedef struct {
     const dp_kernel_call *call;
     int64_t products_before;
     int tries;
-    dp_text failures; /* For the report. */
+    dp_text failures; /* They are listed in the report. */
     char *fallback;   /* What was last given up, and why. */
 } examination;
 
@@ -61,9 +61,9 @@ static bool fall_back(examination *e, dp_text *path, const char **instead) {
     if (outcome == DP_OUTCOME_BAD_GRAPH) {
         dp_text_add(path, "a CUDA graph");
         *instead = "without CUDA graphs";
-        if (e->check->replaying == DP_REPLAY_ALWAYS)
+        if (e->check->cuda_graph_mode == DP_CUDA_GRAPHS_ALWAYS)
             return false;
-        e->check->replaying = DP_REPLAY_NEVER;
+        e->check->cuda_graph_mode = DP_CUDA_GRAPHS_NEVER;
         return true;
     }
     if (e->call->attention && dp_takes_flash_path(&device->info.target, e->call->attention)) {
@@ -80,7 +80,7 @@ static bool fall_back(examination *e, dp_text *path, const char **instead) {
     return outcome != DP_OUTCOME_BROKEN;
 }
 
-/* Of the ranks with this rank's model of GPU. */
+/* It counts the ranks that have this rank's model of GPU. */
 typedef struct {
     int count, passed, first;
 } peers;
@@ -131,8 +131,8 @@ static dp_status answer_failure(examination *e) {
 /* Collective. Says whether the case needs another try on some rank. */
 static dp_status agree_on_try(examination *e, bool *tries_again) {
     dp_group *group = e->check->group;
-    standing own = {dp_random_named(0, e->fixture.device->info.name), e->fixture.outcome,
-                    dp_stop_requested() != DP_OK};
+    rank_outcome own = {dp_random_named(0, e->fixture.device->info.name), e->fixture.outcome,
+                        dp_stop_requested() != DP_OK};
     dp_group_pulse(group);
     DP_TRY(dp_group_gather(group, &own, sizeof own, e->all, e->err));
     *tries_again = false;
@@ -153,7 +153,8 @@ static dp_status agree_on_try(examination *e, bool *tries_again) {
 static dp_status examine(examination *e) {
     dp_fixture *f = &e->fixture;
     for (bool tries_again = true; tries_again && !e->must_plan_again;) {
-        f->replays = e->check->replaying != DP_REPLAY_NEVER && dp_device_can_record(f->device);
+        f->replays =
+            e->check->cuda_graph_mode != DP_CUDA_GRAPHS_NEVER && dp_device_can_record(f->device);
         e->products_before = f->device->products;
         e->call->verify(f, e->call->args);
         if (!f->label[0])
@@ -181,10 +182,10 @@ static bool visit(void *context, const dp_kernel_call *call) {
 dp_status dp_self_check_operations(dp_self_check *check, const dp_workload *workload,
                                    bool *must_plan_again, dp_error *err) {
     double start = dp_now();
-    examination e = {check, .all = DP_NEW_ARRAY(standing, check->group->size), .err = err};
+    examination e = {check, .all = DP_NEW_ARRAY(rank_outcome, check->group->size), .err = err};
     e.status = dp_group_agree(check->group,
                               dp_fixture_create(&e.fixture, check->selection->device, err), err);
-    e.fixture.vocabulary = workload->spec->graph->brief.outputs;
+    e.fixture.vocabulary = workload->spec->graph->model_spec.outputs;
     if (e.status == DP_OK)
         dp_dry_run(workload, visit, &e);
     *must_plan_again = e.must_plan_again;

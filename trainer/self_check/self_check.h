@@ -10,11 +10,11 @@
 typedef struct {
     dp_group *group;
     const dp_selection *selection;
-    dp_replaying replaying; /* It becomes DP_REPLAY_NEVER if graphs fail. */
+    dp_cuda_graph_mode cuda_graph_mode; /* It becomes DP_CUDA_GRAPHS_NEVER if graphs fail. */
 
-    int cases; /* That passed. */
+    int cases; /* It counts the cases that passed. */
     bool has_checked_sums;
-    bool was_cut_short; /* By a request to stop, which cancels every step anyway. */
+    bool was_cut_short; /* A request to stop ended the check, and cancels every step anyway. */
     double seconds;
     dp_strings warnings; /* Each is on one rank only, for it to print. */
 } dp_self_check;

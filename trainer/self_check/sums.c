@@ -16,16 +16,16 @@ typedef struct {
     dp_reducer *reducer;
     bool is_sharded;
     dp_fixture fixture;
-    dp_specimen *bucket;
+    dp_test_tensor *bucket;
 } trial;
 
 static dp_seeding seeding_of(int rank) {
     return (dp_seeding){-1, 1, .period = PERIOD, .key = (uint64_t)rank};
 }
 
-/* Collective. Scattering and then gathering leaves what an all-reduce does. */
+/* Collective. A reduce-scatter and then an all-gather give the same result as an all-reduce. */
 static dp_status sum_once(trial *t, dp_error *err) {
-    const dp_specimen *b = t->bucket;
+    const dp_test_tensor *b = t->bucket;
     dp_fixture_load(&t->fixture);
     DP_TRY(dp_reducer_start(t->reducer, t->is_sharded ? DP_REDUCE_SCATTER : DP_ALL_REDUCE, b->data,
                             b->count, b->dtype, err));
@@ -37,7 +37,7 @@ static dp_status sum_once(trial *t, dp_error *err) {
 }
 
 static void expect_every_element(trial *t) {
-    dp_specimen *b = t->bucket;
+    dp_test_tensor *b = t->bucket;
     int ranks = t->check->group->size;
     double *totals = DP_NEW_ARRAY(double, PERIOD);
     for (int rank = 0; rank < ranks; rank++) {

@@ -29,7 +29,7 @@ static bool is_of_kind(const dp_pass *pass, const struct dp_pass_kind *kind) {
 
 void dp_cuda_graphs_begin_pass(dp_cuda_graphs *graphs, const dp_pass *pass) {
     graphs->current = NULL;
-    if (graphs->when == DP_REPLAY_NEVER || !dp_device_can_record(pass->device))
+    if (graphs->mode == DP_CUDA_GRAPHS_NEVER || !dp_device_can_record(pass->device))
         return;
     for (int i = 0; i < graphs->kind_count && !graphs->current; i++)
         graphs->current = is_of_kind(pass, &graphs->kinds[i]) ? graphs->kinds[i].recordings : NULL;
@@ -53,11 +53,11 @@ static dp_status record(dp_cuda_graphs *graphs, stretch s, dp_error *err) {
     if (graphs->current[s.first])
         return DP_OK;
     DP_TRY(dp_device_check(s.pass->device, err));
-    if (graphs->when == DP_REPLAY_ALWAYS)
+    if (graphs->mode == DP_CUDA_GRAPHS_ALWAYS)
         return dp_fail(err, DP_FAULT, "%s; train.cuda_graphs=false does without graphs",
                        err->message);
     dp_log_warning("%s; going on without CUDA graphs", err->message);
-    graphs->when = DP_REPLAY_NEVER;
+    graphs->mode = DP_CUDA_GRAPHS_NEVER;
     graphs->current = NULL;
     return DP_OK;
 }

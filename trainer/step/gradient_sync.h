@@ -14,8 +14,8 @@ typedef struct {
     const dp_replica *replica;
     dp_reducer *reducer;
     dp_step_clock *clock;  /* Optional. */
-    int64_t micro_batches; /* Of all ranks together. */
-    int submitted;         /* Buckets. */
+    int64_t micro_batches; /* It counts those of all ranks together. */
+    int submitted;         /* It counts the buckets whose sums have been started. */
 } dp_gradient_sync;
 
 /* Local. What the reducer must be able to hold. */

@@ -25,10 +25,12 @@ typedef struct {
 } work;
 
 dp_status dp_stepper_create(dp_stepper *s, dp_replica *replica, dp_reducer *reducer,
-                            const dp_optimizer_options *optimizer, dp_replaying replaying,
-                            bool times_phases, dp_error *err) {
-    *s = (dp_stepper){
-        .replica = replica, .reducer = reducer, .optimizer = optimizer, .graphs = {replaying}};
+                            const dp_optimizer_options *optimizer,
+                            dp_cuda_graph_mode cuda_graph_mode, bool times_phases, dp_error *err) {
+    *s = (dp_stepper){.replica = replica,
+                      .reducer = reducer,
+                      .optimizer = optimizer,
+                      .graphs = {cuda_graph_mode}};
     dp_step_clock_create(&s->clock, replica->device, times_phases);
     for (int i = 0; i < DP_STEPS_IN_FLIGHT; i++)
         s->slots[i].ended = dp_event_create(replica->device, false);
@@ -73,20 +75,19 @@ static bool may_go_on(const work *w) {
     return dp_stop_requested() == DP_OK;
 }
 
-/* What is replayed at once ends where a bucket is complete, so that its sum can start, and
- * where forward does, so that it can be timed. */
+/* A replayed stretch of moves ends where a bucket is complete, so that its all-reduce can start.
+ * One also ends with the forward pass, so that this can be timed. */
 static int stretch_end(const work *w, const dp_pass *pass, int move) {
     if (move < pass->graph->node_count)
         return pass->graph->node_count;
     if (w->next_bucket == pass->layout->bucket_count)
         return dp_pass_moves(pass);
-    return dp_mirror_move(pass->graph, pass->layout->buckets[w->next_bucket].ready_after) + 1;
+    return dp_backward_move_of(pass->graph, pass->layout->buckets[w->next_bucket].ready_after) + 1;
 }
 
 static void end_span(const dp_pass *pass, int span, int move, int end) {
     const dp_graph *graph = pass->graph;
-    const dp_node *node =
-        &graph->nodes[move < graph->node_count ? move : dp_mirror_move(graph, move)];
+    const dp_node *node = &graph->nodes[dp_node_of_move(graph, move)];
     if (end > move + 1)
         dp_span_end(pass->device, span, "a graph of %d operations", end - move);
     else
@@ -111,7 +112,7 @@ static dp_status run_pass(work *w, dp_batch batch, dp_batch_size size, dp_error 
         DP_TRY(dp_cuda_graphs_run(&w->stepper->graphs, &pass, move, &end, err));
         end_span(&pass, span, move, end);
         if (end > pass.graph->node_count)
-            DP_TRY(finish_buckets(w, dp_mirror_move(pass.graph, end - 1), err));
+            DP_TRY(finish_buckets(w, dp_node_of_move(pass.graph, end - 1), err));
     }
     w->micro++;
     return DP_OK;

@@ -10,14 +10,15 @@ typedef struct {
     int64_t step;
     double lr;
     int64_t samples, tokens; /* Over all ranks. */
-    int64_t inputs;          /* The tokens computed. `tokens` has only those in the loss. */
-    double loss;             /* Before the update; NaN if the step has no target. */
+    /* It counts all tokens that were computed, and `tokens` only those in the loss. */
+    int64_t inputs;
+    double loss; /* It is taken before the update, and is NaN if the step has no target. */
     const dp_objective *objective;
     double metrics[DP_MOST_METRICS]; /* The objective names them. */
     double gradient_norm;            /* Before clipping. */
     double loss_scale;
     bool skipped;     /* The loss or the norm was not finite, so nothing was updated. */
-    dp_scaler scaler; /* After the step. */
+    dp_scaler scaler; /* This is the scaler after the step. */
     double seconds;
     dp_step_times times;
     bool cancelled; /* It changed nothing, and its figures mean nothing. */
@@ -46,8 +47,8 @@ typedef struct {
 
 /* The caller destroys the stepper, also on failure. */
 dp_status dp_stepper_create(dp_stepper *stepper, dp_replica *replica, dp_reducer *reducer,
-                            const dp_optimizer_options *optimizer, dp_replaying replaying,
-                            bool times_phases, dp_error *err);
+                            const dp_optimizer_options *optimizer,
+                            dp_cuda_graph_mode cuda_graph_mode, bool times_phases, dp_error *err);
 void dp_stepper_destroy(dp_stepper *stepper);
 
 /* Collective. Fewer than DP_STEPS_IN_FLIGHT may be uncollected. Once a stop is requested, a rank

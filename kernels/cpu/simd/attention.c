@@ -8,10 +8,10 @@
 
 typedef struct {
     const dp_attention_args *args;
-    int64_t pair;          /* Of sample and head. */
+    int64_t pair;          /* It numbers the (sample, head) pairs. */
     int64_t first;         /* The block's first query. */
     int64_t rows, columns; /* The length and the head size, padded. */
-    int64_t words;         /* In a padded row of operands for scores. */
+    int64_t words;         /* A padded row of an operand for scores has this many 32-bit words. */
     float *free_space;
 } head_job;
 
@@ -33,7 +33,8 @@ static float *take(head_job *job, int64_t floats) {
     return job->free_space - floats;
 }
 
-enum { OUTPUT = DP_VALUE + 1 }; /* Beside the parts of a qkv tensor. */
+/* It numbers the output as one more part, after those of a qkv tensor. */
+enum { OUTPUT = DP_VALUE + 1 };
 
 static head_view view(const dp_attention_shape *s, int64_t pair, const void *tensor, int part) {
     int64_t sample = pair / s->heads, head = pair % s->heads;
@@ -138,13 +139,13 @@ static void mix_by_key(const head_job *job, const float *weights, const float *v
 /* LANES neighbouring queries. */
 typedef struct {
     int64_t first;
-    int count; /* Those that are not padding. */
+    int count; /* This many of them are not padding. */
     dp_position_range scored,
         common;                 /* The keys that have scores, and those that all queries see. */
-    ivec first_keys, last_keys; /* Of each query. */
+    ivec first_keys, last_keys; /* Each query sees the keys from its first to its last. */
     float *log_sum_exp;
     dp_dropout dropout;
-    uvec key_low, key_high; /* Of each one's dropout. */
+    uvec key_low, key_high; /* These are the halves of each query's dropout key. */
 } query_lanes;
 
 VEC_INLINE query_lanes lanes_at(const head_job *job, int64_t query) {

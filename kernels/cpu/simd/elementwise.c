@@ -33,7 +33,7 @@ void DP_CPU_KERNEL(convert)(dp_device *device, const dp_map_args *args) {
 
 void DP_CPU_KERNEL(inspect)(dp_device *device, const dp_inspect_args *a) {
     for (int64_t sample = 0; sample < a->samples; sample++) {
-        vec zeros = {0}; /* Unless a factor is infinite or NaN. */
+        vec zeros = {0}; /* They stay 0 unless a value is infinite or NaN. */
         DP_EACH_VEC(i, n, a->count,
                     { zeros += 0.0F * load_as(a->values, a->dtype, sample * a->count + i, n); });
         if (isnan(lane_sum(zeros)))

@@ -24,7 +24,7 @@ VEC_INLINE int64_t float_stride(int64_t head_size) {
     return dp_round_up(head_size, TILE_COLUMNS);
 }
 
-/* Of a copy in the words that tiles multiply fastest. */
+/* Gives the stride of a copy that is made of the words that tiles multiply fastest. */
 VEC_INLINE int64_t word_stride(dp_dtype dtype, int64_t head_size) {
     return float_stride(head_size) / (multiplies_pairs(dtype) ? 2 : 1);
 }

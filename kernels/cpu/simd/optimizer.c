@@ -12,7 +12,7 @@ void DP_CPU_KERNEL(fill)(dp_device *device, const dp_fill_args *args) {
     }
 }
 
-/* By halves, which is the same order for any number of lanes. */
+/* It adds by halves, which gives the same order for any number of lanes. */
 VEC_INLINE float block_squares(const float *values) {
     vec parts[DP_PARAM_BLOCK / LANES];
     for (int64_t i = 0; i < DP_COUNT(parts); i++)

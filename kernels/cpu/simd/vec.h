@@ -94,7 +94,7 @@ VEC_INLINE vec vec_min(vec a, vec b) {
 
 typedef float quad __attribute__((vector_size(16)));
 
-/* By halves, which is the same order for any number of lanes. */
+/* It adds by halves, which gives the same order for any number of lanes. */
 VEC_INLINE float lane_sum(vec value) {
     quad quads[LANES / 4];
     memcpy(quads, &value, sizeof quads);
@@ -175,7 +175,7 @@ VEC_INLINE vec from_bf16(hvec halves) {
 
 VEC_INLINE hvec to_bf16(vec value) {
 #ifdef DP_HAS_AVX512_BF16
-    enum { NAN_OR_SUBNORMAL = 0xa1 }; /* Which the instruction treats in its own way. */
+    enum { NAN_OR_SUBNORMAL = 0xa1 }; /* The instruction treats these classes in its own way. */
     if (__builtin_expect(!_mm512_fpclass_ps_mask(value, NAN_OR_SUBNORMAL), 1))
         return (hvec)_mm512_cvtneps_pbh(value);
 #endif
@@ -270,5 +270,5 @@ VEC_INLINE void prefetch_rows(const void *first, int64_t stride_bytes, int64_t c
         for (int64_t at = 0; at < bytes; at += CACHE_LINE)
             __builtin_prefetch((const char *)first + row * stride_bytes + at, 0, 2);
     }
-    __asm__ volatile(""); /* Or gcc drops a function that does nothing else. */
+    __asm__ volatile(""); /* Without this, gcc drops a function that only prefetches. */
 }

@@ -8,14 +8,15 @@
 #include "kernels/cpu/simd/simd.h"
 #include "kernels/cpu/simd/tile.h"
 
-/* In words. A block of `b` stays in the second-level cache, and a strip of `a` in the first. */
+/* These sizes are in words. A block of `b` stays in the second-level cache, and a strip of `a` in
+ * the first. */
 enum { MOST_DEPTH = 512, BLOCK_WORDS = 128 << 10 };
 enum { PANEL = TILE_COLUMNS, STRIPS_IN_VEC = LANES / TILE_ROWS };
 
 /* Rows first_k.. of both operands, for columns `column`.. of the result. */
 typedef struct {
     dp_matmul_args args;
-    int64_t first_k, k, depth; /* The last is in words. */
+    int64_t first_k, k, depth; /* `depth` is `k` in words. */
     int64_t column, columns;
     float *a_strips, *b_panels;
 } block;
@@ -33,7 +34,8 @@ VEC_INLINE vec load_words(const block *b, dp_operand from, int64_t word, int64_t
     return (vec)(widened(load_halves(even, n)) | odd << 16);
 }
 
-/* As [panel][depth][PANEL]. A few rows at a time, so that both sides move in runs. */
+/* Packs `b` as [panel][depth][PANEL]. It takes a few rows at a time, so that both its reads and its
+ * writes are contiguous runs. */
 VEC_INLINE void pack_b(const block *b, bool pairs) {
     enum { ROWS = 4 };
     const block own = *b;
@@ -48,7 +50,7 @@ VEC_INLINE void pack_b(const block *b, bool pairs) {
     }
 }
 
-/* PANEL of the result's rows, as [strip][depth][TILE_ROWS]. */
+/* Packs `a` for PANEL of the result's rows, as [strip][depth][TILE_ROWS]. */
 VEC_INLINE void pack_a(const block *b, int64_t row, bool pairs) {
     typedef float strip_row __attribute__((vector_size(4 * TILE_ROWS)));
     const block own = *b;

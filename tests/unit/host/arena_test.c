@@ -145,7 +145,7 @@ static void rotary_works_in_place_unless_it_saves_its_input(void) {
 }
 
 static void rotary_spares_what_its_producer_saves(void) {
-    dp_graph graph = {.brief = {.outputs = 7, .context = 5}};
+    dp_graph graph = {.model_spec = {.outputs = 7, .context = 5}};
     dp_error err;
     dp_param tokens = dp_matrix(&graph, "tokens", "weight", 7, 12, 1);
     dp_value x = dp_embedding(&graph, tokens, DP_NO_PARAM, 0);

@@ -10,7 +10,7 @@ typedef struct {
 } start;
 
 static start start_graph(void) {
-    start s = {.graph.brief = {.outputs = 7, .context = 5}};
+    start s = {.graph.model_spec = {.outputs = 7, .context = 5}};
     s.tokens = dp_matrix(&s.graph, "tokens", "weight", 7, 12, 1);
     s.stream =
         dp_embedding(&s.graph, s.tokens, dp_matrix(&s.graph, "places", "weight", 5, 12, 1), 0);
@@ -53,7 +53,7 @@ static void a_shape_mistake_names_the_operation_and_both_shapes(void) {
     check_refusal(&s, "2 key heads cannot serve 3 query heads");
     dp_rotary(g, s.normed, (dp_heads){2, 1}, (dp_rotation){100}, NULL, 0);
     check_refusal(&s, "(rotary): it needs an even head size, not 3");
-    g->brief.task = DP_TASK_CLASSIFY;
+    g->model_spec.task = DP_TASK_CLASSIFY;
     dp_loss(g, s.normed);
     check_refusal(&s, "(loss): its input is [rows, 12], and the data's classes are [rows, 7]");
     dp_graph_free(g);

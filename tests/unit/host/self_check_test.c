@@ -22,12 +22,12 @@ static struct {
     dp_fixture fixture;
     dp_kernels real;
     fault planted;
-    int victim; /* A specimen's number. */
+    int victim; /* A test tensor's number. */
     int strikes;
     dp_strings kernels; /* That a fault has struck. */
 } bench;
 
-static void nudge(const dp_specimen *s, int64_t index, float by) {
+static void nudge(const dp_test_tensor *s, int64_t index, float by) {
     void *at = dp_element(s->data, s->dtype, index);
     if (s->dtype == DP_F32)
         *(float *)at += by * (1 + fabsf(*(float *)at));
@@ -46,10 +46,10 @@ static void nudge(const dp_specimen *s, int64_t index, float by) {
 /* Only the kernel that a case is named after goes wrong, not those that the fixture uses. */
 static void strike(const char *kernel) {
     const dp_fixture *f = &bench.fixture;
-    const dp_specimen *s = &f->specimens[bench.victim];
+    const dp_test_tensor *s = &f->tensors[bench.victim];
     size_t length = strcspn(f->label, " ");
     if (bench.planted == NO_FAULT || strlen(kernel) != length ||
-        strncmp(kernel, f->label, length) != 0 || bench.victim >= f->specimen_count || !s->data ||
+        strncmp(kernel, f->label, length) != 0 || bench.victim >= f->tensor_count || !s->data ||
         s->role == DP_ROLE_INPUT || s->role == DP_ROLE_SCRATCH)
         return;
     bool is_floating = s->dtype == DP_F32 || s->dtype == DP_BF16 || s->dtype == DP_F16;
@@ -81,13 +81,13 @@ static bool expect_outcome(void *context, const dp_kernel_call *call) {
     static const char *const phrases[FAULTS] = {"",     "should be",        "not written",
                                                 "past", "before the start", "second run"};
     dp_fixture *f = &bench.fixture;
-    int specimens = 1;
-    for (bench.victim = 0; bench.victim < specimens; bench.victim++) {
+    int tensors = 1;
+    for (bench.victim = 0; bench.victim < tensors; bench.victim++) {
         bench.strikes = 0;
         call->verify(f, call->args);
         if (!f->label[0])
             return true;
-        specimens = bench.planted == NO_FAULT ? 1 : f->specimen_count;
+        tensors = bench.planted == NO_FAULT ? 1 : f->tensor_count;
         set_context("%s, fault %d in tensor %d", f->label, bench.planted, bench.victim);
         dp_fixture_end(f);
         if (!bench.strikes)

@@ -1,5 +1,5 @@
 /* Starts of one run that overlap, die and come late, in seeded orders, through the real listing and
- * delivery. Each start is a thread, and only one runs at a time. */
+ * uploader. Each start is a thread, and only one runs at a time. */
 #include <inttypes.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -8,12 +8,12 @@
 #include "common/random.h"
 #include "tests/unit/harness.h"
 #include "tests/unit/mirror/store.h"
-#include "trainer/checkpoint/mirror/delivery.h"
+#include "trainer/checkpoint/mirror/uploader.h"
 
 enum { SEEDS = 300, STARTS = 4, TRIES = 3, LAST_STEP = 12 };
 
 typedef struct {
-    dp_courier courier;
+    dp_uploader uploader;
     uint64_t key;
     int64_t last_step, step;
     bool comes_late; /* Its share is not mounted yet, so it takes the mirror for a new one. */
@@ -48,24 +48,24 @@ static void begin(start *s) {
     dp_listing listing = {0};
     dp_error err;
     if (!s->comes_late)
-        dp_listing_read(&s->courier.rclone, &listing, &err);
+        dp_listing_read(&s->uploader.rclone, &listing, &err);
     s->step = resumed_step(&listing);
     s->last_step = dp_max(s->last_step, s->step);
-    s->courier.start.generation = dp_listing_last_generation(&listing) + 1;
+    s->uploader.start.generation = dp_listing_last_generation(&listing) + 1;
     dp_listing_free(&listing);
-    char *marker = dp_start_id_marker_name(&s->courier.start);
+    char *marker = dp_start_id_marker_name(&s->uploader.start);
     store_put(marker, 0);
     free(marker);
 }
 
 static bool deliver(start *s) {
-    dp_parcel parcel = {dp_format("%" PRId64, s->step), s->step, .has_checkpoint = true,
-                        .has_model = s->step == s->last_step, .may_prune = true};
+    dp_staged_upload staged = {dp_format("%" PRId64, s->step), s->step, .has_checkpoint = true,
+                               .has_model = s->step == s->last_step, .may_prune = true};
     dp_error err;
     dp_status status = DP_FAULT;
     for (int i = 0; i < TRIES && status == DP_FAULT; i++)
-        status = dp_courier_deliver(&s->courier, &parcel, &err);
-    free(parcel.folder);
+        status = dp_uploader_send(&s->uploader, &staged, &err);
+    free(staged.folder);
     return status == DP_OK;
 }
 
@@ -89,11 +89,11 @@ typedef struct {
 } conditions;
 
 static void launch(start *s, uint64_t key, conditions c) {
-    *s = (start){.courier = {.rclone = {&destination, {give_way, s}},
-                             .start = {RUN_ID, .random = (uint32_t)key},
-                             .keep = 1 + (int64_t)(dp_random(key, 100) % 3),
-                             .keep_every = 5,
-                             .warned_of_leader = true},
+    *s = (start){.uploader = {.rclone = {&destination, {give_way, s}},
+                              .start = {RUN_ID, .random = (uint32_t)key},
+                              .keep = 1 + (int64_t)(dp_random(key, 100) % 3),
+                              .keep_every = 5,
+                              .warned_of_leader = true},
                  .key = key,
                  .last_step =
                      LAST_STEP - (c.lengths_differ ? (int64_t)(dp_random(key, 101) % 3) : 0),

@@ -135,9 +135,9 @@ static bool is_selected(const char *file, const char *const *flags) {
 dp_status dp_rclone_upload(const dp_rclone *rclone, const char *folder, const char *name,
                            const char *const *flags, dp_error *err) {
     const char *const *of_model = DP_FLAGS("dptrain.json", "model.safetensors");
-    const char *const *of_parcel =
+    const char *const *of_upload =
         DP_FLAGS("config.yaml", "model.safetensors", "optimizer.safetensors", "state.json");
-    const char *const *held = strstr(folder, "/model") ? of_model : of_parcel;
+    const char *const *held = strstr(folder, "/model") ? of_model : of_upload;
     for (; *held; held++) {
         if (!is_selected(*held, flags))
             continue;

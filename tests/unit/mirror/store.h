@@ -2,7 +2,7 @@
  * time, and calls the caller's ticker before each, so that a test can switch to another start or
  * let this one die there.
  *
- * A local folder's name says what it holds: "12" is the parcel of step 12, and "12/model" its
+ * A local folder's name says what it holds: "12" is the upload of step 12, and "12/model" its
  * model. Every file holds only its step. */
 #pragma once
 

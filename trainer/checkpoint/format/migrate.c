@@ -150,8 +150,8 @@ int dp_migrate_state(json_t *state) {
     return 1;
 }
 
-/* Format 1's writer took a table without a mark for UTF-16 if its first character had a zero beside
- * it, and else for Windows-1252 unless it was UTF-8. NULL stands for UTF-8. */
+/* Format 1's writer took a table without a byte order mark for UTF-16 if its first character had a
+ * zero beside it, and else for Windows-1252 unless it was UTF-8. NULL stands for UTF-8. */
 static const char *guess_as_format_1(const dp_data_file *file, dp_ticker ticker) {
     dp_text text = {0};
     dp_error ignored;

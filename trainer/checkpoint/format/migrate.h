@@ -13,6 +13,7 @@ int dp_migrate_state(json_t *state);
  * the files can tell. Files that cannot be read are left for their reader to report. */
 void dp_migrate_encoding(const dp_state *state, const dp_data_options *data, dp_ticker ticker,
                          const char **encoding);
-/* Why the files that this run began on may now be refused, or give other samples; NULL if they
- * cannot. `split` is what they give, or NULL if they were refused. */
+/* Says how an older dptrain read this run's files differently, so that they may now be refused or
+ * give other samples. Returns NULL if it cannot have. `split` is what they give now, or NULL if
+ * they were refused. */
 const char *dp_migration_doubt(const dp_state *state, const dp_split *split);

@@ -19,19 +19,20 @@ const dp_tensor_file *dp_state_file(const dp_state *state, const char *name) {
     return NULL;
 }
 
-/* As text, because many JSON readers keep only 53 bits of a number. */
+/* Hashes are stored as text, because many JSON readers keep only 53 bits of a number. */
 static json_t *hexadecimal(uint64_t value) {
     return json_sprintf("%016" PRIx64, value);
 }
 
-static json_t *mark_to_json(dp_mark mark) {
-    return json_pack("{s:I, s:o}", "bytes", (json_int_t)mark.bytes, "xxh3", hexadecimal(mark.hash));
+static json_t *digest_to_json(dp_digest digest) {
+    return json_pack("{s:I, s:o}", "bytes", (json_int_t)digest.bytes, "xxh3",
+                     hexadecimal(digest.hash));
 }
 
 static json_t *data_hash_to_json(const dp_data_hash *hash) {
-    return json_pack("{s:o, s:o, s:o, s:I}", "known", mark_to_json(hash->known), "read",
-                     mark_to_json(hash->read), "stamp", hexadecimal(hash->stamp), "unchecked_steps",
-                     (json_int_t)hash->unchecked_steps);
+    return json_pack("{s:o, s:o, s:o, s:I}", "known", digest_to_json(hash->known), "read",
+                     digest_to_json(hash->read), "stamp", hexadecimal(hash->stamp),
+                     "unchecked_steps", (json_int_t)hash->unchecked_steps);
 }
 
 static json_t *checksum_of(const json_t *state) {
@@ -80,19 +81,19 @@ json_t *dp_state_to_json(const dp_state *s) {
     if (s->scaler.scale > 0)
         json_object_set_new(json, "loss_scale", json_real(s->scaler.scale));
     json_object_set_new(json, "evaluation_pending", json_boolean(s->evaluation_pending));
-    json_object_set_new(json, "training_data", mark_to_json(s->training_data));
-    json_object_set_new(json, "validation_data", mark_to_json(s->validation_data));
+    json_object_set_new(json, "training_data", digest_to_json(s->training_data));
+    json_object_set_new(json, "validation_data", digest_to_json(s->validation_data));
     if (s->training_hash.known.bytes)
         json_object_set_new(json, "training_hash", data_hash_to_json(&s->training_hash));
     json_t *files = json_object();
     for (const dp_tensor_file *file = s->files; file < s->files + s->file_count; file++) {
-        json_t *entry = mark_to_json(file->mark);
+        json_t *entry = digest_to_json(file->digest);
         json_object_set_new(entry, "holds", json_string(content_names[file->holds]));
         json_object_set_new(files, file->name, entry);
     }
     json_object_set_new(json, "files", files);
     if (s->model_files.bytes)
-        json_object_set_new(json, "model_files", mark_to_json(s->model_files));
+        json_object_set_new(json, "model_files", digest_to_json(s->model_files));
     json_object_set_new(json, "config", json_string(s->config));
     return json;
 }
@@ -106,12 +107,12 @@ char *dp_state_render(const dp_state *state) {
     return text;
 }
 
-static bool read_mark(json_t *json, dp_mark *mark) {
+static bool read_digest(json_t *json, dp_digest *digest) {
     json_int_t bytes = 0;
     const char *hash = NULL;
     if (json_unpack(json, "{s:I, s:s}", "bytes", &bytes, "xxh3", &hash) != 0)
         return false;
-    *mark = (dp_mark){bytes, strtoull(hash, NULL, 16)};
+    *digest = (dp_digest){bytes, strtoull(hash, NULL, 16)};
     return true;
 }
 
@@ -122,8 +123,8 @@ static bool read_data_hash(json_t *json, dp_data_hash *hash) {
         return false;
     hash->stamp = strtoull(stamp, NULL, 16);
     hash->unchecked_steps = steps;
-    return read_mark(json_object_get(json, "known"), &hash->known) &&
-           read_mark(json_object_get(json, "read"), &hash->read) && steps >= 0 &&
+    return read_digest(json_object_get(json, "known"), &hash->known) &&
+           read_digest(json_object_get(json, "read"), &hash->read) && steps >= 0 &&
            hash->known.bytes >= 0 && hash->read.bytes >= 0;
 }
 
@@ -135,7 +136,7 @@ static bool read_file(const char *name, json_t *entry, dp_tensor_file *file) {
     snprintf(file->name, sizeof file->name, "%s", name);
     while (file->holds < DP_CONTENT_KINDS && strcmp(holds, content_names[file->holds]) != 0)
         file->holds++;
-    return file->holds < DP_CONTENT_KINDS && read_mark(entry, &file->mark);
+    return file->holds < DP_CONTENT_KINDS && read_digest(entry, &file->digest);
 }
 
 static bool read_files(json_t *files, dp_state *s) {
@@ -163,8 +164,8 @@ static bool read_fields(json_t *json, dp_state *s) {
     int pending = 0;
     bool whole = json_unpack(json, "{s:s, s:b, s:s}", "run_id", &run_id, "evaluation_pending",
                              &pending, "config", &config) == 0 &&
-                 read_mark(json_object_get(json, "training_data"), &s->training_data) &&
-                 read_mark(json_object_get(json, "validation_data"), &s->validation_data);
+                 read_digest(json_object_get(json, "training_data"), &s->training_data) &&
+                 read_digest(json_object_get(json, "validation_data"), &s->validation_data);
     whole = whole && read_files(json_object_get(json, "files"), s);
     for (int i = 0; whole && i < DP_COUNT(counts); i++) {
         json_t *count = json_object_get(json, counts[i].name);
@@ -180,7 +181,7 @@ static bool read_fields(json_t *json, dp_state *s) {
               sizeof s->micro_batch_chosen_for);
     read_word(json, "device", s->device, sizeof s->device);
     s->scaler.scale = (float)json_number_value(json_object_get(json, "loss_scale"));
-    read_mark(json_object_get(json, "model_files"), &s->model_files);
+    read_digest(json_object_get(json, "model_files"), &s->model_files);
     s->evaluation_pending = pending;
     s->config = dp_copy(config);
     return true;

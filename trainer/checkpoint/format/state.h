@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
+#include "common/digest.h"
 #include "common/error.h"
-#include "common/mark.h"
 #include "kernels/ops/verdict.h"
 #include "trainer/data/sampler.h"
 
@@ -21,22 +21,24 @@ extern const char *const dp_first_file_names[DP_CONTENT_KINDS];
 typedef struct {
     char name[64];
     dp_contents holds;
-    dp_mark mark;
+    dp_digest digest;
 } dp_tensor_file;
 
 enum { DP_MOST_TENSOR_FILES = 16 };
 
-/* The hash of all the training data. It is taken behind the training, so each mark says how much
- * of the data's start it covers. All 0 in a checkpoint that has none. */
+/* The hash of all the training data. It is computed in the background, so each digest says how much
+ * of the data, from its beginning, it covers. It is all 0 in a checkpoint that has none. */
 typedef struct {
-    dp_mark known;           /* Of the data that the run began on. */
-    dp_mark read;            /* Of the files that the last start read. */
-    uint64_t stamp;          /* Of those files; 0 if they are small enough to be read again. */
+    dp_digest known; /* It covers the data that the run began on. */
+    dp_digest read;  /* It covers the files that the last start read. */
+    /* This is those files' stamp, or 0 if they are small enough to be read again. */
+    uint64_t stamp;
     int64_t unchecked_steps; /* The last steps, taken before `read` had caught up with `known`. */
 } dp_data_hash;
 
 typedef struct {
-    int older_format; /* That it was stored in, for migrate.c; 0 for the current one. */
+    /* This is the format that it was stored in, for migrate.c, or 0 for the current one. */
+    int older_format;
     char run_id[DP_RUN_ID_SIZE];
     dp_place place;
     bool evaluation_pending; /* The step's validation was cut short or not begun. */
@@ -47,12 +49,13 @@ typedef struct {
     char device[8];                 /* "cpu" or "cuda"; empty if it is not known. */
     int64_t head_rows;              /* See dp_graph_head_rows; 0 if it is not known. */
     dp_scaler scaler;               /* Its scale is 0 if the loss is not scaled. */
-    dp_mark training_data, validation_data;
+    dp_digest training_data, validation_data;
     dp_data_hash training_hash;
     dp_tensor_file files[DP_MOST_TENSOR_FILES];
     int file_count;
-    dp_mark model_files; /* Of config.json and the like; 0 if the checkpoint has none. */
-    char *config;        /* The resolved config; owned only by a parsed state. */
+    /* It covers config.json and the like, and is 0 if the checkpoint has none. */
+    dp_digest model_files;
+    char *config; /* The resolved config; owned only by a parsed state. */
 } dp_state;
 
 /* NULL if the state lists no file of that name. */
@@ -60,7 +63,7 @@ const dp_tensor_file *dp_state_file(const dp_state *state, const char *name);
 
 /* The caller releases it. */
 json_t *dp_state_to_json(const dp_state *state);
-/* With its own checksum. The caller frees it. */
+/* Gives the text of state.json, with its own checksum. The caller frees it. */
 char *dp_state_render(const dp_state *state);
 /* A newer format is DP_BAD_INPUT; damage is DP_FAULT. */
 dp_status dp_state_parse(const char *text, dp_state *state, dp_error *err);

@@ -29,7 +29,7 @@ typedef struct {
 typedef struct {
     dp_mirror_folder *folders; /* Best first. */
     int folder_count;
-    dp_start_id *starts; /* Those of markers and of folders, with repeats. */
+    dp_start_id *starts; /* They come from the markers' and the folders' names, and may repeat. */
     int start_count;
     bool has_model_marker;
     bool has_top_files; /* config.yaml, metrics.jsonl, or anything in model/. */

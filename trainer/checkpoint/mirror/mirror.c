@@ -14,7 +14,7 @@
 struct dp_mirror {
     dp_destination destination;
     dp_group *group;
-    dp_rclone rclone; /* The main thread's. */
+    dp_rclone rclone; /* Only the main thread uses it. */
     dp_mirror_entry *entries;
     int entry_count;
     int64_t model_step; /* -1 without a final model. */
@@ -30,7 +30,8 @@ static dp_status explain(const dp_mirror *mirror, const char *action, dp_status 
     return status;
 }
 
-/* Every start announces itself before it uploads, so without one the files are someone else's. */
+/* Every start writes its marker before it uploads, so files without any start's marker are someone
+ * else's. */
 static dp_status list_own_mirror(const dp_rclone *rclone, dp_listing *listing, dp_error *err) {
     DP_TRY(dp_listing_read(rclone, listing, err));
     if (!listing->has_top_files || listing->start_count > 0)
@@ -82,7 +83,7 @@ int dp_mirror_entries(const dp_mirror *mirror, const dp_mirror_entry **entries) 
     return mirror->entry_count;
 }
 
-dp_status dp_mirror_confirm_owner(dp_mirror *mirror, const char *run_id, dp_kinship kinship,
+dp_status dp_mirror_confirm_owner(dp_mirror *mirror, const char *run_id, dp_same_run_check same_run,
                                   dp_error *err) {
     bool has_other_ids = false;
     for (int i = 0; i < mirror->entry_count; i++)
@@ -94,7 +95,7 @@ dp_status dp_mirror_confirm_owner(dp_mirror *mirror, const char *run_id, dp_kins
     dp_listing listing = {0};
     dp_status status = dp_listing_read(&mirror->rclone, &listing, err);
     if (status == DP_OK)
-        status = dp_owner_confirm(&mirror->rclone, kinship, &latest, false, &listing, err);
+        status = dp_owner_confirm(&mirror->rclone, same_run, &latest, false, &listing, err);
     dp_listing_free(&listing);
     return explain(mirror, "read from", status, err);
 }
@@ -149,43 +150,44 @@ void dp_mirror_distrust_model(dp_mirror *mirror) {
 }
 
 /* Lists again, since loading and downloading may have taken minutes. */
-static dp_status choose_generation(dp_courier *courier, dp_error *err) {
+static dp_status choose_generation(dp_uploader *uploader, dp_error *err) {
     dp_listing listing = {0};
-    dp_status status = list_own_mirror(&courier->rclone, &listing, err);
-    courier->start.generation = dp_listing_last_generation(&listing) + 1;
+    dp_status status = list_own_mirror(&uploader->rclone, &listing, err);
+    uploader->start.generation = dp_listing_last_generation(&listing) + 1;
     if (status == DP_OK)
-        status = dp_owner_confirm(&courier->rclone, courier->kinship, &courier->start, true,
+        status = dp_owner_confirm(&uploader->rclone, uploader->same_run, &uploader->start, true,
                                   &listing, err);
     dp_listing_free(&listing);
     return status;
 }
 
-/* For work that a stop must not cut short. */
+/* A request to stop does not cut this rclone's work short. */
 static dp_rclone steady_rclone(const dp_mirror *mirror) {
     return (dp_rclone){&mirror->destination, dp_group_steady_ticker(mirror->group),
                        mirror->group->timeout};
 }
 
-static dp_status announce(dp_courier *courier, dp_error *err) {
-    dp_start_id *start = &courier->start;
+static dp_status announce(dp_uploader *uploader, dp_error *err) {
+    dp_start_id *start = &uploader->start;
     if (getrandom(&start->random, sizeof start->random, 0) != sizeof start->random)
         return dp_fail(err, DP_FAULT, "no random number: %s", strerror(errno));
-    DP_TRY(choose_generation(courier, err));
+    DP_TRY(choose_generation(uploader, err));
     char *name = dp_start_id_marker_name(start);
-    dp_status status = dp_rclone_touch(&courier->rclone, name, err);
+    dp_status status = dp_rclone_touch(&uploader->rclone, name, err);
     free(name);
     return status;
 }
 
 dp_status dp_mirror_start(dp_mirror *mirror, const dp_mirror_options *options, dp_error *err) {
-    dp_courier courier = {.rclone = steady_rclone(mirror),
-                          .kinship = options->kinship,
-                          .keep = options->keep,
-                          .keep_every = options->keep_every,
-                          .damaged_model_step = mirror->is_model_damaged ? mirror->model_step : 0};
-    snprintf(courier.start.run_id, sizeof courier.start.run_id, "%s", options->run_id);
-    DP_TRY(explain(mirror, "write to", announce(&courier, err), err));
-    return dp_upload_queue_start(&courier, options->run_dir, &mirror->queue, err);
+    dp_uploader uploader = {.rclone = steady_rclone(mirror),
+                            .same_run = options->same_run,
+                            .keep = options->keep,
+                            .keep_every = options->keep_every,
+                            .damaged_model_step =
+                                mirror->is_model_damaged ? mirror->model_step : 0};
+    snprintf(uploader.start.run_id, sizeof uploader.start.run_id, "%s", options->run_id);
+    DP_TRY(explain(mirror, "write to", announce(&uploader, err), err));
+    return dp_upload_queue_start(&uploader, options->run_dir, &mirror->queue, err);
 }
 
 void dp_mirror_submit(dp_mirror *mirror, const dp_upload *upload) {

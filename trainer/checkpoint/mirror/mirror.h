@@ -14,7 +14,7 @@ typedef struct {
     char name[96];
     char run_id[DP_RUN_ID_SIZE];
     int64_t step;
-    bool is_whole; /* Both tensor files are there too. */
+    bool is_whole; /* Besides the marker, both tensor files are there. */
 } dp_mirror_entry;
 
 /* Tells whether a checkpoint with another id is of this job's run, and else why not. It is called
@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     dp_status (*judge)(void *context, const dp_state *state, dp_error *err);
     void *context;
-} dp_kinship;
+} dp_same_run_check;
 
 /* Lists the mirror and writes nothing. One that cannot be reached is a fault, never an empty
  * mirror. This and the fetches give up with dp_stop_check's status when a stop is requested. The
@@ -31,11 +31,11 @@ dp_status dp_mirror_open(const char *destination, dp_group *group, dp_mirror **o
 /* Ends any transfer under way. Accepts NULL. */
 void dp_mirror_close(dp_mirror *mirror);
 
-/* As they were when it was opened, best first: the highest step, whichever start wrote it, and of
- * one step a later start's before an earlier one's. */
+/* Gives the checkpoints that the mirror had when it was opened, best first. That means by highest
+ * step, whichever start wrote it, and within one step a later start's before an earlier one's. */
 int dp_mirror_entries(const dp_mirror *mirror, const dp_mirror_entry **entries);
-/* Fails if they are not all of the run that has this id. It writes nothing. */
-dp_status dp_mirror_confirm_owner(dp_mirror *mirror, const char *run_id, dp_kinship kinship,
+/* Fails unless all of those checkpoints belong to the run that has this id. It writes nothing. */
+dp_status dp_mirror_confirm_owner(dp_mirror *mirror, const char *run_id, dp_same_run_check same_run,
                                   dp_error *err);
 /* Appends one of the entry's small files to `text`; a missing one adds nothing. */
 dp_status dp_mirror_fetch_file(dp_mirror *mirror, const dp_mirror_entry *entry, const char *file,
@@ -48,19 +48,19 @@ dp_status dp_mirror_fetch(dp_mirror *mirror, const dp_mirror_entry *entry, const
  * better one has taken its place. */
 dp_status dp_mirror_confirm(dp_mirror *mirror, const dp_mirror_entry *entry, dp_error *err);
 
-/* The step of the final model that it had when it was opened, or -1. */
+/* Gives the step of the final model that the mirror had when it was opened, or -1. */
 int64_t dp_mirror_model_step(const dp_mirror *mirror);
 /* The id that this model has, which is one of the run's. */
 const char *dp_mirror_model_run(const dp_mirror *mirror);
 /* Downloads that model's files into `folder`, without verifying them. */
 dp_status dp_mirror_fetch_model(dp_mirror *mirror, const char *folder, dp_error *err);
-/* That model is damaged, so this start replaces it. */
+/* Notes that the mirror's model is damaged, so that this start replaces it. */
 void dp_mirror_distrust_model(dp_mirror *mirror);
 
 typedef struct {
     const char *run_dir, *run_id;
     int64_t keep, keep_every; /* As for local checkpoints; keep_every may be 0. */
-    dp_kinship kinship;
+    dp_same_run_check same_run;
 } dp_mirror_options;
 
 /* Announces this start on the mirror, which also proves it writable, and starts the thread that
@@ -75,8 +75,9 @@ typedef struct {
     bool may_prune;        /* Older checkpoints may go once this one is there. */
 } dp_upload;
 
-/* Returns at once, having secured the files against pruning. A newer upload replaces one that has
- * not begun, unless keep_every keeps that one. Failures warn, and are retried. */
+/* Returns at once, having staged the files where pruning cannot remove them. A newer upload
+ * replaces one that has not begun, unless keep_every keeps that one. Failures warn, and are
+ * retried. */
 void dp_mirror_submit(dp_mirror *mirror, const dp_upload *upload);
 /* Waits until all that was submitted is up, or fails after a few more tries. */
 dp_status dp_mirror_finish(dp_mirror *mirror, dp_error *err);

@@ -6,7 +6,8 @@
 
 #include "common/alloc.h"
 
-/* Of that id's best checkpoint that has a sound one. Without any, `state` has no config. */
+/* Reads the state of that run's best checkpoint whose state.json is sound. If there is none,
+ * `state` has no config. */
 static dp_status read_state(const dp_rclone *rclone, const dp_listing *listing, const char *run_id,
                             dp_state *state, dp_error *err) {
     dp_status status = DP_OK;
@@ -25,7 +26,7 @@ static dp_status read_state(const dp_rclone *rclone, const dp_listing *listing, 
     return status;
 }
 
-static dp_status judge_state(dp_kinship kinship, const char *run_id, const dp_state *state,
+static dp_status judge_state(dp_same_run_check same_run, const char *run_id, const dp_state *state,
                              dp_error *err) {
     static const char advice[] =
         "To keep this run, set another checkpoint.mirror, and the same command uploads it there. "
@@ -35,19 +36,19 @@ static dp_status judge_state(dp_kinship kinship, const char *run_id, const dp_st
                        "another run (%s) has started on the mirror, and has no checkpoint there "
                        "that can be read. %s",
                        run_id, advice);
-    if (kinship.judge(kinship.context, state, err) == DP_OK)
+    if (same_run.judge(same_run.context, state, err) == DP_OK)
         return DP_OK;
     return dp_fail(err, DP_BAD_INPUT,
                    "the mirror holds step %" PRId64 " of another run (%s): %s. %s",
                    state->place.step, run_id, err->message, advice);
 }
 
-static dp_status judge_owner(const dp_rclone *rclone, dp_kinship kinship, const dp_listing *listing,
-                             const char *run_id, dp_error *err) {
+static dp_status judge_owner(const dp_rclone *rclone, dp_same_run_check same_run,
+                             const dp_listing *listing, const char *run_id, dp_error *err) {
     dp_state state = {0};
     dp_status status = read_state(rclone, listing, run_id, &state, err);
     if (status == DP_OK)
-        status = judge_state(kinship, run_id, &state, err);
+        status = judge_state(same_run, run_id, &state, err);
     dp_state_free(&state);
     return status;
 }
@@ -61,12 +62,13 @@ static dp_status add_marker(const dp_rclone *rclone, const dp_start_id *start, b
     return status;
 }
 
-dp_status dp_owner_confirm(const dp_rclone *rclone, dp_kinship kinship, const dp_start_id *start,
-                           bool writes, dp_listing *listing, dp_error *err) {
+dp_status dp_owner_confirm(const dp_rclone *rclone, dp_same_run_check same_run,
+                           const dp_start_id *start, bool writes, dp_listing *listing,
+                           dp_error *err) {
     for (const char *owner = NULL; (owner = dp_listing_other_owner(listing, start));) {
         dp_start_id twin = *start;
         memcpy(twin.run_id, owner, sizeof twin.run_id);
-        DP_TRY(judge_owner(rclone, kinship, listing, twin.run_id, err));
+        DP_TRY(judge_owner(rclone, same_run, listing, twin.run_id, err));
         /* The start's own marker is missing from a share that was mounted late. */
         DP_TRY(add_marker(rclone, start, writes, listing, err));
         DP_TRY(add_marker(rclone, &twin, writes, listing, err));

@@ -18,7 +18,7 @@ static const double first_back_off = 1, longest_back_off = 60, last_tries_back_o
 static const double seconds_between_warnings = 300;
 
 struct dp_upload_queue {
-    dp_courier courier; /* The thread's, but for the fields that never change. */
+    dp_uploader uploader; /* Only the thread uses it, but for the fields that never change. */
     char *run_dir;
     pthread_t thread;
     bool has_thread;
@@ -27,20 +27,20 @@ struct dp_upload_queue {
 
     pthread_mutex_t lock; /* Guards all below. */
     pthread_cond_t changed;
-    dp_parcel **parcels; /* Oldest first. */
-    int parcel_count;
-    dp_parcel *current; /* The one of them that the thread works on, or NULL. */
+    dp_staged_upload **uploads; /* Oldest first. */
+    int upload_count;
+    dp_staged_upload *current; /* The one of them that the thread works on, or NULL. */
     double current_since, last_seconds;
     double retry_at, back_off; /* back_off is 0 unless the last try failed. */
     double warn_at;
     int tries_left; /* Positive while the main thread waits for the last uploads. */
     dp_error last_failure;
-    dp_status verdict; /* Not DP_OK if retries cannot bring the mirror up to date. */
-    dp_error verdict_reason;
+    dp_status lasting_status; /* It is not DP_OK if retries cannot bring the mirror up to date. */
+    dp_error lasting_error;
 };
 
 static const char *label_of(const dp_upload_queue *queue) {
-    return queue->courier.rclone.destination->label;
+    return queue->uploader.rclone.destination->label;
 }
 
 static void wait_for_change(dp_upload_queue *queue, double until) {
@@ -48,48 +48,50 @@ static void wait_for_change(dp_upload_queue *queue, double until) {
     pthread_cond_clockwait(&queue->changed, &queue->lock, CLOCK_MONOTONIC, &deadline);
 }
 
-static void take_out(dp_upload_queue *queue, const dp_parcel *parcel) {
+static void take_out(dp_upload_queue *queue, const dp_staged_upload *staged) {
     int kept = 0;
-    for (int i = 0; i < queue->parcel_count; i++)
-        if (queue->parcels[i] != parcel)
-            queue->parcels[kept++] = queue->parcels[i];
-    queue->parcel_count = kept;
+    for (int i = 0; i < queue->upload_count; i++)
+        if (queue->uploads[i] != staged)
+            queue->uploads[kept++] = queue->uploads[i];
+    queue->upload_count = kept;
 }
 
 /* Unlocks meanwhile, because freeing gigabytes takes time. */
-static void drop(dp_upload_queue *queue, dp_parcel *parcel) {
-    take_out(queue, parcel);
+static void drop(dp_upload_queue *queue, dp_staged_upload *staged) {
+    take_out(queue, staged);
     pthread_mutex_unlock(&queue->lock);
-    dp_parcel_discard(parcel);
+    dp_staged_upload_discard(staged);
     pthread_mutex_lock(&queue->lock);
 }
 
-static bool replaces(const dp_upload_queue *queue, const dp_parcel *newer, const dp_parcel *older) {
+static bool replaces(const dp_upload_queue *queue, const dp_staged_upload *newer,
+                     const dp_staged_upload *older) {
     if (older->has_model && !newer->has_model)
         return false;
     return !older->has_checkpoint ||
-           (newer->has_checkpoint && !dp_courier_keeps_for_good(&queue->courier, older->step));
+           (newer->has_checkpoint && !dp_uploader_keeps_for_good(&queue->uploader, older->step));
 }
 
-static dp_parcel *find_replaced(const dp_upload_queue *queue) {
-    for (int i = 0; i < queue->parcel_count; i++)
-        for (int j = i + 1; j < queue->parcel_count && queue->parcels[i] != queue->current; j++)
-            if (replaces(queue, queue->parcels[j], queue->parcels[i]))
-                return queue->parcels[i];
+static dp_staged_upload *find_replaced(const dp_upload_queue *queue) {
+    for (int i = 0; i < queue->upload_count; i++)
+        for (int j = i + 1; j < queue->upload_count && queue->uploads[i] != queue->current; j++)
+            if (replaces(queue, queue->uploads[j], queue->uploads[i]))
+                return queue->uploads[i];
     return NULL;
 }
 
 static void drop_replaced(dp_upload_queue *queue) {
-    for (dp_parcel *parcel = NULL; (parcel = find_replaced(queue));)
-        drop(queue, parcel);
+    for (dp_staged_upload *staged = NULL; (staged = find_replaced(queue));)
+        drop(queue, staged);
 }
 
-/* In order, except that the newest checkpoint goes first once the machine may be about to die. */
-static dp_parcel *choose_next(const dp_upload_queue *queue) {
-    for (int i = queue->parcel_count - 1; i > 0 && queue->tries_left > 0; i--)
-        if (queue->parcels[i]->has_checkpoint)
-            return queue->parcels[i];
-    return queue->parcels[0];
+/* Uploads go in order, except that the newest checkpoint goes first once the machine may be about
+ * to die. */
+static dp_staged_upload *choose_next(const dp_upload_queue *queue) {
+    for (int i = queue->upload_count - 1; i > 0 && queue->tries_left > 0; i--)
+        if (queue->uploads[i]->has_checkpoint)
+            return queue->uploads[i];
+    return queue->uploads[0];
 }
 
 static void note_success(dp_upload_queue *queue) {
@@ -113,38 +115,38 @@ static void note_fault(dp_upload_queue *queue, const dp_error *err) {
     }
 }
 
-static void note_verdict(dp_upload_queue *queue, dp_status status, const dp_error *err) {
-    if (queue->verdict == DP_BAD_INPUT)
+static void note_lasting_failure(dp_upload_queue *queue, dp_status status, const dp_error *err) {
+    if (queue->lasting_status == DP_BAD_INPUT)
         return;
-    if (queue->verdict != status)
+    if (queue->lasting_status != status)
         dp_log_warning("cannot upload to the mirror %s: %s", label_of(queue), err->message);
-    queue->verdict = status;
-    queue->verdict_reason = *err;
+    queue->lasting_status = status;
+    queue->lasting_error = *err;
 }
 
-static dp_status send_unlocked(dp_upload_queue *queue, dp_parcel *parcel, dp_error *err) {
+static dp_status send_unlocked(dp_upload_queue *queue, dp_staged_upload *staged, dp_error *err) {
     pthread_mutex_unlock(&queue->lock);
-    dp_status status = dp_parcel_complete(parcel, &queue->closing, err);
+    dp_status status = dp_staged_upload_complete(staged, &queue->closing, err);
     if (status == DP_OK)
-        status = dp_courier_deliver(&queue->courier, parcel, err);
+        status = dp_uploader_send(&queue->uploader, staged, err);
     pthread_mutex_lock(&queue->lock);
     return status;
 }
 
 static void try_next(dp_upload_queue *queue) {
-    dp_parcel *parcel = queue->current = choose_next(queue);
+    dp_staged_upload *staged = queue->current = choose_next(queue);
     queue->current_since = dp_now();
-    dp_error err = queue->verdict_reason;
+    dp_error err = queue->lasting_error;
     dp_status status =
-        queue->verdict == DP_BAD_INPUT ? DP_BAD_INPUT : send_unlocked(queue, parcel, &err);
+        queue->lasting_status == DP_BAD_INPUT ? DP_BAD_INPUT : send_unlocked(queue, staged, &err);
     if (status == DP_OK)
         note_success(queue);
     else if (status != DP_FAULT)
-        note_verdict(queue, status, &err);
+        note_lasting_failure(queue, status, &err);
     else if (!atomic_load(&queue->closing))
         note_fault(queue, &err);
     if (status != DP_FAULT)
-        drop(queue, parcel);
+        drop(queue, staged);
     queue->current = NULL;
     pthread_cond_broadcast(&queue->changed);
     drop_replaced(queue);
@@ -154,7 +156,7 @@ static void *upload_until_closed(void *argument) {
     dp_upload_queue *queue = argument;
     pthread_mutex_lock(&queue->lock);
     while (!atomic_load(&queue->closing)) {
-        if (queue->parcel_count == 0)
+        if (queue->upload_count == 0)
             pthread_cond_wait(&queue->changed, &queue->lock);
         else if (dp_now() < queue->retry_at)
             wait_for_change(queue, queue->retry_at);
@@ -171,14 +173,15 @@ static dp_status fail_when_closing(void *context, dp_error *err) {
                                         : DP_OK;
 }
 
-dp_status dp_upload_queue_start(const dp_courier *courier, const char *run_dir,
+dp_status dp_upload_queue_start(const dp_uploader *uploader, const char *run_dir,
                                 dp_upload_queue **out, dp_error *err) {
     dp_upload_queue *queue = *out = DP_NEW(dp_upload_queue);
-    queue->courier = *courier;
-    queue->courier.rclone.while_waiting = (dp_ticker){fail_when_closing, queue};
+    queue->uploader = *uploader;
+    queue->uploader.rclone.while_waiting = (dp_ticker){fail_when_closing, queue};
     queue->run_dir = dp_copy(run_dir);
-    /* If the run folder is moved under rclone, it must not find a new job's parcel in its place. */
-    queue->serial = courier->start.random;
+    /* If the run folder is moved under rclone, rclone must not find a new job's upload in its
+     * place. */
+    queue->serial = uploader->start.random;
     pthread_mutex_init(&queue->lock, NULL);
     pthread_cond_init(&queue->changed, NULL);
     int failure = dp_thread_start("upload", upload_until_closed, queue, &queue->thread);
@@ -197,30 +200,30 @@ void dp_upload_queue_close(dp_upload_queue *queue) {
     pthread_mutex_unlock(&queue->lock);
     if (queue->has_thread)
         pthread_join(queue->thread, NULL);
-    for (int i = 0; i < queue->parcel_count; i++)
-        dp_parcel_discard(queue->parcels[i]);
+    for (int i = 0; i < queue->upload_count; i++)
+        dp_staged_upload_discard(queue->uploads[i]);
     pthread_cond_destroy(&queue->changed);
     pthread_mutex_destroy(&queue->lock);
-    free(queue->parcels);
+    free(queue->uploads);
     free(queue->run_dir);
     free(queue);
 }
 
 void dp_upload_queue_submit(dp_upload_queue *queue, const dp_upload *upload) {
-    dp_parcel *parcel = NULL;
+    dp_staged_upload *staged = NULL;
     dp_error err;
     int64_t serial = atomic_fetch_add(&queue->serial, 1);
-    dp_status status = dp_parcel_secure(queue->run_dir, serial, upload, &parcel, &err);
+    dp_status status = dp_staged_upload_create(queue->run_dir, serial, upload, &staged, &err);
     pthread_mutex_lock(&queue->lock);
     if (status == DP_OK) {
-        if (queue->verdict == DP_FAULT && parcel->has_checkpoint)
-            queue->verdict = DP_OK; /* This one makes up for the one that was lost. */
-        DP_APPEND(queue->parcels, queue->parcel_count, parcel);
+        if (queue->lasting_status == DP_FAULT && staged->has_checkpoint)
+            queue->lasting_status = DP_OK; /* This one makes up for the one that was lost. */
+        DP_APPEND(queue->uploads, queue->upload_count, staged);
         drop_replaced(queue);
         pthread_cond_broadcast(&queue->changed);
     } else {
-        note_verdict(queue, status, &err);
-        drop(queue, parcel);
+        note_lasting_failure(queue, status, &err);
+        drop(queue, staged);
     }
     pthread_mutex_unlock(&queue->lock);
 }
@@ -230,15 +233,15 @@ dp_status dp_upload_queue_finish(dp_upload_queue *queue, dp_group *group, dp_err
     queue->tries_left = LAST_TRIES;
     queue->retry_at = 0;
     pthread_cond_broadcast(&queue->changed);
-    while ((queue->parcel_count > 0 || queue->current) && queue->tries_left > 0) {
+    while ((queue->upload_count > 0 || queue->current) && queue->tries_left > 0) {
         wait_for_change(queue, dp_now() + 0.01);
         dp_group_pulse(group);
     }
     queue->tries_left = 0;
-    dp_status status = queue->verdict;
+    dp_status status = queue->lasting_status;
     if (status != DP_OK)
-        *err = queue->verdict_reason;
-    else if (queue->parcel_count > 0)
+        *err = queue->lasting_error;
+    else if (queue->upload_count > 0)
         status = dp_fail(err, DP_FAULT, "%s", queue->last_failure.message);
     pthread_mutex_unlock(&queue->lock);
     if (status != DP_OK)

@@ -2,12 +2,12 @@
  * functions behave as their namesakes in mirror.h. */
 #pragma once
 
-#include "trainer/checkpoint/mirror/delivery.h"
+#include "trainer/checkpoint/mirror/uploader.h"
 
 typedef struct dp_upload_queue dp_upload_queue;
 
-/* The courier's destination must outlive the queue. The caller closes *out, also on failure. */
-dp_status dp_upload_queue_start(const dp_courier *courier, const char *run_dir,
+/* The uploader's destination must outlive the queue. The caller closes *out, also on failure. */
+dp_status dp_upload_queue_start(const dp_uploader *uploader, const char *run_dir,
                                 dp_upload_queue **out, dp_error *err);
 void dp_upload_queue_close(dp_upload_queue *queue);
 

@@ -39,8 +39,8 @@ static dp_status choose_format(dp_data_file *file, const dp_file_head *head, dp_
     file->format = format_by_name(file->name);
     dp_given_as role =
         file->format->kind == DP_HOLDS_TOKENS ? DP_GIVEN_AS_TOKENS : DP_GIVEN_AS_TEXT;
-    const char *impostor = dp_name_impostor(role, head->bytes, length);
-    return impostor ? dp_fail(err, DP_BAD_INPUT, "%s is %s", file->name, impostor) : DP_OK;
+    const char *wrong_format = dp_describe_wrong_format(role, head->bytes, length);
+    return wrong_format ? dp_fail(err, DP_BAD_INPUT, "%s is %s", file->name, wrong_format) : DP_OK;
 }
 
 dp_file_kind dp_file_kind_by_name(const char *name) {

@@ -30,9 +30,10 @@ static dp_status read_all(gzFile stream, const char *name, dp_ticker ticker, dp_
 }
 
 static dp_status decode(dp_text *text, dp_text_source source, dp_error *err) {
-    const char *impostor = dp_name_impostor(DP_GIVEN_AS_TABLE, text->data, text->length);
-    if (impostor)
-        return dp_fail(err, DP_BAD_INPUT, "%s is %s", source.file, impostor);
+    const char *wrong_format =
+        dp_describe_wrong_format(DP_GIVEN_AS_TABLE, text->data, text->length);
+    if (wrong_format)
+        return dp_fail(err, DP_BAD_INPUT, "%s is %s", source.file, wrong_format);
     return dp_text_decode(text, source, err);
 }
 

@@ -54,7 +54,7 @@ static const dp_op embedding = {
 
 static bool take_table(dp_graph *graph, dp_node *node, int slot, dp_param param) {
     const dp_param_info *table = dp_node_take_table(graph, node, slot, param);
-    int64_t needed = slot == TOKENS ? graph->brief.outputs : graph->brief.context;
+    int64_t needed = slot == TOKENS ? graph->model_spec.outputs : graph->model_spec.context;
     if (table && table->rows < needed)
         dp_node_refuse(graph, node,
                        "%s is [%" PRId64 ", %" PRId64 "], and the %s needs [%" PRId64 ", %" PRId64

@@ -19,7 +19,7 @@ typedef struct {
 } scratch;
 
 static int64_t stride_of(const dp_graph *graph) {
-    return dp_round_up(graph->brief.outputs, VOCABULARY_MULTIPLE);
+    return dp_round_up(graph->model_spec.outputs, VOCABULARY_MULTIPLE);
 }
 
 int64_t dp_graph_head_rows(const dp_graph *graph, const dp_pass_shape *shape) {
@@ -148,7 +148,7 @@ void dp_head_loss(dp_graph *graph, dp_value x, dp_param weight) {
         return;
     dp_graph_set_objective(graph, &next_token);
     dp_param_info *table = &graph->params[weight.id];
-    int64_t width = dp_width(graph, x), tokens = graph->brief.outputs;
+    int64_t width = dp_width(graph, x), tokens = graph->model_spec.outputs;
     if (table->columns != width || table->rows != tokens)
         dp_node_refuse(graph, node,
                        "%s is [%" PRId64 ", %" PRId64

@@ -31,7 +31,7 @@ static int64_t workspace(const dp_graph *graph, const dp_node *node, const dp_pa
                                     out_width(graph, node));
 }
 
-/* As [in, out], however it is stored. */
+/* Gives the weight as [in, out], however it is stored. */
 static dp_operand weight_of(const dp_pass *pass, const dp_node *node) {
     dp_operand stored = dp_operand_of(dp_pass_weight(pass, node, WEIGHT),
                                       dp_weight_info(pass->graph, node)->columns);
@@ -51,7 +51,7 @@ static dp_matmul_args product_into(const dp_pass *pass, const dp_node *node, dp_
                             dp_pass_weight(pass, node, BIAS).data};
 }
 
-/* GELU's derivative comes with the bias's gradient, where there is one. */
+/* One kernel computes GELU's derivative and the bias's gradient, where there is a bias. */
 static bool fuses_gelu(const dp_node *node) {
     return own(node)->activation == DP_ACTIVATION_GELU && !own(node)->no_bias;
 }
@@ -69,7 +69,7 @@ static bool leaves_bias_to_norm(const dp_graph *graph, const dp_node *node) {
            only_reader_sums_gradient(graph, node->outputs[OUT]);
 }
 
-/* For the activations that have no kernel of their own. */
+/* This serves the activations that have no kernel of their own. */
 static void apply_nonlinearity(const dp_pass *pass, const dp_node *node, dp_typed in, dp_typed at,
                                dp_typed out) {
     dp_pointwise_args args =

@@ -32,16 +32,16 @@ static int64_t workspace(const dp_graph *graph, const dp_node *node, const dp_pa
 
 static void run(const dp_pass *pass, const dp_node *node) {
     dp_device *device = pass->device;
-    const dp_brief *brief = &pass->graph->brief;
+    const dp_model_spec *model_spec = &pass->graph->model_spec;
     dp_row_loss_args args = {
         .dtype = pass->shape.dtype,
         .rows = pass->shape.samples,
-        .width = brief->outputs,
+        .width = model_spec->outputs,
         .scores = dp_pass_value(pass, node->inputs[0]).data,
         .classes = pass->batch.targets,
         .values = pass->batch.values,
         .units = pass->batch.units,
-        .smoothing = pass->training ? brief->smoothing : 0,
+        .smoothing = pass->training ? model_spec->smoothing : 0,
         .losses = pass->workspace,
         .metrics = (float *)pass->workspace + pass->shape.samples,
         .d_scores = pass->training ? dp_pass_gradient(pass, node->inputs[0]).data : NULL,
@@ -80,12 +80,13 @@ void dp_loss(dp_graph *graph, dp_value scores) {
     dp_node *node = dp_graph_add(graph, &loss, scores, DP_NO_VALUE);
     if (!node || !dp_node_needs_text(graph, node, false, "dp_head_loss"))
         return;
-    dp_graph_set_objective(graph,
-                           graph->brief.task == DP_TASK_CLASSIFY ? &classification : &regression);
-    if (dp_width(graph, scores) != graph->brief.outputs)
-        dp_node_refuse(
-            graph, node,
-            "its input is [rows, %" PRId64 "], and the data's %s are [rows, %" PRId64 "]",
-            dp_width(graph, scores), graph->brief.task == DP_TASK_CLASSIFY ? "classes" : "targets",
-            graph->brief.outputs);
+    dp_graph_set_objective(graph, graph->model_spec.task == DP_TASK_CLASSIFY ? &classification
+                                                                             : &regression);
+    if (dp_width(graph, scores) != graph->model_spec.outputs)
+        dp_node_refuse(graph, node,
+                       "its input is [rows, %" PRId64 "], and the data's %s are [rows, %" PRId64
+                       "]",
+                       dp_width(graph, scores),
+                       graph->model_spec.task == DP_TASK_CLASSIFY ? "classes" : "targets",
+                       graph->model_spec.outputs);
 }

@@ -14,7 +14,7 @@ dp_pointwise_args dp_node_pointwise(const dp_pass *pass, const dp_node *node, in
                                dp_pass_dropout(pass, node)};
 }
 
-/* It is the only attribute that any of these has. */
+/* The activation is the only attribute that any of these operations has. */
 static dp_activation activation_of(const dp_node *node) {
     return node->attributes ? *(const dp_activation *)node->attributes : DP_ACTIVATION_NONE;
 }
@@ -69,8 +69,9 @@ dp_value dp_features(dp_graph *graph) {
     dp_node *node = dp_graph_add(graph, &features, DP_NO_VALUE, DP_NO_VALUE);
     if (!node || !dp_node_needs_text(graph, node, false, "dp_embedding"))
         return DP_NO_VALUE;
-    graph->batch.features.per_sample = graph->brief.inputs;
-    return dp_node_shaped_output(graph, node, 0, (dp_value_shape){1, graph->brief.inputs}, false);
+    graph->batch.features.per_sample = graph->model_spec.inputs;
+    return dp_node_shaped_output(graph, node, 0, (dp_value_shape){1, graph->model_spec.inputs},
+                                 false);
 }
 
 static dp_value output_like_input(dp_graph *graph, dp_node *node) {

@@ -36,10 +36,10 @@ static dp_status load(const char *path, dp_model_options *options, dp_error *err
 
 static void build(dp_graph *graph, const dp_model_options *o) {
     json_t *options = json_loads(o->plugin_options, 0, NULL);
-    graph->brief.options = options;
+    graph->model_spec.options = options;
     o->plugin(graph);
     dp_graph_check_options(graph);
-    graph->brief.options = NULL;
+    graph->model_spec.options = NULL;
     json_decref(options);
     if (o->fingerprint && o->fingerprint != dp_graph_fingerprint(graph))
         dp_refuse(graph,

@@ -7,7 +7,7 @@
 enum { WIDTH = 520, HEIGHT = 236, LEFT = 52, RIGHT = WIDTH - 18, TOP = 10, BOTTOM = HEIGHT - 30 };
 enum { MOST_DOTS = 64 };
 
-/* From values, or their logarithms, to places. */
+/* Maps values, or their logarithms, to coordinates. */
 typedef struct {
     double low, high;
     bool is_logarithmic;
@@ -124,7 +124,7 @@ static void draw_occasions(const chart *c, const dp_history *run) {
     static const struct {
         const char *look;
         int top, bottom;
-    } marks[DP_OCCASIONS] = {
+    } styles[DP_OCCASIONS] = {
         {"restart", TOP, BOTTOM}, {"save", BOTTOM + 2, BOTTOM + 8}, {"skip", TOP - 8, TOP - 2}};
     for (int kind = 0; kind < DP_OCCASIONS; kind++) {
         const dp_samples *steps = &run->occasions[kind];
@@ -136,8 +136,8 @@ static void draw_occasions(const chart *c, const dp_history *run) {
             last = at;
             dp_text_add(c->out,
                         "<path class=\"%s\" d=\"M%.1f %dV%d\"><title>%s at step %s</title></path>",
-                        marks[kind].look, at, marks[kind].top, marks[kind].bottom, marks[kind].look,
-                        dp_count_label((int64_t)steps->at[i]).text);
+                        styles[kind].look, at, styles[kind].top, styles[kind].bottom,
+                        styles[kind].look, dp_count_label((int64_t)steps->at[i]).text);
         }
     }
 }

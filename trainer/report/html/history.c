@@ -76,7 +76,7 @@ dp_status dp_history_read(dp_history *h, const char *run_dir, dp_ticker ticker, 
                        "%s is not a run folder: cannot read its metrics.jsonl: %s", run_dir,
                        strerror(errno));
     char *path = dp_format("%s/config.yaml", run_dir);
-    dp_file_read(path, DP_MIB, &h->config, err); /* The report can do without. */
+    dp_file_read(path, DP_MIB, &h->config, err); /* The report can do without the config. */
     free(path);
     dp_evidence evidence = {0};
     dp_status status = take_lines(h, &lines, &evidence, ticker, err);

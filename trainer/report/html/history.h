@@ -24,11 +24,12 @@ typedef struct {
     const char *name; /* Borrowed. */
     dp_text config;
     dp_series curves[DP_CURVES];
-    dp_samples occasions[DP_OCCASIONS]; /* Steps. */
+    dp_samples occasions[DP_OCCASIONS]; /* Each lists the steps at which it happened. */
     double last_step;
     json_t *latest; /* The newest line of each kind. */
     dp_goodput goodput;
-    /* Of the last start that had enough steps to judge, or else of the last. Without ranks. */
+    /* These come from the last start that had enough steps to judge, or else from the last. The
+     * times have no records of ranks. */
     dp_time_sums times;
     dp_diagnosis diagnosis;
 } dp_history;

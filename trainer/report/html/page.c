@@ -108,9 +108,9 @@ typedef struct {
     const double *seconds;
     int count;
     double per; /* What each is divided by. */
-} split;
+} breakdown;
 
-static void add_split(dp_text *out, const char *title, split s) {
+static void add_breakdown(dp_text *out, const char *title, breakdown s) {
     double total = 0;
     for (int i = 0; i < s.count; i++)
         total += s.seconds[i];
@@ -136,7 +136,7 @@ static void add_diagnosis(dp_text *out, const dp_diagnosis *d) {
         return;
     }
     dp_text_add(out, "<ul>");
-    for (int i = 0; i < DP_AILMENTS; i++) {
+    for (int i = 0; i < DP_PROBLEM_KINDS; i++) {
         if (d->at[i].text[0])
             add_text(out, "<li>", d->at[i].text, "");
     }
@@ -165,13 +165,13 @@ static void add_run(dp_text *out, const dp_history *run, int index) {
     add_text(out, "", run->name, "</h2>");
     add_facts(out, run);
     add_diagnosis(out, &run->diagnosis);
-    add_split(
+    add_breakdown(
         out, "A step",
-        (split){dp_phase_names, run->times.times.seconds, DP_PHASES, (double)run->times.steps});
+        (breakdown){dp_phase_names, run->times.times.seconds, DP_PHASES, (double)run->times.steps});
     char starts[48] = "The whole run";
     if (run->goodput.starts > 1)
         snprintf(starts, sizeof starts, "All %s starts", dp_count_label(run->goodput.starts).text);
-    add_split(out, starts, (split){dp_use_names, run->goodput.seconds, DP_USES, 1});
+    add_breakdown(out, starts, (breakdown){dp_use_names, run->goodput.seconds, DP_USES, 1});
     if (run->config.length > 0)
         add_text(out, "<details><summary>Config</summary><pre>", run->config.data,
                  "</pre></details>");

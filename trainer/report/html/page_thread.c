@@ -58,7 +58,8 @@ dp_status dp_page_write_patiently(const char *run_dir, dp_page_patience patience
     if (failure) {
         t->status = dp_fail(&t->err, DP_FAULT, "cannot start a thread: %s", strerror(failure));
     } else if (!await_page(thread, t, patience, ticker)) {
-        t->is_abandoned = true; /* It may be stuck in a write, so it keeps what it has. */
+        /* The thread may be stuck in a write, so its memory is not freed. */
+        t->is_abandoned = true;
         pthread_detach(thread);
         return dp_fail(err, DP_FAULT, "%s is taking too long", t->path);
     }

@@ -1,12 +1,14 @@
-/* Writes a run's report.html from a thread, so that a slow or stuck one cannot hold up the end. */
+/* Writes a run's report.html from a thread, so that a slow or stuck write cannot hold up the job's
+ * end. */
 #pragma once
 
 #include "common/ticker.h"
 
-/* In seconds. */
+/* How many seconds to wait for the page. */
 typedef struct {
     double without_progress;
-    double after_stop; /* From a request to stop, or from the call if that came earlier. */
+    /* It counts from a request to stop, or from the call if that request came earlier. */
+    double after_stop;
 } dp_page_patience;
 
 /* Fails when the patience runs out, and leaves the thread behind. */

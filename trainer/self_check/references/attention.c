@@ -8,15 +8,17 @@
 
 enum { SAMPLED_GROUPS = 3, SAMPLED_POSITIONS = 6 };
 
-static const double widest = 3; /* Scores then have a deviation of 3, and some are very large. */
+/* Inputs up to this size give scores a standard deviation of 3, so some are very large. */
+static const double widest = 3;
 
 typedef struct {
     dp_attention_args args;
     dp_dropout dropout;
-    dp_specimen *qkv, *out, *log_sum_exp, *d_out, *d_qkv;
+    dp_test_tensor *qkv, *out, *log_sum_exp, *d_out, *d_qkv;
     double scale;
-    double rounding; /* Of the probabilities and their gradients, which enter products. */
-    double floor;    /* Each of them may be off by this much too, where fp16 runs out of range. */
+    /* This is the rounding error of the probabilities and their gradients, which enter products. */
+    double rounding;
+    double floor; /* Each of them may be off by this much too, where fp16 runs out of range. */
 
     /* The head at hand. */
     int64_t sample, head;
@@ -91,7 +93,7 @@ static void mix(const attention *t, estimate *e, double weight, double magnitude
 }
 
 /* Also frees the estimate. */
-static void expect_row(dp_fixture *f, const attention *t, dp_specimen *s, int64_t start,
+static void expect_row(dp_fixture *f, const attention *t, dp_test_tensor *s, int64_t start,
                        estimate e) {
     for (int64_t i = 0; i < t->args.shape.head_size; i++)
         dp_expect(f, s, start + i, e.values[i], e.slacks[i]);
@@ -210,9 +212,9 @@ static void expect_groups(dp_fixture *f, attention *t) {
     free(rows);
 }
 
-/* These 64ths are exact in every type, tf32 included. */
-static dp_specimen *coarse_input(dp_fixture *f, const char *name, const void *real, dp_dtype dtype,
-                                 int64_t count, double most) {
+/* The inputs are multiples of 1/64, which are exact in every type, tf32 included. */
+static dp_test_tensor *coarse_input(dp_fixture *f, const char *name, const void *real,
+                                    dp_dtype dtype, int64_t count, double most) {
     return dp_fixture_seed(f, name, DP_ROLE_INPUT, real, dtype, count,
                            (dp_seeding){-most, most, .step = 0x1p-6});
 }

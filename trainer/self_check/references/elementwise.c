@@ -1,7 +1,7 @@
 /* Conversion, the activations and bias gradients. */
 #include "trainer/self_check/references/reference.h"
 
-static const double widest = 6; /* Of an activation's inputs: both of its flat ends are reached. */
+static const double widest = 6; /* Inputs up to this size reach both flat ends of an activation. */
 
 static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
@@ -40,9 +40,9 @@ static void verify_map(dp_fixture *f, dp_map_args a, dp_nonlinearity nonlinearit
     if (!dp_fixture_begin(f, "%s %s %" PRId64, converts ? "convert" : "gelu",
                           dp_type_label(a.dtype), a.count))
         return;
-    const dp_specimen *in =
+    const dp_test_tensor *in =
         dp_fixture_input(f, "in", a.in, converts ? DP_F32 : a.dtype, a.count, widest);
-    dp_specimen *out = dp_fixture_output(f, "out", a.out, a.dtype, a.count);
+    dp_test_tensor *out = dp_fixture_output(f, "out", a.out, a.dtype, a.count);
     a.in = in->data;
     a.out = out->data;
     if (!(converts ? dp_run_convert : dp_run_gelu)(f, &a))
@@ -68,10 +68,12 @@ void dp_verify_bias_backward(dp_fixture *f, dp_bias_backward_args a) {
         return;
     int64_t count = a.rows * a.width;
     dp_nonlinearity nonlinearity = a.gelu_input ? DP_NONLINEARITY_GELU : DP_NONLINEARITY_NONE;
-    dp_specimen *d_out = dp_fixture_seed(f, "d_out", a.gelu_input ? DP_ROLE_UPDATED : DP_ROLE_INPUT,
-                                         a.d_out, a.dtype, count, (dp_seeding){-1, 1});
-    const dp_specimen *at = dp_fixture_input(f, "gelu_input", a.gelu_input, a.dtype, count, widest);
-    dp_specimen *d_bias = dp_fixture_gradient(f, "d_bias", &a.d_bias, a.width);
+    dp_test_tensor *d_out =
+        dp_fixture_seed(f, "d_out", a.gelu_input ? DP_ROLE_UPDATED : DP_ROLE_INPUT, a.d_out,
+                        a.dtype, count, (dp_seeding){-1, 1});
+    const dp_test_tensor *at =
+        dp_fixture_input(f, "gelu_input", a.gelu_input, a.dtype, count, widest);
+    dp_test_tensor *d_bias = dp_fixture_gradient(f, "d_bias", &a.d_bias, a.width);
     a.d_out = d_out->data;
     a.gelu_input = at->data;
     a.workspace = dp_fixture_workspace(f, dp_column_sums_workspace(a.rows, a.width));
@@ -95,10 +97,10 @@ static void verify_swiglu(dp_fixture *f, dp_swiglu_args a, bool backward) {
                           dp_type_label(a.dtype), a.rows, a.width))
         return;
     int64_t count = a.rows * a.width;
-    dp_specimen *in = dp_fixture_seed(f, "in", backward ? DP_ROLE_UPDATED : DP_ROLE_INPUT, a.in,
-                                      a.dtype, 2 * count, (dp_seeding){-widest, widest});
-    dp_specimen *out = backward ? dp_fixture_input(f, "out", a.out, a.dtype, count, 1)
-                                : dp_fixture_output(f, "out", a.out, a.dtype, count);
+    dp_test_tensor *in = dp_fixture_seed(f, "in", backward ? DP_ROLE_UPDATED : DP_ROLE_INPUT, a.in,
+                                         a.dtype, 2 * count, (dp_seeding){-widest, widest});
+    dp_test_tensor *out = backward ? dp_fixture_input(f, "out", a.out, a.dtype, count, 1)
+                                   : dp_fixture_output(f, "out", a.out, a.dtype, count);
     a.in = in->data;
     a.out = out->data;
     if (!(backward ? dp_run_swiglu_backward : dp_run_swiglu)(f, &a))
@@ -124,11 +126,11 @@ void dp_verify_swiglu_backward(dp_fixture *f, dp_swiglu_args a) {
     verify_swiglu(f, a, true);
 }
 
-/* Makes the tensor's specimen, unless it is the output, and points the call at it. */
-static dp_specimen *typed_input(dp_fixture *f, const char *name, dp_typed *tensor, int64_t count,
-                                const void *real_out, dp_specimen *out) {
+/* Makes a test tensor for the input, unless it is the output, and points the call at it. */
+static dp_test_tensor *typed_input(dp_fixture *f, const char *name, dp_typed *tensor, int64_t count,
+                                   const void *real_out, dp_test_tensor *out) {
     dp_seeding range = tensor->dtype == DP_U8 ? (dp_seeding){0, 1} : (dp_seeding){-widest, widest};
-    dp_specimen *s =
+    dp_test_tensor *s =
         tensor->data == real_out
             ? out
             : dp_fixture_seed(f, name, DP_ROLE_INPUT, tensor->data, tensor->dtype, count, range);
@@ -152,12 +154,12 @@ void dp_verify_pointwise(dp_fixture *f, dp_pointwise_args a) {
                           dp_if(a.dropout.threshold, ", with dropout")))
         return;
     int64_t count = a.samples * a.length * a.width;
-    dp_specimen *out = is_in_place ? dp_fixture_seed(f, "out", DP_ROLE_UPDATED, real_out,
-                                                     a.out.dtype, count, (dp_seeding){-1, 1})
-                                   : dp_fixture_output(f, "out", real_out, a.out.dtype, count);
-    const dp_specimen *in = typed_input(f, "in", &a.in, count, real_out, out);
-    const dp_specimen *at = typed_input(f, "at", &a.at, count, real_out, out);
-    const dp_specimen *addend = typed_input(f, "addend", &a.addend, count, real_out, out);
+    dp_test_tensor *out = is_in_place ? dp_fixture_seed(f, "out", DP_ROLE_UPDATED, real_out,
+                                                        a.out.dtype, count, (dp_seeding){-1, 1})
+                                      : dp_fixture_output(f, "out", real_out, a.out.dtype, count);
+    const dp_test_tensor *in = typed_input(f, "in", &a.in, count, real_out, out);
+    const dp_test_tensor *at = typed_input(f, "at", &a.at, count, real_out, out);
+    const dp_test_tensor *addend = typed_input(f, "addend", &a.addend, count, real_out, out);
     dp_dropout dropout = dp_fixture_dropout(f, &a.dropout);
     a.out.data = out->data;
     if (!dp_run_pointwise(f, &a))

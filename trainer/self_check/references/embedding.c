@@ -4,8 +4,8 @@
 #include "trainer/batch.h"
 #include "trainer/self_check/references/reference.h"
 
-/* One token is far more common than the rest, as in text. It is the table's last, and the last
- * row's. The caller frees the batch's header. */
+/* One token is far more common than the rest, as in text. It is the last in the table, and the last
+ * row has it. The caller frees the batch's header. */
 static dp_batch seeded_tokens(dp_fixture *f, int64_t rows) {
     dp_batch_format format = {0};
     dp_batch_declare_tokens(&format);
@@ -33,11 +33,11 @@ void dp_verify_embedding(dp_fixture *f, dp_embedding_args a) {
         return;
     int64_t rows = a.samples * a.length;
     dp_batch batch = seeded_tokens(f, rows);
-    const dp_specimen *tokens =
+    const dp_test_tensor *tokens =
         dp_fixture_input(f, "token_table", a.token_table, DP_F32, f->vocabulary * a.width, 1);
-    const dp_specimen *positions =
+    const dp_test_tensor *positions =
         dp_fixture_input(f, "position_table", a.position_table, DP_F32, a.length * a.width, 1);
-    dp_specimen *out = dp_fixture_output(f, "out", a.out, DP_F32, rows * a.width);
+    dp_test_tensor *out = dp_fixture_output(f, "out", a.out, DP_F32, rows * a.width);
     dp_dropout dropout = dp_fixture_dropout(f, &a.dropout);
     a.tokens = integers(f, "tokens", batch.tokens, rows);
     a.token_table = tokens->data;
@@ -57,14 +57,14 @@ void dp_verify_embedding(dp_fixture *f, dp_embedding_args a) {
 
 typedef struct {
     const dp_embedding_backward_args *args;
-    const dp_specimen *d_out;
+    const dp_test_tensor *d_out;
     dp_dropout dropout;
     const int32_t *tokens;
 } gradients;
 
 /* A row of a table gets the gradients of the rows that have its token, or else its position. */
-static void expect_table_row(dp_fixture *f, const gradients *g, dp_specimen *table, bool by_token,
-                             int64_t wanted) {
+static void expect_table_row(dp_fixture *f, const gradients *g, dp_test_tensor *table,
+                             bool by_token, int64_t wanted) {
     const dp_embedding_backward_args *a = g->args;
     dp_long_sum sums[DP_SAMPLED_COLUMNS] = {{0}};
     for (int64_t row = by_token ? 0 : wanted; row < a->samples * a->length;
@@ -85,9 +85,9 @@ void dp_verify_embedding_backward(dp_fixture *f, dp_embedding_backward_args a) {
         return;
     int64_t rows = a.samples * a.length;
     dp_batch batch = seeded_tokens(f, rows);
-    dp_specimen *tokens = dp_fixture_gradient(
+    dp_test_tensor *tokens = dp_fixture_gradient(
         f, "d_token_table", &(dp_gradient){a.d_token_table, true}, f->vocabulary * a.width);
-    dp_specimen *positions = dp_fixture_gradient(
+    dp_test_tensor *positions = dp_fixture_gradient(
         f, "d_position_table", &(dp_gradient){a.d_position_table, true}, a.length * a.width);
     gradients g = {&a, dp_fixture_input(f, "d_out", a.d_out, DP_F32, rows * a.width, 1),
                    .tokens = batch.tokens};

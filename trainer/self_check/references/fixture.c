@@ -17,7 +17,7 @@ struct dp_findings {
         struct {
             uint64_t checksum;
             _Alignas(16) int32_t has_nan;
-        } of[DP_MOST_SPECIMENS];
+        } of[DP_MOST_TEST_TENSORS];
     } results;
 };
 
@@ -65,7 +65,7 @@ void dp_fixture_fail(dp_fixture *f, dp_outcome outcome, const char *format, ...)
     va_end(args);
 }
 
-/* A refusal leaves the device as it was, so another way of doing the call may work. */
+/* A call that was refused leaves the device as it was, so another way of doing it may work. */
 static bool drain(dp_fixture *f, dp_outcome if_refused) {
     dp_error err, lasting;
     if (dp_device_drain(f->device, &err) != DP_OK) {
@@ -77,24 +77,24 @@ static bool drain(dp_fixture *f, dp_outcome if_refused) {
 
 void dp_fixture_end(dp_fixture *f) {
     drain(f, DP_OUTCOME_WRONG);
-    for (dp_specimen *s = f->specimens; s < f->specimens + f->specimen_count; s++) {
+    for (dp_test_tensor *s = f->tensors; s < f->tensors + f->tensor_count; s++) {
         dp_device_free(f->device, DP_MEMORY_DEVICE, s->block);
         free(s->values);
         free(s->window);
     }
-    f->specimen_count = 0;
+    f->tensor_count = 0;
 }
 
-static int64_t size_of(const dp_specimen *s) {
+static int64_t size_of(const dp_test_tensor *s) {
     return s->count * dp_dtype_size(s->dtype);
 }
 
-static dp_specimen *add(dp_fixture *f, const char *name, dp_role role, const void *real,
-                        dp_dtype dtype, int64_t count) {
-    if (f->specimen_count == DP_MOST_SPECIMENS)
+static dp_test_tensor *add(dp_fixture *f, const char *name, dp_role role, const void *real,
+                           dp_dtype dtype, int64_t count) {
+    if (f->tensor_count == DP_MOST_TEST_TENSORS)
         abort();
-    dp_specimen *s = &f->specimens[f->specimen_count++];
-    *s = (dp_specimen){name, role, dtype, count};
+    dp_test_tensor *s = &f->tensors[f->tensor_count++];
+    *s = (dp_test_tensor){name, role, dtype, count};
     if (!real || f->outcome != DP_OUTCOME_RIGHT)
         return s;
     int64_t lead = GUARD_BYTES + (int64_t)((uintptr_t)real % DP_ALIGNMENT);
@@ -154,50 +154,50 @@ float *dp_seeded_values(const char *name, dp_dtype dtype, dp_seeding seeding) {
     return values;
 }
 
-dp_specimen *dp_fixture_seed(dp_fixture *f, const char *name, dp_role role, const void *real,
-                             dp_dtype dtype, int64_t count, dp_seeding seeding) {
+dp_test_tensor *dp_fixture_seed(dp_fixture *f, const char *name, dp_role role, const void *real,
+                                dp_dtype dtype, int64_t count, dp_seeding seeding) {
     /* With a prime of its own in each period, no two tensors line up the same way twice, and an
      * index that wraps around finds other values. The 8 keeps the copies aligned. */
-    static const int64_t primes[DP_MOST_SPECIMENS] = {4099, 4111, 4127, 4129, 4133, 4139,
-                                                      4153, 4157, 4159, 4177, 4201, 4211,
-                                                      4217, 4219, 4229, 4231};
-    dp_specimen *s = add(f, name, role, real, dtype, count);
+    static const int64_t primes[DP_MOST_TEST_TENSORS] = {4099, 4111, 4127, 4129, 4133, 4139,
+                                                         4153, 4157, 4159, 4177, 4201, 4211,
+                                                         4217, 4219, 4229, 4231};
+    dp_test_tensor *s = add(f, name, role, real, dtype, count);
     if (!s->data)
         return s;
-    s->period = dp_min(count, seeding.period ? seeding.period : 8 * primes[s - f->specimens]);
+    s->period = dp_min(count, seeding.period ? seeding.period : 8 * primes[s - f->tensors]);
     seeding.period = s->period;
     s->values = dp_seeded_values(name, dtype, seeding);
     return s;
 }
 
-dp_specimen *dp_fixture_input(dp_fixture *f, const char *name, const void *real, dp_dtype dtype,
-                              int64_t count, double most) {
+dp_test_tensor *dp_fixture_input(dp_fixture *f, const char *name, const void *real, dp_dtype dtype,
+                                 int64_t count, double most) {
     return dp_fixture_seed(f, name, DP_ROLE_INPUT, real, dtype, count, (dp_seeding){-most, most});
 }
 
-dp_specimen *dp_fixture_output(dp_fixture *f, const char *name, const void *real, dp_dtype dtype,
-                               int64_t count) {
+dp_test_tensor *dp_fixture_output(dp_fixture *f, const char *name, const void *real, dp_dtype dtype,
+                                  int64_t count) {
     return add(f, name, DP_ROLE_OUTPUT, real, dtype, count);
 }
 
-dp_specimen *dp_fixture_gradient(dp_fixture *f, const char *name, dp_gradient *gradient,
-                                 int64_t count) {
-    dp_specimen *s = gradient->accumulate
-                         ? dp_fixture_seed(f, name, DP_ROLE_UPDATED, gradient->data, DP_F32, count,
-                                           (dp_seeding){-4, 4, .step = 0x1p-5})
-                         : dp_fixture_output(f, name, gradient->data, DP_F32, count);
+dp_test_tensor *dp_fixture_gradient(dp_fixture *f, const char *name, dp_gradient *gradient,
+                                    int64_t count) {
+    dp_test_tensor *s = gradient->accumulate
+                            ? dp_fixture_seed(f, name, DP_ROLE_UPDATED, gradient->data, DP_F32,
+                                              count, (dp_seeding){-4, 4, .step = 0x1p-5})
+                            : dp_fixture_output(f, name, gradient->data, DP_F32, count);
     gradient->data = s->data;
     return s;
 }
 
-/* The notes stand in for an address that has the full alignment. */
+/* The notes' address is passed only because it has the full alignment. */
 void *dp_fixture_workspace(dp_fixture *f, int64_t bytes) {
     return add(f, "the workspace", DP_ROLE_SCRATCH, f->notes, DP_U8, bytes)->data;
 }
 
-dp_specimen *dp_fixture_bytes(dp_fixture *f, const char *name, dp_role role, const void *bytes,
-                              int64_t size) {
-    dp_specimen *s = add(f, name, role, f->notes, DP_U8, size);
+dp_test_tensor *dp_fixture_bytes(dp_fixture *f, const char *name, dp_role role, const void *bytes,
+                                 int64_t size) {
+    dp_test_tensor *s = add(f, name, role, f->notes, DP_U8, size);
     s->bytes = bytes;
     return s;
 }
@@ -213,7 +213,7 @@ dp_dropout dp_fixture_dropout(dp_fixture *f, dp_dropout *dropout) {
     return on_host;
 }
 
-/* `from` may be NULL for poison. */
+/* If `from` is NULL, it sends POISON bytes. */
 static void send(dp_fixture *f, char *to, const char *from, int64_t bytes) {
     for (int64_t done = 0; done < bytes; done += STAGING_BYTES) {
         size_t part = (size_t)dp_min(bytes - done, STAGING_BYTES);
@@ -244,7 +244,7 @@ static void send_repeating(dp_fixture *f, char *to, const char *from, int64_t pe
                        dp_min(done, bytes - done));
 }
 
-static void load(dp_fixture *f, dp_specimen *s) {
+static void load(dp_fixture *f, dp_test_tensor *s) {
     if (!s->values && !s->bytes) {
         send_repeating(f, s->block, NULL, WINDOW_BYTES, s->block_bytes);
         return;
@@ -266,7 +266,7 @@ static void load(dp_fixture *f, dp_specimen *s) {
 
 /* An input without values is an earlier run's output, and stays as it is. */
 static void load_all(dp_fixture *f, bool with_inputs) {
-    for (dp_specimen *s = f->specimens; s < f->specimens + f->specimen_count; s++) {
+    for (dp_test_tensor *s = f->tensors; s < f->tensors + f->tensor_count; s++) {
         s->window_bytes = 0;
         if (s->data && (s->role != DP_ROLE_INPUT || (with_inputs && (s->values || s->bytes))))
             load(f, s);
@@ -286,7 +286,7 @@ static bool is_poison(dp_fixture *f, const char *guard, int64_t size) {
     return whole == size;
 }
 
-static void check_guards(dp_fixture *f, const dp_specimen *s) {
+static void check_guards(dp_fixture *f, const dp_test_tensor *s) {
     const char *end = (char *)s->data + size_of(s);
     if (!is_poison(f, s->block, (char *)s->data - s->block))
         dp_fixture_fail(f, DP_OUTCOME_WRONG, "it wrote before the start of %s", s->name);
@@ -303,8 +303,8 @@ static struct results summarise(dp_fixture *f, bool looks_for_nan) {
     dp_device *device = f->device;
     struct results *noted = &f->notes->results, results;
     dp_device_zero(device, noted, sizeof *noted);
-    for (int i = 0; i < f->specimen_count && f->outcome == DP_OUTCOME_RIGHT; i++) {
-        const dp_specimen *s = &f->specimens[i];
+    for (int i = 0; i < f->tensor_count && f->outcome == DP_OUTCOME_RIGHT; i++) {
+        const dp_test_tensor *s = &f->tensors[i];
         if (!s->data || s->role == DP_ROLE_INPUT || s->role == DP_ROLE_SCRATCH)
             continue;
         device->kernels.checksum(device,
@@ -334,9 +334,9 @@ static const char *run_again(dp_fixture *f, const call *c, dp_recording *recordi
         enqueue(c);
     drain(f, recording ? DP_OUTCOME_BAD_GRAPH : DP_OUTCOME_WRONG);
     struct results second = summarise(f, false);
-    for (int i = 0; i < f->specimen_count; i++) {
+    for (int i = 0; i < f->tensor_count; i++) {
         if (second.of[i].checksum != first->of[i].checksum)
-            return f->specimens[i].name;
+            return f->tensors[i].name;
     }
     return NULL;
 }
@@ -371,23 +371,24 @@ bool dp_fixture_run(dp_fixture *f, void (*launch)(dp_device *, const void *), co
     if (!drain(f, DP_OUTCOME_WRONG))
         return false;
     struct results first = summarise(f, true);
-    for (int i = 0; i < f->specimen_count; i++) {
-        if (f->specimens[i].data)
-            check_guards(f, &f->specimens[i]);
+    for (int i = 0; i < f->tensor_count; i++) {
+        if (f->tensors[i].data)
+            check_guards(f, &f->tensors[i]);
         if (first.of[i].has_nan)
             dp_fixture_fail(f, DP_OUTCOME_WRONG, "a part of %s is not written, or is not finite",
-                            f->specimens[i].name);
+                            f->tensors[i].name);
     }
     if (f->outcome == DP_OUTCOME_RIGHT)
         check_repeating(f, &c, &first);
     return f->outcome == DP_OUTCOME_RIGHT;
 }
 
-void dp_fixture_read(dp_fixture *f, const dp_specimen *s, int64_t offset, int64_t size, void *out) {
+void dp_fixture_read(dp_fixture *f, const dp_test_tensor *s, int64_t offset, int64_t size,
+                     void *out) {
     receive(f, out, (const char *)s->data + offset, size);
 }
 
-double dp_found(dp_fixture *f, dp_specimen *s, int64_t index) {
+double dp_found(dp_fixture *f, dp_test_tensor *s, int64_t index) {
     int64_t offset = index * dp_dtype_size(s->dtype);
     if (offset < s->window_start || offset >= s->window_start + s->window_bytes) {
         if (!s->window)

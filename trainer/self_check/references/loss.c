@@ -4,9 +4,10 @@
 #include "trainer/self_check/references/reference.h"
 
 static const float loss_scale = 8;
-static const double widest = 8; /* Of the logits. */
+static const double widest = 8; /* No logit's magnitude is larger. */
 
-/* The first row's is the first class, and the last row's the last. The caller frees them. */
+/* The first row's target is the first class, and the last row's is the last. The caller frees
+ * them. */
 static int32_t *seeded_targets(int64_t rows, int64_t classes) {
     int32_t *targets = DP_NEW_ARRAY(int32_t, rows);
     for (int64_t row = 1; row < rows; row++)
@@ -24,7 +25,7 @@ static const float *send_loss_scale(dp_fixture *f) {
     return dp_fixture_bytes(f, "loss_scale", DP_ROLE_INPUT, &loss_scale, sizeof loss_scale)->data;
 }
 
-static double log_sum_exp(const dp_specimen *logits, int64_t start, int64_t count) {
+static double log_sum_exp(const dp_test_tensor *logits, int64_t start, int64_t count) {
     double total = 0;
     for (int64_t i = start; i < start + count; i++)
         total += exp(dp_given(logits, i));
@@ -38,10 +39,10 @@ void dp_verify_cross_entropy(dp_fixture *f, dp_cross_entropy_args a) {
     int32_t *targets = seeded_targets(a.rows, a.classes);
     if (a.rows > 2) /* One of the sampled rows does not count. */
         targets[dp_sample(a.rows, DP_SAMPLED_ROWS, 1)] = -1;
-    dp_specimen *logits =
+    dp_test_tensor *logits =
         dp_fixture_seed(f, "logits", a.batch ? DP_ROLE_UPDATED : DP_ROLE_INPUT, a.logits, a.dtype,
                         a.rows * a.stride, (dp_seeding){-widest, widest});
-    dp_specimen *losses = dp_fixture_output(f, "losses", a.losses, DP_F32, a.rows);
+    dp_test_tensor *losses = dp_fixture_output(f, "losses", a.losses, DP_F32, a.rows);
     a.logits = logits->data, a.losses = losses->data;
     a.targets = send_targets(f, targets, a.rows);
     a.loss_scale = send_loss_scale(f);
@@ -64,7 +65,7 @@ void dp_verify_cross_entropy(dp_fixture *f, dp_cross_entropy_args a) {
 
 typedef struct {
     const dp_row_loss_args *args;
-    dp_specimen *scores, *values, *units, *losses, *metrics, *d_scores;
+    dp_test_tensor *scores, *values, *units, *losses, *metrics, *d_scores;
     double weight;
 } row_losses;
 
@@ -128,9 +129,10 @@ void dp_verify_sum(dp_fixture *f, dp_sum_args a) {
     if (!dp_fixture_begin(f, "sum %" PRId64 "%s", a.count, dp_if(a.on_grid, ", on a grid")))
         return;
     const dp_seeding positive = {1, 4};
-    const dp_specimen *values =
+    const dp_test_tensor *values =
         dp_fixture_seed(f, "values", DP_ROLE_INPUT, a.values, DP_F32, a.count, positive);
-    dp_specimen *total = dp_fixture_seed(f, "total", DP_ROLE_UPDATED, a.total, DP_F64, 1, positive);
+    dp_test_tensor *total =
+        dp_fixture_seed(f, "total", DP_ROLE_UPDATED, a.total, DP_F64, 1, positive);
     a.values = values->data, a.total = total->data;
     if (!dp_run_sum(f, &a))
         return;

@@ -3,27 +3,28 @@
 #include "common/alloc.h"
 #include "trainer/self_check/references/reference.h"
 
-enum { SAMPLED = 12 }; /* Rows, and as many columns. */
+enum { SAMPLED = 12 }; /* This many rows are checked, in as many columns. */
 
 static int alignment_of(const void *data) {
     uintptr_t bits = (uintptr_t)data | DP_ALIGNMENT;
     return (int)(bits & -bits);
 }
 
-/* `outer` is the operand's other size than k. */
-static dp_specimen *operand(dp_fixture *f, const char *name, const dp_matmul_args *a,
-                            dp_operand *real, bool runs_along_k, int64_t outer) {
+/* `outer` is the operand's size that is not k: m or n. */
+static dp_test_tensor *operand(dp_fixture *f, const char *name, const dp_matmul_args *a,
+                               dp_operand *real, bool runs_along_k, int64_t outer) {
     /* Tensor cores cut their sums off where they should round, which over a long k could hide a
      * missing term. Products of 32nds add up exactly. Plain FP32 gets all its bits instead. */
     bool uses_tensor_cores = real->dtype != DP_F32 || f->device->uses_tf32;
-    dp_specimen *s = dp_fixture_seed(f, name, DP_ROLE_INPUT, real->data, real->dtype,
-                                     (runs_along_k ? outer : a->k) * real->stride,
-                                     (dp_seeding){-1, 1, .step = uses_tensor_cores ? 0x1p-5 : 0});
+    dp_test_tensor *s =
+        dp_fixture_seed(f, name, DP_ROLE_INPUT, real->data, real->dtype,
+                        (runs_along_k ? outer : a->k) * real->stride,
+                        (dp_seeding){-1, 1, .step = uses_tensor_cores ? 0x1p-5 : 0});
     real->data = s->data;
     return s;
 }
 
-static void gather(const dp_specimen *s, int64_t stride, bool runs_along_k, int64_t outer,
+static void gather(const dp_test_tensor *s, int64_t stride, bool runs_along_k, int64_t outer,
                    int64_t k, float *out) {
     for (int64_t i = 0; i < k; i++)
         out[i] = (float)dp_given(s, runs_along_k ? outer * stride + i : i * stride + outer);
@@ -39,10 +40,10 @@ void dp_verify_matmul(dp_fixture *f, dp_matmul_args a) {
                           alignment_of(a.a.data), alignment_of(a.b.data), alignment_of(a.c.data),
                           alignment_of(a.bias)))
         return;
-    const dp_specimen *left = operand(f, "a", &a, &a.a, !a.a.transposed, a.m);
-    const dp_specimen *right = operand(f, "b", &a, &a.b, a.b.transposed, a.n);
-    const dp_specimen *bias = dp_fixture_input(f, "bias", a.bias, a.c.dtype, a.n, 4);
-    dp_specimen *c =
+    const dp_test_tensor *left = operand(f, "a", &a, &a.a, !a.a.transposed, a.m);
+    const dp_test_tensor *right = operand(f, "b", &a, &a.b, a.b.transposed, a.n);
+    const dp_test_tensor *bias = dp_fixture_input(f, "bias", a.bias, a.c.dtype, a.n, 4);
+    dp_test_tensor *c =
         a.c.dtype == DP_F32
             ? dp_fixture_gradient(f, "c", &(dp_gradient){a.c.data, a.accumulate}, a.m * a.c.stride)
             : dp_fixture_output(f, "c", a.c.data, a.c.dtype, a.m * a.c.stride);

@@ -18,16 +18,16 @@ void dp_verify_add_norm(dp_fixture *f, dp_add_norm_args a) {
                           dp_if(a.dropout.threshold, ", with dropout")))
         return;
     int64_t rows = a.samples * a.length, count = rows * a.width;
-    dp_specimen *stream =
+    dp_test_tensor *stream =
         dp_fixture_seed(f, "stream", is_in_place ? DP_ROLE_UPDATED : DP_ROLE_INPUT, a.stream,
                         DP_F32, count, (dp_seeding){-1, 3});
-    const dp_specimen *branch = dp_fixture_input(f, "branch", a.branch, a.dtype, count, 2);
-    const dp_specimen *gain =
+    const dp_test_tensor *branch = dp_fixture_input(f, "branch", a.branch, a.dtype, count, 2);
+    const dp_test_tensor *gain =
         dp_fixture_seed(f, "gain", DP_ROLE_INPUT, a.gain, DP_F32, a.width, around_one);
-    const dp_specimen *bias = dp_fixture_input(f, "bias", a.bias, DP_F32, a.width, 1);
-    dp_specimen *sum = is_in_place ? stream : dp_fixture_output(f, "sum", a.sum, DP_F32, count);
-    dp_specimen *out = dp_fixture_output(f, "out", a.out, a.dtype, count);
-    dp_specimen *moments = dp_fixture_output(f, "moments", a.moments, DP_F32, 2 * rows);
+    const dp_test_tensor *bias = dp_fixture_input(f, "bias", a.bias, DP_F32, a.width, 1);
+    dp_test_tensor *sum = is_in_place ? stream : dp_fixture_output(f, "sum", a.sum, DP_F32, count);
+    dp_test_tensor *out = dp_fixture_output(f, "out", a.out, a.dtype, count);
+    dp_test_tensor *moments = dp_fixture_output(f, "moments", a.moments, DP_F32, 2 * rows);
     dp_dropout dropout = dp_fixture_dropout(f, &a.dropout);
     a.stream = stream->data, a.branch = branch->data, a.gain = gain->data, a.bias = bias->data;
     a.sum = sum->data, a.out = out->data, a.moments = moments->data;
@@ -57,7 +57,7 @@ void dp_verify_add_norm(dp_fixture *f, dp_add_norm_args a) {
 
 typedef struct {
     const dp_add_norm_backward_args *args;
-    const dp_specimen *d_out, *d_sum, *sum, *moments, *gain;
+    const dp_test_tensor *d_out, *d_sum, *sum, *moments, *gain;
     double g_means[DISTINCT_ROWS], gz_means[DISTINCT_ROWS];
 } backward;
 
@@ -85,8 +85,8 @@ static double stream_gradient(const backward *b, int64_t row, int64_t i) {
            dp_given(b->d_sum, row * b->args->width + i);
 }
 
-static dp_specimen *repeating(dp_fixture *f, const char *name, const void *real, dp_dtype dtype,
-                              int64_t rows, int64_t width, dp_seeding range) {
+static dp_test_tensor *repeating(dp_fixture *f, const char *name, const void *real, dp_dtype dtype,
+                                 int64_t rows, int64_t width, dp_seeding range) {
     range.period = DISTINCT_ROWS * width;
     return dp_fixture_seed(f, name, DP_ROLE_INPUT, real, dtype, rows * width, range);
 }
@@ -98,7 +98,7 @@ static backward backward_inputs(dp_fixture *f, dp_add_norm_backward_args *a) {
     b.d_out = repeating(f, "d_out", a->d_out, a->dtype, rows, a->width, lopsided);
     b.d_sum = repeating(f, "d_sum", a->d_sum, DP_F32, rows, a->width, lopsided);
     b.sum = repeating(f, "sum", a->sum, DP_F32, rows, a->width, lopsided);
-    dp_specimen *moments = repeating(f, "moments", a->moments, DP_F32, rows, 2, around_one);
+    dp_test_tensor *moments = repeating(f, "moments", a->moments, DP_F32, rows, 2, around_one);
     /* An RMS norm's forward leaves a mean of 0, so backward need not read it. */
     for (int64_t i = 0; !a->d_bias.data && i < moments->period; i += 2)
         moments->values[i] = 0;
@@ -120,11 +120,12 @@ void dp_verify_add_norm_backward(dp_fixture *f, dp_add_norm_backward_args a) {
         return;
     int64_t rows = a.samples * a.length, count = rows * a.width;
     backward b = backward_inputs(f, &a);
-    dp_specimen *d_stream = dp_fixture_output(f, "d_stream", a.d_stream, DP_F32, count);
-    dp_specimen *d_branch = dp_fixture_output(f, "d_branch", a.d_branch, a.dtype, count);
-    dp_specimen *d_gain = dp_fixture_gradient(f, "d_gain", &a.d_gain, a.width);
-    dp_specimen *d_bias = dp_fixture_gradient(f, "d_bias", &a.d_bias, a.width);
-    dp_specimen *d_branch_bias = dp_fixture_gradient(f, "d_branch_bias", &a.d_branch_bias, a.width);
+    dp_test_tensor *d_stream = dp_fixture_output(f, "d_stream", a.d_stream, DP_F32, count);
+    dp_test_tensor *d_branch = dp_fixture_output(f, "d_branch", a.d_branch, a.dtype, count);
+    dp_test_tensor *d_gain = dp_fixture_gradient(f, "d_gain", &a.d_gain, a.width);
+    dp_test_tensor *d_bias = dp_fixture_gradient(f, "d_bias", &a.d_bias, a.width);
+    dp_test_tensor *d_branch_bias =
+        dp_fixture_gradient(f, "d_branch_bias", &a.d_branch_bias, a.width);
     dp_dropout dropout = dp_fixture_dropout(f, &a.dropout);
     a.d_stream = d_stream->data, a.d_branch = d_branch->data;
     a.workspace = dp_fixture_workspace(f, dp_add_norm_backward_workspace(rows, a.width));

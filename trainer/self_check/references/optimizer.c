@@ -7,7 +7,7 @@
 void dp_verify_fill(dp_fixture *f, dp_fill_args a) {
     if (!dp_fixture_begin(f, "fill %" PRId64 "%s", a.count, dp_if(a.deviation == 0, ", constant")))
         return;
-    dp_specimen *out = dp_fixture_output(f, "out", a.out, DP_F32, a.count);
+    dp_test_tensor *out = dp_fixture_output(f, "out", a.out, DP_F32, a.count);
     a.out = out->data;
     if (!dp_run_fill(f, &a))
         return;
@@ -23,8 +23,8 @@ void dp_verify_squares(dp_fixture *f, dp_squares_args a) {
     if (!dp_fixture_begin(f, "squares %" PRId64, a.count))
         return;
     const dp_squares none = {{0}};
-    const dp_specimen *in = dp_fixture_input(f, "gradients", a.gradients, DP_F32, a.count, 1);
-    const dp_specimen *squares = SEND(f, "squares", DP_ROLE_UPDATED, none);
+    const dp_test_tensor *in = dp_fixture_input(f, "gradients", a.gradients, DP_F32, a.count, 1);
+    const dp_test_tensor *squares = SEND(f, "squares", DP_ROLE_UPDATED, none);
     a.gradients = in->data, a.squares = squares->data;
     a.workspace = dp_fixture_workspace(f, dp_squares_workspace());
     if (!dp_run_squares(f, &a))
@@ -51,8 +51,8 @@ void dp_verify_judge(dp_fixture *f, dp_judge_args a) {
     a.squares = SEND(f, "squares", DP_ROLE_INPUT, squares)->data;
     a.loss = SEND(f, "loss", DP_ROLE_INPUT, loss)->data;
     a.overflow = a.cancelled = SEND(f, "overflow", DP_ROLE_INPUT, nothing)->data;
-    const dp_specimen *sent_scaler = SEND(f, "scaler", DP_ROLE_UPDATED, scaler);
-    const dp_specimen *sent_verdict = SEND(f, "verdict", DP_ROLE_UPDATED, verdict);
+    const dp_test_tensor *sent_scaler = SEND(f, "scaler", DP_ROLE_UPDATED, scaler);
+    const dp_test_tensor *sent_verdict = SEND(f, "verdict", DP_ROLE_UPDATED, verdict);
     a.scaler = sent_scaler->data, a.verdict = sent_verdict->data;
     if (!dp_run_judge(f, &a))
         return;
@@ -72,9 +72,9 @@ void dp_verify_judge(dp_fixture *f, dp_judge_args a) {
     EXPECT(found_scaler, scaler, clean_steps);
 }
 
-static dp_specimen *updated(dp_fixture *f, const char *name, float **data, int64_t count,
-                            dp_seeding range) {
-    dp_specimen *s = dp_fixture_seed(f, name, DP_ROLE_UPDATED, *data, DP_F32, count, range);
+static dp_test_tensor *updated(dp_fixture *f, const char *name, float **data, int64_t count,
+                               dp_seeding range) {
+    dp_test_tensor *s = dp_fixture_seed(f, name, DP_ROLE_UPDATED, *data, DP_F32, count, range);
     *data = s->data;
     return s;
 }
@@ -116,14 +116,14 @@ void dp_verify_update(dp_fixture *f, dp_update_args a) {
     const dp_verdict v = {
         .factor = 0.5F, .step_size = 0.3F, .second_correction = 1.5F, .applies = true};
     a.lr = 0.25F, a.weight_decay = 0.5F;
-    dp_specimen *weights = updated(f, "weights", &a.weights, a.count, (dp_seeding){-1, 1});
-    dp_specimen *first = updated(f, "first_slot", &a.slots[0], a.count, (dp_seeding){-1, 1});
-    dp_specimen *second = updated(f, "second_slot", &a.slots[1], a.count, (dp_seeding){0.25, 1});
-    dp_specimen *halves =
+    dp_test_tensor *weights = updated(f, "weights", &a.weights, a.count, (dp_seeding){-1, 1});
+    dp_test_tensor *first = updated(f, "first_slot", &a.slots[0], a.count, (dp_seeding){-1, 1});
+    dp_test_tensor *second = updated(f, "second_slot", &a.slots[1], a.count, (dp_seeding){0.25, 1});
+    dp_test_tensor *halves =
         dp_fixture_output(f, "half_weights", a.half_weights.data, a.half_weights.dtype, a.count);
-    const dp_specimen *gradients =
+    const dp_test_tensor *gradients =
         dp_fixture_input(f, "gradients", a.gradients, DP_F32, a.count, 4);
-    const dp_specimen *decayed =
+    const dp_test_tensor *decayed =
         dp_fixture_seed(f, "decayed", DP_ROLE_INPUT, a.decayed, DP_U8, a.count / DP_PARAM_BLOCK,
                         (dp_seeding){0, 1 / 255.0});
     a.half_weights.data = halves->data, a.gradients = gradients->data, a.decayed = decayed->data;
@@ -147,11 +147,11 @@ void dp_verify_to_fixed(dp_fixture *f, dp_fixed_args a) {
         return;
     const float scale = 4;
     const double nothing = 0;
-    const dp_specimen *in = dp_fixture_input(f, "gradients", a.gradients, DP_F32, a.count, 1);
-    dp_specimen *sums = a.accumulate ? dp_fixture_seed(f, "sums", DP_ROLE_UPDATED, a.sums, DP_I64,
-                                                       a.count, (dp_seeding){-1, 1})
-                                     : dp_fixture_output(f, "sums", a.sums, DP_I64, a.count);
-    const dp_specimen *overflow = SEND(f, "overflow", DP_ROLE_UPDATED, nothing);
+    const dp_test_tensor *in = dp_fixture_input(f, "gradients", a.gradients, DP_F32, a.count, 1);
+    dp_test_tensor *sums = a.accumulate ? dp_fixture_seed(f, "sums", DP_ROLE_UPDATED, a.sums,
+                                                          DP_I64, a.count, (dp_seeding){-1, 1})
+                                        : dp_fixture_output(f, "sums", a.sums, DP_I64, a.count);
+    const dp_test_tensor *overflow = SEND(f, "overflow", DP_ROLE_UPDATED, nothing);
     a.gradients = in->data, a.sums = sums->data, a.overflow = overflow->data;
     a.loss_scale = SEND(f, "loss_scale", DP_ROLE_INPUT, scale)->data;
     a.limit = 1;
@@ -167,8 +167,8 @@ void dp_verify_to_fixed(dp_fixture *f, dp_fixed_args a) {
 void dp_verify_from_fixed(dp_fixture *f, dp_fixed_args a) {
     if (!dp_fixture_begin(f, "from_fixed %" PRId64, a.count))
         return;
-    const dp_specimen *sums = dp_fixture_input(f, "sums", a.sums, DP_I64, a.count, 100);
-    dp_specimen *out = dp_fixture_output(f, "gradients", a.gradients, DP_F32, a.count);
+    const dp_test_tensor *sums = dp_fixture_input(f, "sums", a.sums, DP_I64, a.count, 100);
+    dp_test_tensor *out = dp_fixture_output(f, "gradients", a.gradients, DP_F32, a.count);
     a.sums = sums->data, a.gradients = out->data;
     if (!dp_run_from_fixed(f, &a))
         return;
@@ -180,13 +180,14 @@ void dp_verify_checksum(dp_fixture *f, dp_checksum_args a) {
     if (!dp_fixture_begin(f, "checksum %" PRId64, a.count))
         return;
     uint64_t found = 0;
-    const dp_specimen *in = dp_fixture_input(f, "values", a.values, DP_F32, a.count, 1);
-    const dp_specimen *out = SEND(f, "checksum", DP_ROLE_UPDATED, found);
+    const dp_test_tensor *in = dp_fixture_input(f, "values", a.values, DP_F32, a.count, 1);
+    const dp_test_tensor *out = SEND(f, "checksum", DP_ROLE_UPDATED, found);
     a.values = in->data, a.checksum = out->data;
     a.workspace = dp_fixture_workspace(f, dp_squares_workspace());
     if (!dp_run_checksum(f, &a))
         return;
-    /* A period's share grows by the same amount with each position that it moves. */
+    /* One period's part of the checksum grows by the same amount with each position that the period
+     * is moved. */
     uint64_t at_start = dp_checksum_run(in->values, (uint32_t)in->period, 0);
     uint64_t growth = dp_checksum_run(in->values, (uint32_t)in->period, 1) - at_start;
     int64_t rest = a.count % in->period;

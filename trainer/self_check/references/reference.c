@@ -17,7 +17,7 @@ void dp_expect_value(dp_fixture *f, const char *name, double found, double wante
                         found, wanted, slack);
 }
 
-void dp_expect(dp_fixture *f, dp_specimen *s, int64_t index, double wanted, double slack) {
+void dp_expect(dp_fixture *f, dp_test_tensor *s, int64_t index, double wanted, double slack) {
     if (!s->data || f->outcome != DP_OUTCOME_RIGHT)
         return;
     double smallest = s->dtype == DP_F16 ? 0x1p-24 : s->dtype == DP_I64 ? 0x1p-44 : 0x1p-120;
@@ -31,7 +31,7 @@ void dp_expect(dp_fixture *f, dp_specimen *s, int64_t index, double wanted, doub
 }
 
 /* Each term's own error has a random sign, and the additions' errors grow with the partial sums. */
-void dp_expect_sum(dp_fixture *f, dp_specimen *s, int64_t index, dp_long_sum sum, double slack) {
+void dp_expect_sum(dp_fixture *f, dp_test_tensor *s, int64_t index, dp_long_sum sum, double slack) {
     dp_long_sum_add(&sum, dp_given(s, index));
     dp_expect(f, s, index, sum.total,
               slack + DP_SLACK * sqrt(sum.squares) + 0x1p-20 * sum.magnitudes);

@@ -21,15 +21,16 @@
     }
 DP_TRAINING_KERNELS(DP_DECLARE_REFERENCE)
 
-/* For a few operations in FP32, fast exponentials among them, as a share of their terms' size. */
+/* This is the tolerance for a few operations in FP32, fast exponentials among them, as a share of
+ * their terms' size. */
 #define DP_SLACK 0x1p-15
 
 /* Twice the most that rounding to the type changes a value by, as a share of it. */
 double dp_rounding(dp_dtype dtype);
 /* The element must be `wanted`, within `slack` and the rounding to its type. A tensor that was left
  * out passes. */
-void dp_expect(dp_fixture *f, dp_specimen *s, int64_t index, double wanted, double slack);
-/* Likewise for a value that the reference has read itself. */
+void dp_expect(dp_fixture *f, dp_test_tensor *s, int64_t index, double wanted, double slack);
+/* A value that the reference has read itself must be `wanted`, within `slack`. */
 void dp_expect_value(dp_fixture *f, const char *name, double found, double wanted, double slack);
 
 /* A long sum, with what its rounding in FP32 depends on. Starts zeroed. */
@@ -44,7 +45,7 @@ static inline void dp_long_sum_add(dp_long_sum *sum, double term) {
 }
 
 /* The element must be what it was given, if anything, plus the sum. */
-void dp_expect_sum(dp_fixture *f, dp_specimen *s, int64_t index, dp_long_sum sum, double slack);
+void dp_expect_sum(dp_fixture *f, dp_test_tensor *s, int64_t index, dp_long_sum sum, double slack);
 
 /* Sample `number` of `most` among `count` items: the first, the last, and a seeded one from each
  * of the equal stretches between them. It is `count` once there are no more. */
@@ -57,14 +58,14 @@ int64_t dp_sample(int64_t count, int64_t most, int64_t number);
 
 enum { DP_SAMPLED_ROWS = 8, DP_SAMPLED_COLUMNS = 8 };
 
-/* Of a flat tensor: runs that are long enough to cover every lane of a warp. */
+/* A flat tensor is sampled in runs that are long enough to cover every lane of a warp. */
 enum { DP_SAMPLED_RUN = 256 };
 #define DP_FOR_SAMPLED_ELEMENTS(index, count)                                                      \
     DP_FOR_SAMPLES (index##_run, dp_ceil_div(count, DP_SAMPLED_RUN), 16)                           \
         for (int64_t index = index##_run * DP_SAMPLED_RUN;                                         \
              (index) < dp_min((index##_run + 1) * DP_SAMPLED_RUN, count); (index)++)
 
-/* For labels. */
+/* These help to write a case's label. */
 typedef struct {
     char text[128];
 } dp_long_label;
@@ -76,7 +77,7 @@ static inline const char *dp_if(bool condition, const char *words) {
     return condition ? words : "";
 }
 
-/* Of the element in `column` of a micro-batch's `row`. */
+/* Gives dropout's factor for the element in `column` of a micro-batch's `row`. */
 static inline double dp_kept(const dp_dropout *dropout, int64_t length, int64_t row,
                              int64_t column) {
     if (!dropout->threshold)

@@ -2,13 +2,13 @@
 
 typedef struct {
     dp_rotary_args args;
-    dp_specimen *in, *out, *angles, *gains[2], *scales;
+    dp_test_tensor *in, *out, *angles, *gains[2], *scales;
 } rotation;
 
 /* One query or key head of one row. */
 typedef struct {
     int64_t start, first_angle, scale_index;
-    const dp_specimen *gain;
+    const dp_test_tensor *gain;
 } head;
 
 static head head_at(const rotation *r, int64_t row, int64_t number) {
@@ -81,7 +81,7 @@ static void expect_rows(dp_fixture *f, const rotation *r, bool backward) {
     }
 }
 
-static void expect_gain_gradient(dp_fixture *f, const rotation *r, dp_specimen *d_gain,
+static void expect_gain_gradient(dp_fixture *f, const rotation *r, dp_test_tensor *d_gain,
                                  int64_t first_head, int64_t heads) {
     const dp_attention_shape *s = &r->args.shape;
     DP_FOR_SAMPLES (i, d_gain->data ? s->head_size : 0, 3) {
@@ -136,8 +136,8 @@ void dp_verify_rotary_backward(dp_fixture *f, dp_rotary_args a) {
     if (!begin(f, &r, true))
         return;
     dp_gradient *d_gains = r.args.d_gains;
-    dp_specimen *queries = dp_fixture_gradient(f, "d_gains[0]", &d_gains[0], a.shape.head_size);
-    dp_specimen *keys = dp_fixture_gradient(f, "d_gains[1]", &d_gains[1], a.shape.head_size);
+    dp_test_tensor *queries = dp_fixture_gradient(f, "d_gains[0]", &d_gains[0], a.shape.head_size);
+    dp_test_tensor *keys = dp_fixture_gradient(f, "d_gains[1]", &d_gains[1], a.shape.head_size);
     r.args.workspace = dp_fixture_workspace(f, dp_rotary_backward_workspace(&a.shape));
     if (!dp_run_rotary_backward(f, &r.args))
         return;

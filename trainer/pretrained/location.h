@@ -9,13 +9,15 @@ typedef struct {
     char *folder;     /* It holds the files, or links to them. */
     char *repository; /* NULL for a plain folder. */
     char commit[41];
-} dp_source;
+} dp_model_location;
 
 /* Whether `name` is taken for a hub id: it has the form of one, and no such path exists. */
-bool dp_source_is_on_hub(const char *name);
+bool dp_is_hub_id(const char *name);
 /* Fetches those of trainer/models/files.h's files that the repository has. If the hub cannot be
- * reached, the cache serves. The caller closes the source, also on failure. */
-dp_status dp_source_open(dp_source *source, const char *name, dp_ticker ticker, dp_error *err);
+ * reached, the cache serves. The caller closes the location, also on failure. */
+dp_status dp_model_location_open(dp_model_location *location, const char *name, dp_ticker ticker,
+                                 dp_error *err);
 /* Fetches the weights too, from the same commit. */
-dp_status dp_source_fetch_weights(const dp_source *source, dp_ticker ticker, dp_error *err);
-void dp_source_close(dp_source *source);
+dp_status dp_model_location_fetch_weights(const dp_model_location *location, dp_ticker ticker,
+                                          dp_error *err);
+void dp_model_location_close(dp_model_location *location);

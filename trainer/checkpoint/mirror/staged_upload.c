@@ -1,4 +1,4 @@
-#include "trainer/checkpoint/mirror/parcel.h"
+#include "trainer/checkpoint/mirror/staged_upload.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -15,8 +15,8 @@
 
 enum { WHOLE_FILE = -1 };
 
-static dp_status hold_open(dp_parcel *parcel, const char *from, const char *to, int64_t bytes,
-                           dp_error *err) {
+static dp_status hold_open(dp_staged_upload *staged, const char *from, const char *to,
+                           int64_t bytes, dp_error *err) {
     struct stat info;
     int source = open(dp_pinned(from).path, O_RDONLY | O_CLOEXEC);
     if (source < 0 || fstat(source, &info) != 0) {
@@ -25,23 +25,24 @@ static dp_status hold_open(dp_parcel *parcel, const char *from, const char *to, 
             close(source);
         return DP_FAULT;
     }
-    DP_APPEND(parcel->copies, parcel->copy_count,
-              (dp_parcel_copy){dp_copy(to), source, bytes == WHOLE_FILE ? info.st_size : bytes});
+    DP_APPEND(staged->copies, staged->copy_count,
+              (dp_pending_copy){dp_copy(to), source, bytes == WHOLE_FILE ? info.st_size : bytes});
     return DP_OK;
 }
 
-static dp_status secure_file(dp_parcel *parcel, const char *from_folder, const char *to_folder,
-                             const char *name, int64_t bytes, dp_error *err) {
+static dp_status stage_file(dp_staged_upload *staged, const char *from_folder,
+                            const char *to_folder, const char *name, int64_t bytes, dp_error *err) {
     char *from = dp_format("%s/%s", from_folder, name), *to = dp_format("%s/%s", to_folder, name);
     bool linked = bytes == WHOLE_FILE && linkat(AT_FDCWD, dp_pinned(from).path, AT_FDCWD,
                                                 dp_pinned(to).path, AT_SYMLINK_FOLLOW) == 0;
-    dp_status status = linked ? DP_OK : hold_open(parcel, from, to, bytes, err);
+    dp_status status = linked ? DP_OK : hold_open(staged, from, to, bytes, err);
     free(from);
     free(to);
     return status;
 }
 
-static dp_status secure_folder(dp_parcel *parcel, const char *from, const char *to, dp_error *err) {
+static dp_status stage_folder(dp_staged_upload *staged, const char *from, const char *to,
+                              dp_error *err) {
     DIR *folder = opendir(dp_pinned(from).path);
     if (!folder)
         return dp_fail(err, DP_FAULT, "cannot read %s: %s", from, strerror(errno));
@@ -50,43 +51,42 @@ static dp_status secure_folder(dp_parcel *parcel, const char *from, const char *
     for (const struct dirent *entry = NULL; status == DP_OK && (entry = readdir(folder));) {
         struct stat info;
         if (fstatat(dirfd(folder), entry->d_name, &info, 0) == 0 && S_ISREG(info.st_mode))
-            status = secure_file(parcel, from, to, entry->d_name, WHOLE_FILE, err);
+            status = stage_file(staged, from, to, entry->d_name, WHOLE_FILE, err);
     }
     closedir(folder);
     return status;
 }
 
-static dp_status secure_model(dp_parcel *parcel, const char *run_dir, dp_error *err) {
-    char *from = dp_format("%s/model", run_dir), *to = dp_format("%s/model", parcel->folder);
-    dp_status status = secure_folder(parcel, from, to, err);
+static dp_status stage_model(dp_staged_upload *staged, const char *run_dir, dp_error *err) {
+    char *from = dp_format("%s/model", run_dir), *to = dp_format("%s/model", staged->folder);
+    dp_status status = stage_folder(staged, from, to, err);
     free(from);
     free(to);
     return status;
 }
 
-dp_status dp_parcel_secure(const char *run_dir, int64_t serial, const dp_upload *upload,
-                           dp_parcel **out, dp_error *err) {
-    dp_parcel *parcel = *out = DP_NEW(dp_parcel);
-    parcel->folder = dp_format("%s/checkpoints/upload-%" PRId64 ".partial", run_dir, serial);
-    parcel->step = upload->step;
-    parcel->has_checkpoint = upload->checkpoint != NULL;
-    parcel->has_model = upload->with_model;
-    parcel->may_prune = upload->may_prune;
-    mkdir(dp_pinned(parcel->folder).path, 0777);
+dp_status dp_staged_upload_create(const char *run_dir, int64_t serial, const dp_upload *upload,
+                                  dp_staged_upload **out, dp_error *err) {
+    dp_staged_upload *staged = *out = DP_NEW(dp_staged_upload);
+    staged->folder = dp_format("%s/checkpoints/upload-%" PRId64 ".partial", run_dir, serial);
+    staged->step = upload->step;
+    staged->has_checkpoint = upload->checkpoint != NULL;
+    staged->has_model = upload->with_model;
+    staged->may_prune = upload->may_prune;
+    mkdir(dp_pinned(staged->folder).path, 0777);
     if (upload->checkpoint)
-        DP_TRY(secure_folder(parcel, upload->checkpoint, parcel->folder, err));
+        DP_TRY(stage_folder(staged, upload->checkpoint, staged->folder, err));
     if (upload->with_model)
-        DP_TRY(secure_model(parcel, run_dir, err));
+        DP_TRY(stage_model(staged, run_dir, err));
     /* A resume needs neither of these, so their loss must not cost the checkpoint. */
     dp_error ignored;
-    secure_file(parcel, run_dir, parcel->folder, "config.yaml", WHOLE_FILE, &ignored);
+    stage_file(staged, run_dir, staged->folder, "config.yaml", WHOLE_FILE, &ignored);
     if (!dp_folder_has(run_dir, "metrics.jsonl"))
         return DP_OK;
-    return secure_file(parcel, run_dir, parcel->folder, "metrics.jsonl", upload->metrics_bytes,
-                       err);
+    return stage_file(staged, run_dir, staged->folder, "metrics.jsonl", upload->metrics_bytes, err);
 }
 
-static dp_status copy_bytes(const dp_parcel_copy *copy, int file, const atomic_bool *cancelled,
+static dp_status copy_bytes(const dp_pending_copy *copy, int file, const atomic_bool *cancelled,
                             dp_error *err) {
     char block[64 * DP_KIB];
     for (int64_t done = 0; done < copy->bytes;) {
@@ -103,7 +103,7 @@ static dp_status copy_bytes(const dp_parcel_copy *copy, int file, const atomic_b
     return DP_OK;
 }
 
-static dp_status make_copy(const dp_parcel_copy *copy, const atomic_bool *cancelled,
+static dp_status make_copy(const dp_pending_copy *copy, const atomic_bool *cancelled,
                            dp_error *err) {
     char *folder = dp_path_beside(copy->path, ".");
     dp_status status = dp_folder_create(folder, err);
@@ -115,25 +115,26 @@ static dp_status make_copy(const dp_parcel_copy *copy, const atomic_bool *cancel
     return dp_file_finish(file, copy->path, copy_bytes(copy, file, cancelled, err), err);
 }
 
-static void drop_last_copy(dp_parcel *parcel) {
-    const dp_parcel_copy *copy = &parcel->copies[--parcel->copy_count];
+static void drop_last_copy(dp_staged_upload *staged) {
+    const dp_pending_copy *copy = &staged->copies[--staged->copy_count];
     close(copy->source);
     free(copy->path);
 }
 
-dp_status dp_parcel_complete(dp_parcel *parcel, const atomic_bool *cancelled, dp_error *err) {
-    while (parcel->copy_count > 0) {
-        DP_TRY(make_copy(&parcel->copies[parcel->copy_count - 1], cancelled, err));
-        drop_last_copy(parcel);
+dp_status dp_staged_upload_complete(dp_staged_upload *staged, const atomic_bool *cancelled,
+                                    dp_error *err) {
+    while (staged->copy_count > 0) {
+        DP_TRY(make_copy(&staged->copies[staged->copy_count - 1], cancelled, err));
+        drop_last_copy(staged);
     }
     return DP_OK;
 }
 
-void dp_parcel_discard(dp_parcel *parcel) {
-    while (parcel->copy_count > 0)
-        drop_last_copy(parcel);
-    dp_path_remove(parcel->folder);
-    free(parcel->copies);
-    free(parcel->folder);
-    free(parcel);
+void dp_staged_upload_discard(dp_staged_upload *staged) {
+    while (staged->copy_count > 0)
+        drop_last_copy(staged);
+    dp_path_remove(staged->folder);
+    free(staged->copies);
+    free(staged->folder);
+    free(staged);
 }

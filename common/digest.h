@@ -6,8 +6,8 @@
 typedef struct {
     int64_t bytes;
     uint64_t hash;
-} dp_mark;
+} dp_digest;
 
-static inline bool dp_marks_equal(dp_mark a, dp_mark b) {
+static inline bool dp_digests_equal(dp_digest a, dp_digest b) {
     return a.bytes == b.bytes && a.hash == b.hash;
 }

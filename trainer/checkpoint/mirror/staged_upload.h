@@ -11,20 +11,21 @@ typedef struct {
     char *path;
     int source;
     int64_t bytes;
-} dp_parcel_copy;
+} dp_pending_copy;
 
 typedef struct {
     char *folder;
     int64_t step;
     bool has_checkpoint, has_model, may_prune;
-    dp_parcel_copy *copies;
+    dp_pending_copy *copies;
     int copy_count;
-} dp_parcel;
+} dp_staged_upload;
 
-/* Only links and opens files, so it is quick. No job has used `serial` before. The
- * caller discards *out, also on failure. */
-dp_status dp_parcel_secure(const char *run_dir, int64_t serial, const dp_upload *upload,
-                           dp_parcel **out, dp_error *err);
+/* It only links and opens files, so it is quick. No job may have used `serial` before. The caller
+ * discards *out, also on failure. */
+dp_status dp_staged_upload_create(const char *run_dir, int64_t serial, const dp_upload *upload,
+                                  dp_staged_upload **out, dp_error *err);
 /* Makes the copies, unless `cancelled` turns true. After a failure it may be called again. */
-dp_status dp_parcel_complete(dp_parcel *parcel, const atomic_bool *cancelled, dp_error *err);
-void dp_parcel_discard(dp_parcel *parcel);
+dp_status dp_staged_upload_complete(dp_staged_upload *staged, const atomic_bool *cancelled,
+                                    dp_error *err);
+void dp_staged_upload_discard(dp_staged_upload *staged);

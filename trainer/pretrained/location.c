@@ -1,4 +1,4 @@
-#include "trainer/pretrained/source.h"
+#include "trainer/pretrained/location.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -18,7 +18,7 @@ static int count_names(const char *text, size_t length) {
     return (int)dp_max(count, 0);
 }
 
-bool dp_source_is_on_hub(const char *name) {
+bool dp_is_hub_id(const char *name) {
     size_t length = strcspn(name, "@");
     const char *revision = name[length] ? name + length + 1 : "main";
     const char *dot = strrchr(name, '.');
@@ -38,31 +38,33 @@ static dp_status fetch_small_files(dp_repository *r, const char *revision, dp_er
     return dp_hub_cache_write_ref(&r->cache, revision, r->commit, err);
 }
 
-static dp_status open_on_hub(dp_source *source, const char *name, dp_ticker ticker, dp_error *err) {
+static dp_status open_on_hub(dp_model_location *location, const char *name, dp_ticker ticker,
+                             dp_error *err) {
     size_t length = strcspn(name, "@");
-    source->repository = dp_copy_n(name, length);
+    location->repository = dp_copy_n(name, length);
     dp_repository r;
-    dp_status status = dp_repository_open(&r, source->repository, ticker, err);
+    dp_status status = dp_repository_open(&r, location->repository, ticker, err);
     if (status == DP_OK)
         status = fetch_small_files(&r, name[length] ? name + length + 1 : "main", err);
     if (status == DP_OK) {
-        memcpy(source->commit, r.commit, sizeof source->commit);
-        source->folder = dp_hub_cache_snapshot(&r.cache, r.commit);
+        memcpy(location->commit, r.commit, sizeof location->commit);
+        location->folder = dp_hub_cache_snapshot(&r.cache, r.commit);
     }
     dp_repository_close(&r);
     return status;
 }
 
-static dp_status name_source(const char *name, dp_status status, dp_error *err) {
+static dp_status name_location(const char *name, dp_status status, dp_error *err) {
     if (status == DP_FAULT || status == DP_BAD_INPUT)
         dp_error_prefix(err, "%s", name);
     return status;
 }
 
-dp_status dp_source_open(dp_source *source, const char *name, dp_ticker ticker, dp_error *err) {
-    *source = (dp_source){0};
-    if (dp_source_is_on_hub(name))
-        return name_source(name, open_on_hub(source, name, ticker, err), err);
+dp_status dp_model_location_open(dp_model_location *location, const char *name, dp_ticker ticker,
+                                 dp_error *err) {
+    *location = (dp_model_location){0};
+    if (dp_is_hub_id(name))
+        return name_location(name, open_on_hub(location, name, ticker, err), err);
     if (!dp_path_exists(name))
         return dp_fail(err, DP_BAD_INPUT,
                        "there is no folder %s; a hub id has an owner, as in openai-community/gpt2",
@@ -71,7 +73,7 @@ dp_status dp_source_open(dp_source *source, const char *name, dp_ticker ticker, 
         return dp_fail(err, DP_BAD_INPUT,
                        "%s is a file; name the folder that holds config.json and model.safetensors",
                        name);
-    source->folder = dp_copy(name);
+    location->folder = dp_copy(name);
     return DP_OK;
 }
 
@@ -113,20 +115,21 @@ static dp_status fetch_weights(dp_repository *r, const char *folder, dp_error *e
     return refuse_missing(r, DP_WEIGHTS_FILE, err);
 }
 
-dp_status dp_source_fetch_weights(const dp_source *source, dp_ticker ticker, dp_error *err) {
-    if (!source->repository)
+dp_status dp_model_location_fetch_weights(const dp_model_location *location, dp_ticker ticker,
+                                          dp_error *err) {
+    if (!location->repository)
         return DP_OK;
     dp_repository r;
-    dp_status status = dp_repository_open(&r, source->repository, ticker, err);
-    memcpy(r.commit, source->commit, sizeof r.commit);
+    dp_status status = dp_repository_open(&r, location->repository, ticker, err);
+    memcpy(r.commit, location->commit, sizeof r.commit);
     if (status == DP_OK)
-        status = fetch_weights(&r, source->folder, err);
+        status = fetch_weights(&r, location->folder, err);
     dp_repository_close(&r);
-    return name_source(source->repository, status, err);
+    return name_location(location->repository, status, err);
 }
 
-void dp_source_close(dp_source *source) {
-    free(source->folder);
-    free(source->repository);
-    *source = (dp_source){0};
+void dp_model_location_close(dp_model_location *location) {
+    free(location->folder);
+    free(location->repository);
+    *location = (dp_model_location){0};
 }
