@@ -149,7 +149,8 @@ static void keep_exit_codes(void) {
 }
 
 static start_plan make_plan(const dp_process_options *options, pid_t parent) {
-    start_plan plan = {options, parent, .descriptor_limit = sysconf(_SC_OPEN_MAX)};
+    /* Descriptors are numbered from the bottom, and closing a billion would take minutes. */
+    start_plan plan = {options, parent, .descriptor_limit = dp_min(sysconf(_SC_OPEN_MAX), 1 << 16)};
     pthread_sigmask(SIG_SETMASK, NULL, &plan.parents_mask);
     return plan;
 }

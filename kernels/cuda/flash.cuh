@@ -51,25 +51,27 @@ TILE_INLINE void fetch_tiles(char *shared, int turn, const head_rows &a, const h
     fetch_rows<D, TILE>(tile_at<D>(shared, turn, 1), b, first);
 }
 
-/* Masks a run's scores against N columns from `first_column` on, where they are outside a row's
- * range. range_of(row) gives the columns that a row of the run sees. */
-template <int N, typename Range>
-TILE_INLINE void mask_scores(sums<N> &scores, int first_column, Range range_of) {
-    if (range_of(RUN - 1).first <= first_column && range_of(0).last >= first_column + N - 1)
-        return;
-    const dp_position_range seen[2] = {range_of(row_of(0)), range_of(row_of(2))};
-    each_sum(scores, [&](float &x, int group, int i) {
-        int column = first_column + column_of(group, i);
-        x = column < seen[i / 2].first || column > seen[i / 2].last ? -INFINITY : x;
-    });
+/* Whether each of `queries` queries sees each of `keys` keys, so that nothing needs a mask. */
+TILE_INLINE bool all_see_all(const dp_attention_args &a, int first_query, int queries,
+                             int first_key, int keys) {
+    const int length = (int)a.shape.length;
+    return dp_keys_of(&a.spec, length, first_query + queries - 1).first <= first_key &&
+           dp_keys_of(&a.spec, length, first_query).last >= first_key + keys - 1;
 }
 
+TILE_INLINE float masked(float score, const dp_attention_args &a, int query, int key) {
+    dp_position_range seen = dp_keys_of(&a.spec, (int)a.shape.length, query);
+    return key < seen.first || key > seen.last ? -INFINITY : score;
+}
+
+/* Hides the keys that a run's queries do not see. */
 template <int N>
 TILE_INLINE void mask_keys(sums<N> &scores, const dp_attention_args &a, int first_query,
                            int first_key) {
-    mask_scores(scores, first_key, [&](int row) {
-        return dp_keys_of(&a.spec, (int)a.shape.length, first_query + row);
-    });
+    if (!all_see_all(a, first_query, RUN, first_key, N))
+        each_sum(scores, [&](float &x, int group, int i) {
+            x = masked(x, a, first_query + row_of(i), first_key + column_of(group, i));
+        });
 }
 
 /* Whether any of `count` positions from `first` on is in the range. */

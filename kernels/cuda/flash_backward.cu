@@ -153,9 +153,10 @@ TILE_INLINE void add_key_gradients(kept_keys<D> &k, const dp_attention_args &a, 
     sums<N> scores[1] = {}, d[1] = {};
     dot_rows<T>(scores, k.keys, queries);
     dot_rows<T>(d, k.values, d_out);
-    mask_scores(scores[0], first_query, [&](int row) {
-        return dp_queries_of(&a.spec, (int)a.shape.length, k.first + row);
-    });
+    if (!all_see_all(a, first_query, N, k.first, RUN))
+        each_sum(scores[0], [&](float &x, int group, int i) {
+            x = masked(x, a, first_query + column_of(group, i), k.first + row_of(i));
+        });
     if (dropout.threshold)
         through_softmax(scores[0], d[0], notes, scale, [&](const query_note &note, int i) {
             return dp_dropout_factor(&dropout, note.dropout_key, k.first + row_of(i));
@@ -187,17 +188,19 @@ TILE_INLINE void fetch_queries(const dp_attention_args &a, char *shared, int tur
 /* It goes through the queries that see these keys, in every head that shares them. */
 template <typename T, int D>
 TILE_INLINE void visit_queries(kept_keys<D> &k, const dp_attention_args &a,
-                               const block_place &place, dp_position_range seers, char *shared) {
+                               const block_place &place, int start, char *shared) {
     constexpr int N = D == 64 ? 64 : 16; /* Queries at a time, as the registers allow. */
     const int length = (int)a.shape.length, group = (int)(a.shape.heads / a.shape.kv_heads);
-    for (int turn = 0, member = 0, first = seers.first; member < group; turn++) {
-        int next = first + TILE <= seers.last ? first + TILE : seers.first;
-        member += next == seers.first;
+    for (int turn = 0, member = 0, first = start; member < group; turn++) {
+        bool goes_on = first + TILE < length &&
+                       dp_keys_of(&a.spec, length, first + TILE).first < (k.first & -TILE) + TILE;
+        int next = goes_on ? first + TILE : start;
+        member += !goes_on;
         if (member < group)
             fetch_queries<D>(a, shared, turn + 1, place.sample, place.head * group + member, next);
         DP_KEEP_ROLLED
-        for (int row = 0; row < TILE && k.first < length; row += N) {
-            if (reaches(dp_queries_of_any(&a.spec, length, k.first, RUN), first + row, N))
+        for (int row = 0; row < TILE && first + row < length && k.first < length; row += N) {
+            if (reaches(dp_keys_of_any(&a.spec, length, first + row, N), k.first, RUN))
                 add_key_gradients<T, D, N>(k, a, tile_at<D>(shared, turn, 0) + row * D * 2,
                                            tile_at<D>(shared, turn, 1) + row * D * 2,
                                            staged_notes<D>(shared, turn) + row, first + row);
@@ -214,9 +217,8 @@ static __global__ void __launch_bounds__(TILE_THREADS) flash_keys_kernel(dp_atte
     const int64_t head = place.head * (a.shape.heads / a.shape.kv_heads);
     fetch_tiles<D>(shared, 1, qkv_rows(a.shape, a.qkv, place.sample, DP_KEY, head),
                    qkv_rows(a.shape, a.qkv, place.sample, DP_VALUE, head), place.first);
-    const dp_position_range seers =
-        from_tile_start(dp_queries_of_any(&a.spec, (int)a.shape.length, place.first, TILE));
-    fetch_queries<D>(a, shared, 0, place.sample, head, seers.first);
+    const int start = dp_queries_of(&a.spec, (int)a.shape.length, place.first).first & -TILE;
+    fetch_queries<D>(a, shared, 0, place.sample, head, start);
     await_tiles();
     kept_keys<D> k = {place.first + warp() * RUN,
                       {take_operand<D>(tile_at<D>(shared, 1, 0), warp() * RUN)},
@@ -224,7 +226,7 @@ static __global__ void __launch_bounds__(TILE_THREADS) flash_keys_kernel(dp_atte
                       {},
                       {}};
     __syncthreads();
-    visit_queries<T>(k, a, place, seers, shared);
+    visit_queries<T>(k, a, place, start, shared);
     park_run<T>(tile_at<D>(shared, 0, 0), warp() * RUN, k.d_keys[0]);
     park_run<T>(tile_at<D>(shared, 0, 1), warp() * RUN, k.d_values[0]);
     __syncthreads();

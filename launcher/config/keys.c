@@ -171,7 +171,7 @@ const dp_key dp_keys[] = {
      .help = "Validate on this many samples, spread evenly and always the same."},
 
     {KEY("optimizer.name", CHOICE, train.optimizer.kind), AFFECTS(SHAPE), .fallback = "adamw", .choices = dp_optimizer_names,
-     .help = "Both follow PyTorch's formulas."},
+     .help = "Each follows PyTorch's formulas."},
     {KEY("optimizer.lr", NUMBER, train.schedule.lr), AFFECTS(RESULT), .required = true, .max = 1e12,
      .help = "The peak learning rate."},
     {KEY("optimizer.betas", PAIR, train.optimizer.betas), AFFECTS(RESULT), .fallback = "[0.9, 0.95]", .max = 1, .below_max = true,

@@ -155,7 +155,7 @@ static dp_status expand_path(const dp_key *key, const dp_yaml *value, char **pat
     bool is_choice = key->choices && parse_choice(key, value->text, &word);
     DP_TRY(dp_path_expand(is_choice ? key->choices[word] : value->text, path, err));
     dp_status status = check_address(key, *path, err);
-    if (status != DP_OK) {
+    if (status != DP_OK || is_word(key, *path)) { /* A variable may hold the word. */
         free(*path);
         *path = NULL;
     }

@@ -11,6 +11,7 @@
 #include "launcher/job/share_config.h"
 #include "launcher/job/train_options.h"
 #include "launcher/placement/cores.h"
+#include "launcher/placement/topology.h"
 
 typedef enum { STAGE_CONFIG, STAGE_MODEL, STAGE_DATA, STAGE_START, STAGE_DEVICE } stage;
 
@@ -47,6 +48,7 @@ static dp_config *create_config(dp_job *j) {
 
 dp_status dp_job_configure(dp_job *j, int count, char *const *arguments, dp_error *err) {
     dp_config *c = create_config(j);
+    dp_machine_topology(); /* No thread of ours runs yet. */
     DP_TRY(dp_job_config_load(j->group, count, arguments, c, err));
     dp_group_set_timeout(j->group, c->comm.timeout);
     if (j->only_validates)

@@ -126,6 +126,7 @@ int dp_guard_main(int count, char *const *arguments) {
         return EXIT_FAILURE;
     prctl(PR_SET_NAME, "dptrain-guard");
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_SET_PDEATHSIG, END_SIGNAL); /* Running a program with capabilities clears it. */
     dp_process_options options = {.command = arguments + 1,
                                   .on_cannot_run = explain_cannot_run,
                                   .parent_death_signal = SIGKILL,

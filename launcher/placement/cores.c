@@ -59,11 +59,10 @@ static dp_status measure_room(dp_group *group, const dp_topology *topology, room
 }
 
 dp_status dp_own_threads(dp_group *group, int *threads, dp_error *err) {
-    dp_topology *topology = dp_topology_read();
+    const dp_topology *topology = dp_machine_topology();
     room fit;
     dp_status status = measure_room(group, topology, &fit, err);
     *threads = chosen_threads(0) ? chosen_threads(0) : fit.threads;
-    dp_topology_free(topology);
     return status;
 }
 
@@ -101,9 +100,8 @@ const char *dp_binding_cost(const dp_group *group, dp_device_choice device, int 
                           .ranks = group->node_size,
                           .threads = has_gpu ? 1 : chosen_threads(wanted),
                           .gpu_node = nodes[group->node_rank]};
-    dp_topology *topology = dp_topology_read();
+    const dp_topology *topology = dp_machine_topology();
     const char *cost = dp_binding_drawback(topology, &binding);
-    dp_topology_free(topology);
     free(nodes);
     return cost;
 }
@@ -140,13 +138,12 @@ dp_status dp_take_cores(dp_group *group, dp_device_choice device, int wanted, in
                         dp_error *err) {
     bool has_gpu = false;
     int *nodes = find_gpu_nodes(group, device, &has_gpu);
-    dp_topology *topology = dp_topology_read();
+    const dp_topology *topology = dp_machine_topology();
     room fit;
     dp_status status = measure_room(group, topology, &fit, err);
     /* Ranks that differ have been placed by someone who knows better. */
     if (status == DP_OK && fit.is_uniform && getenv(DP_BIND_VARIABLE))
         fit.threads = (int)dp_min(fit.threads, dp_max(bind_to_share(group, topology, nodes), 1));
-    dp_topology_free(topology);
     free(nodes);
     *threads = chosen_threads(wanted) ? chosen_threads(wanted) : fit.threads;
     DP_TRY(status);

@@ -98,6 +98,13 @@ void dp_topology_free(dp_topology *topology) {
     free(topology);
 }
 
+const dp_topology *dp_machine_topology(void) {
+    static const dp_topology *machine;
+    if (!machine)
+        machine = dp_topology_read();
+    return machine;
+}
+
 cpu_set_t dp_topology_cores(const dp_topology *topology, const cpu_set_t *cpus) {
     cpu_set_t cores;
     CPU_ZERO(&cores);

@@ -18,6 +18,9 @@ typedef struct {
 /* A CPU that hwloc does not know counts as a core of its own, in no node. */
 dp_topology *dp_topology_read(void);
 void dp_topology_free(dp_topology *topology);
+/* Reads the topology once, and keeps it. Reading changes the environment for a moment, so the first
+ * call must come before any thread that looks at the environment is started. */
+const dp_topology *dp_machine_topology(void);
 /* Returns the cores that have a CPU in `cpus`. */
 cpu_set_t dp_topology_cores(const dp_topology *topology, const cpu_set_t *cpus);
 /* Returns the socket that holds a node's CPUs, or -1 if the node has none. */

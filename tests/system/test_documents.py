@@ -265,11 +265,12 @@ def test_a_kill_while_tokenizing_spoils_nothing_for_the_job_that_waits(work):
 
 
 def test_tokenize_with_a_config_fills_the_default_cache(work):
-    automatic, env = "data.cache_dir=auto", {"XDG_CACHE_HOME": work.path / "home"}
+    automatic, env = "data.cache_dir=auto", {"XDG_CACHE_HOME": work.path / "home", "WHERE": "auto"}
     result = work.execute([PROGRAM, "tokenize", "config.yaml", automatic], env=env)
     assert result.status == 0 and not result.folder.exists()
     assert len(list(work.path.glob("home/dptrain/data/tokens/*.bin"))) == 1
     assert tokenized(work.train(automatic, env=env)) == 0
+    assert tokenized(work.train("data.cache_dir=${WHERE}", env=env)) == 0
 
 
 def test_object_storage_is_fetched_once_a_node_and_again_when_it_changes(work):

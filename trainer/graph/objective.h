@@ -11,7 +11,7 @@ typedef struct {
     double (*from_mean)(double mean, double unit);
 } dp_metric;
 
-enum { DP_MOST_METRICS = 1 };
+enum { DP_MOST_METRICS = 2 };
 
 typedef struct {
     /* Declares the fields that hold the targets, for a model with that many outputs. */

@@ -1,6 +1,7 @@
 #include "trainer/report/prometheus.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/files.h"
 #include "common/units.h"
@@ -19,9 +20,6 @@ static const struct {
     {"tokens_per_second", "step", "tokens_per_s", "Its speed over all ranks."},
     {"samples_per_second", "step", "samples_per_s", "Its speed over all ranks."},
     {"mfu_ratio", "step", "mfu", "Its model FLOP/s over the GPUs' peak."},
-    {"validation_loss", "eval", "loss", "Of the last validation."},
-    {"validation_accuracy", "eval", "accuracy", "Of the last validation."},
-    {"validation_rmse", "eval", "rmse", "Of the last validation."},
     {"save_timestamp_seconds", "save", "time", "When the last save began."},
     {"ranks", "start", "ranks", "Processes in the job."},
     {"exit_status", "end", "status", "How the job ended; absent while it runs."},
@@ -62,6 +60,19 @@ static void add_gauge(dp_text *out, const char *name, const char *help, const ch
                 isnan(value) ? "NaN" : dp_number_label(value).text);
 }
 
+/* The loss, and whatever metrics the objective has. */
+static void add_validation(dp_text *out, json_t *event, const char *label) {
+    const char *field = NULL;
+    json_t *value = NULL;
+    json_object_foreach (event, field, value) {
+        if (json_is_string(value) || strcmp(field, "step") == 0 || strcmp(field, "samples") == 0)
+            continue;
+        char *name = dp_format("validation_%s", field);
+        add_gauge(out, name, "Of the last validation.", label, dp_field(event, field));
+        free(name);
+    }
+}
+
 dp_status dp_prometheus_write(const char *path, const char *run_dir, const json_t *latest,
                               const dp_goodput *goodput, const dp_diagnosis *diagnosis,
                               dp_error *err) {
@@ -73,6 +84,7 @@ dp_status dp_prometheus_write(const char *path, const char *run_dir, const json_
             add_gauge(&out, gauges[i].name, gauges[i].help, label,
                       dp_field(event, gauges[i].field));
     }
+    add_validation(&out, json_object_get(latest, "eval"), label);
     add_gauge(&out, "step_timestamp_seconds",
               "When the last step finished, or else the first one began.", label,
               fmax(dp_field(json_object_get(latest, "step"), "time"),

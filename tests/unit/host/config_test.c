@@ -201,7 +201,19 @@ static void format_1_loses_its_secrets_and_bad_variables_but_nothing_else(void) 
     json_decref(twice);
 }
 
-HOST_SUITE("config", TEST(mistakes_are_named_with_file_line_and_key), TEST(bad_overrides_are_named),
+/* The stored config has a heading wherever the section changes, and YAML allows each only once. */
+static void a_sections_keys_stand_together(void) {
+    for (int i = 1; i < dp_key_count; i++) {
+        size_t length = strcspn(dp_keys[i].name, ".") + 1;
+        bool opens_section = strncmp(dp_keys[i].name, dp_keys[i - 1].name, length) != 0;
+        for (int j = 0; opens_section && j < i; j++)
+            CHECK_THAT(strncmp(dp_keys[i].name, dp_keys[j].name, length) != 0, "%s",
+                       dp_keys[i].name);
+    }
+}
+
+HOST_SUITE("config", TEST(a_sections_keys_stand_together),
+           TEST(mistakes_are_named_with_file_line_and_key), TEST(bad_overrides_are_named),
            TEST(families_list_only_keys_that_exist),
            TEST(each_key_has_a_field_that_can_hold_its_values), TEST(zero_and_null_stay_apart),
            TEST(format_1_loses_its_secrets_and_bad_variables_but_nothing_else));

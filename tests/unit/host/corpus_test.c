@@ -5,6 +5,7 @@
 #include "common/thread.h"
 #include "tests/unit/host/sandbox.h"
 #include "tests/unit/host/suites.h"
+#include "trainer/data/formats/list.h"
 #include "trainer/data/tokens/reader.h"
 
 /* The second pattern is optional. */
@@ -186,8 +187,16 @@ static void the_number_of_mapped_files_has_a_limit(void) {
     CHECK_CONTAINS(err.message, "2,147,483,647 token files");
 }
 
-HOST_SUITE("corpus", TEST(files_are_joined_once_each_in_sorted_order),
-           TEST(unusable_files_are_named), TEST(reads_cross_files_from_any_offset),
-           TEST(a_file_that_shrinks_is_a_fault),
+/* Otherwise equal bytes in two formats would get each other's tokens. */
+static void no_two_formats_share_a_cache(void) {
+    for (int i = 0; i < dp_file_format_count; i++) {
+        for (int j = 0; j < i; j++)
+            CHECK(dp_file_formats[i]->cache_id != dp_file_formats[j]->cache_id);
+    }
+}
+
+HOST_SUITE("corpus", TEST(no_two_formats_share_a_cache),
+           TEST(files_are_joined_once_each_in_sorted_order), TEST(unusable_files_are_named),
+           TEST(reads_cross_files_from_any_offset), TEST(a_file_that_shrinks_is_a_fault),
            TEST(a_background_thread_survives_a_mapped_file_that_shrinks),
            TEST(the_fingerprint_is_of_the_contents), TEST(the_number_of_mapped_files_has_a_limit));

@@ -190,8 +190,10 @@ static void other_masks_match_the_reference_on_tensor_cores(void) {
     const shape shapes[] = {{1, 203, 1, 32, 1, .window = 21, .scale = 0.25F},
                             {1, 150, 2, 72, 1, 1, .window = 7, .both_ways = true},
                             {2, 70, 1, 64, 1, .both_ways = true}};
-    for (int i = 0; i < DP_COUNT(shapes); i++)
-        check_against_reference(i % 2 ? DP_F16 : DP_BF16, shapes[i], i == 1 ? 0.3 : 0);
+    for (int i = 0; i < DP_COUNT(shapes); i++) {
+        dp_dtype dtype = i % 2 || !device->info.has_bf16 ? DP_F16 : DP_BF16;
+        check_against_reference(dtype, shapes[i], i == 1 ? 0.3 : 0);
+    }
 }
 
 static double distance_between(const double *got, const double *wanted, int64_t count) {

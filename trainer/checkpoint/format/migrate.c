@@ -130,14 +130,6 @@ static char *without_unsafe_values(const char *config) {
     return text.data;
 }
 
-/* Format 1 always had these two files, and did not say what they hold. */
-static void describe_files(json_t *files) {
-    json_object_set_new(json_object_get(files, "model.safetensors"), "holds",
-                        json_string("weights"));
-    json_object_set_new(json_object_get(files, "optimizer.safetensors"), "holds",
-                        json_string("optimizer"));
-}
-
 int dp_migrate_state(json_t *state) {
     const char *config = json_string_value(json_object_get(state, "config"));
     if (json_integer_value(json_object_get(state, "format")) != 1 || !config)
@@ -146,7 +138,6 @@ int dp_migrate_state(json_t *state) {
     free(safe);
     json_object_set_new(state, "config", json_string(migrated));
     free(migrated);
-    describe_files(json_object_get(state, "files"));
     return 1;
 }
 

@@ -128,13 +128,19 @@ static bool read_data_hash(json_t *json, dp_data_hash *hash) {
            hash->known.bytes >= 0 && hash->read.bytes >= 0;
 }
 
+/* The two files that every checkpoint has need not say what they hold. */
+static bool holds(const char *name, json_t *entry, dp_contents kind) {
+    const char *said = json_string_value(json_object_get(entry, "holds"));
+    return said ? strcmp(said, content_names[kind]) == 0
+                : strcmp(name, dp_first_file_names[kind]) == 0;
+}
+
 /* A name with a slash could lead out of the checkpoint's folder. */
 static bool read_file(const char *name, json_t *entry, dp_tensor_file *file) {
-    const char *holds = json_string_value(json_object_get(entry, "holds"));
-    if (!holds || strchr(name, '/') || strlen(name) >= sizeof file->name)
+    if (strchr(name, '/') || strlen(name) >= sizeof file->name)
         return false;
     snprintf(file->name, sizeof file->name, "%s", name);
-    while (file->holds < DP_CONTENT_KINDS && strcmp(holds, content_names[file->holds]) != 0)
+    while (file->holds < DP_CONTENT_KINDS && !holds(name, entry, file->holds))
         file->holds++;
     return file->holds < DP_CONTENT_KINDS && read_digest(entry, &file->digest);
 }

@@ -10,18 +10,20 @@
 
 extern const dp_file_format dp_token_format, dp_json_lines_format, dp_plain_text_format;
 
-static const dp_file_format *const formats[] = {
+const dp_file_format *const dp_file_formats[] = {
     &dp_token_format,
     &dp_json_lines_format,
     &dp_plain_text_format,
 };
+const int dp_file_format_count = DP_COUNT(dp_file_formats);
 
 /* A name that no format claims means plain text. */
 static const dp_file_format *format_by_name(const char *name) {
-    for (int i = 0; i < DP_COUNT(formats); i++) {
-        for (const char *const *extension = formats[i]->extensions; *extension; extension++) {
+    for (int i = 0; i < DP_COUNT(dp_file_formats); i++) {
+        for (const char *const *extension = dp_file_formats[i]->extensions; *extension;
+             extension++) {
             if (dp_has_extension(name, *extension))
-                return formats[i];
+                return dp_file_formats[i];
         }
     }
     return &dp_plain_text_format;
@@ -30,9 +32,10 @@ static const dp_file_format *format_by_name(const char *name) {
 /* A signature counts for more than a name. */
 static dp_status choose_format(dp_data_file *file, const dp_file_head *head, dp_error *err) {
     size_t length = (size_t)dp_min((int64_t)head->length, DP_SIGNATURE_BYTES);
-    for (int i = 0; i < DP_COUNT(formats); i++) {
-        if (formats[i]->has_signature && formats[i]->has_signature(head->bytes, length)) {
-            file->format = formats[i];
+    for (int i = 0; i < DP_COUNT(dp_file_formats); i++) {
+        if (dp_file_formats[i]->has_signature &&
+            dp_file_formats[i]->has_signature(head->bytes, length)) {
+            file->format = dp_file_formats[i];
             return DP_OK;
         }
     }

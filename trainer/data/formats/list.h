@@ -3,6 +3,9 @@
 
 #include "trainer/data/formats/format.h"
 
+extern const dp_file_format *const dp_file_formats[];
+extern const int dp_file_format_count;
+
 /* What the name alone says that a file holds. */
 dp_file_kind dp_file_kind_by_name(const char *name);
 /* Fills in the file's format and what goes with it. A format that is known but not read is refused

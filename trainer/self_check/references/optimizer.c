@@ -101,15 +101,22 @@ static weight_state expect_sgd(const dp_update_args *a, const dp_verdict *v, wei
     return (weight_state){s.weight - a->lr * momentum, {momentum}, 1};
 }
 
-#define DESCRIBE_RULE(name, slots) {#name, expect_##name},
-static const struct {
-    const char *name;
+typedef struct {
+    const char *title;
+    dp_seeding slots[DP_MOST_SLOTS]; /* The values that each slot can have. */
     weight_state (*expect)(const dp_update_args *, const dp_verdict *, weight_state, double,
                            double);
-} rules[] = {DP_UPDATE_RULES(DESCRIBE_RULE)};
+} rule_reference;
+
+static const rule_reference adamw_reference = {"AdamW", {{-1, 1}, {0.25, 1}}, expect_adamw};
+static const rule_reference sgd_reference = {"SGD", {{-1, 1}}, expect_sgd};
+
+#define LIST_RULE(name, slots) &name##_reference,
+static const rule_reference *const rules[] = {DP_UPDATE_RULES(LIST_RULE)};
 
 void dp_verify_update(dp_fixture *f, dp_update_args a) {
-    if (!dp_fixture_begin(f, "update %s %" PRId64 "%s", rules[a.rule].name, a.count,
+    const rule_reference *rule = rules[a.rule];
+    if (!dp_fixture_begin(f, "update %s %" PRId64 "%s", rule->title, a.count,
                           dp_if(a.half_weights.data, ", with a 16-bit copy")))
         return;
     /* These are large, so that no term vanishes in the weights' rounding. */
@@ -117,8 +124,8 @@ void dp_verify_update(dp_fixture *f, dp_update_args a) {
         .factor = 0.5F, .step_size = 0.3F, .second_correction = 1.5F, .applies = true};
     a.lr = 0.25F, a.weight_decay = 0.5F;
     dp_test_tensor *weights = updated(f, "weights", &a.weights, a.count, (dp_seeding){-1, 1});
-    dp_test_tensor *first = updated(f, "first_slot", &a.slots[0], a.count, (dp_seeding){-1, 1});
-    dp_test_tensor *second = updated(f, "second_slot", &a.slots[1], a.count, (dp_seeding){0.25, 1});
+    dp_test_tensor *first = updated(f, "first_slot", &a.slots[0], a.count, rule->slots[0]);
+    dp_test_tensor *second = updated(f, "second_slot", &a.slots[1], a.count, rule->slots[1]);
     dp_test_tensor *halves =
         dp_fixture_output(f, "half_weights", a.half_weights.data, a.half_weights.dtype, a.count);
     const dp_test_tensor *gradients =
@@ -133,7 +140,7 @@ void dp_verify_update(dp_fixture *f, dp_update_args a) {
     DP_FOR_SAMPLED_ELEMENTS (i, a.count) {
         double decay = dp_given(decayed, i / DP_PARAM_BLOCK) > 0 ? a.weight_decay : 0;
         weight_state s = {dp_given(weights, i), {dp_given(first, i), dp_given(second, i)}};
-        s = rules[a.rule].expect(&a, &v, s, v.factor * dp_given(gradients, i), decay);
+        s = rule->expect(&a, &v, s, v.factor * dp_given(gradients, i), decay);
         dp_expect(f, weights, i, s.weight, DP_SLACK * s.sensitivity);
         dp_expect(f, halves, i, s.weight, DP_SLACK * s.sensitivity);
         dp_expect(f, first, i, s.slots[0], DP_SLACK);
