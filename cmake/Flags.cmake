@@ -14,6 +14,7 @@ target_compile_options(dp_flags INTERFACE "$<$<COMPILE_LANGUAGE:C,CXX>:${warning
 
 if(DPTRAIN_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
-  target_compile_options(dp_flags INTERFACE "$<$<COMPILE_LANGUAGE:C>:${sanitizers}>")
+  # -O1 compiles in a third of the time, and optimises fewer faults away.
+  target_compile_options(dp_flags INTERFACE "$<$<COMPILE_LANGUAGE:C>:${sanitizers};-O1>")
   target_link_options(dp_flags INTERFACE ${sanitizers})
 endif()

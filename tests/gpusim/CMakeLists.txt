@@ -12,8 +12,9 @@ target_link_libraries(gpusim PUBLIC dp_flags Threads::Threads)
 # The sanitizer flags only make the compiler call the hooks in access.cpp.
 set(kernel_sources ${DP_CUDA_SOURCES} planted.cu)
 list(FILTER kernel_sources INCLUDE REGEX "\\.cu$")
-set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS
-                            "-O2;-fsanitize=thread,alignment;-fno-strict-aliasing")
+set(kernel_flags -O2 -fsanitize=thread,alignment -fno-strict-aliasing
+                 $<$<CXX_COMPILER_ID:GNU>:--param=tsan-instrument-func-entry-exit=0>)
+set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${kernel_flags}")
 
 add_library(dptrain_gpusim MODULE ${DP_CUDA_SOURCES})
 target_link_libraries(dptrain_gpusim PRIVATE gpusim dp_device ${CMAKE_DL_LIBS})

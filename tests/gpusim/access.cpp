@@ -24,23 +24,28 @@ bool is_coordinate(const void *address) {
            is_part_of(blockDim, address) || is_part_of(gridDim, address);
 }
 
-void check(const void *address, size_t bytes, bool writes) {
-    if (!writes && is_coordinate(address))
-        return;
+[[gnu::noinline]] void check_beyond_thread(const void *address, size_t bytes, bool writes) {
     const Launch *launch = running_launch();
-    if (!launch || is_thread_or_block_memory(address, bytes))
-        return;
     if (points_into(Space::device, address)) {
         require(Space::device, address, bytes, launch->name);
         if (launch->sampled_blocks)
             return count_access(address, bytes, writes);
         return check_for_race(address, bytes, writes);
     }
+    if (lies_in_shared_array(address, bytes))
+        return;
     if (points_into(Space::pinned, address))
         return require(Space::pinned, address, bytes, launch->name);
     if (points_into_shared_memory(address))
         violation("%s overruns a shared array", launch->name);
     violation("%s touches pageable memory (%p)", launch->name, address);
+}
+
+// Most accesses are of the thread's own memory, and end here without another call.
+[[gnu::always_inline]] inline void check(const void *address, size_t bytes, bool writes) {
+    if (running_launch() && !is_thread_memory(address, bytes) &&
+        (writes || !is_coordinate(address)))
+        check_beyond_thread(address, bytes, writes);
 }
 
 } // namespace

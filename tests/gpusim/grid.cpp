@@ -16,9 +16,7 @@ dim3 blockDim, gridDim;
 namespace gpusim {
 namespace {
 
-constexpr unsigned warp_size = 32, most_threads = 1024;
-// Not a power of two, or the tops of all stacks would compete for the same cache lines.
-constexpr size_t stack_bytes = 32 * 1024 + 320;
+constexpr unsigned warp_size = 32;
 constexpr size_t most_static_shared = size_t{48} * 1024, shared_gap = 1024;
 
 enum class State { ready, at_warp_instruction, at_barrier, finished };
@@ -38,18 +36,11 @@ struct SharedArray {
     size_t bytes;
 };
 
-alignas(64) char stacks[most_threads * stack_bytes];
 alignas(128) char shared_pool[8 * most_static_shared];
 Thread threads[most_threads];
 Thread *current;
 Context scheduler;
 std::vector<SharedArray> shared_arrays;
-thread_local const Launch *running;
-
-bool within(const void *start, size_t bytes, const void *region, size_t region_bytes) {
-    size_t offset = (uintptr_t)start - (uintptr_t)region;
-    return offset < region_bytes && offset + bytes <= region_bytes;
-}
 
 void pause(State state) {
     current->state = state;
@@ -70,8 +61,10 @@ void in_seeded_order(uint64_t count, Visit visit) {
     uint64_t at = random_below(UINT32_MAX) % count, step = random_below(UINT32_MAX) % count + 1;
     while (std::gcd(step, count) != 1)
         step++;
-    for (uint64_t i = 0; i < count; i++, at = (at + step) % count)
+    for (uint64_t i = 0; i < count; i++) {
         visit(at);
+        at += at + step < count ? step : step - count;
+    }
 }
 
 void resume(Thread &thread) {
@@ -165,17 +158,6 @@ void run_grid(const Launch &launch) {
         in_seeded_order(blocks, run);
     finish_grid();
     running = nullptr;
-}
-
-const Launch *running_launch() {
-    return running;
-}
-
-bool is_thread_or_block_memory(const void *start, size_t bytes) {
-    if (within(start, bytes, stacks, sizeof stacks) ||
-        within(start, bytes, running->closure.data(), running->closure.size()))
-        return true;
-    return lies_in_shared_array(start, bytes);
 }
 
 bool lies_in_shared_array(const void *start, size_t bytes) {
