@@ -61,10 +61,8 @@ void in_seeded_order(uint64_t count, Visit visit) {
     uint64_t at = random_below(UINT32_MAX) % count, step = random_below(UINT32_MAX) % count + 1;
     while (std::gcd(step, count) != 1)
         step++;
-    for (uint64_t i = 0; i < count; i++) {
+    for (uint64_t i = 0; i < count; i++, at = (at + step) % count)
         visit(at);
-        at += at + step < count ? step : step - count;
-    }
 }
 
 void resume(Thread &thread) {
