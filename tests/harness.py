@@ -214,8 +214,8 @@ class Workspace:
     def attempt(self, *overrides, **options):
         return self.start_training(*overrides, **options).finish()
 
-    def train(self, *overrides, **options):
-        result = self.attempt(*overrides, **options)
+    def train(self, *overrides, timeout=120, **options):
+        result = self.start_training(*overrides, **options).finish(timeout)
         assert result.status == 0, result.stderr
         return result
 

@@ -87,7 +87,10 @@ def test_the_scale_moves_as_gradscalers_does(work, device, growth, backoff, wind
 def test_the_quickstart_ends_at_the_same_loss(work):
     def final_loss(precision):
         run = work.train(
-            f"train.precision={precision}", config=ROOT / "configs/quickstart.yaml", ranks=2
+            f"train.precision={precision}",
+            config=ROOT / "configs/quickstart.yaml",
+            ranks=2,
+            timeout=900,
         )
         return run.column("loss", "eval")[-1]
 

@@ -114,7 +114,7 @@ def test_every_gradient_and_twenty_losses(work, device, twin):
 
 
 def test_the_fashion_mnist_recipe(work):
-    recipe = {"config": ROOT / "configs/fashion-mnist.yaml"}
+    recipe = {"config": ROOT / "configs/fashion-mnist.yaml", "timeout": 900}
     full, half = (work.train(f"train.precision={p}", ranks=2, **recipe) for p in ("fp32", "bf16"))
     accuracy, in_bf16 = (run.column("accuracy", "eval")[-1] for run in (full, half))
     print(f"accuracy {accuracy} in fp32 and {in_bf16} in bf16")

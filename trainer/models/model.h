@@ -44,12 +44,12 @@ typedef enum { DP_MLP_NO_NORM, DP_MLP_LAYER_NORM, DP_MLP_RMS_NORM } dp_mlp_norm;
 extern const char *const dp_family_names[];
 extern const char *const dp_mlp_activation_names[], *const dp_mlp_norm_names[];
 
-/* A family reads only the fields that it has. From `separate_head` on, 0 stands for its default. */
+/* A family reads only the fields that it has. From `ffn_width` on, 0 stands for its default. */
 typedef struct {
     int64_t layers, heads, width, context, vocab_size;
     double dropout;
     dp_family family;
-    bool separate_head; /* Otherwise the head is the token table. */
+    dp_task task; /* The data decides it. */
     int64_t ffn_width;
     double norm_epsilon;
 
@@ -60,9 +60,10 @@ typedef struct {
     dp_variant variant;
     bool attention_bias, mlp_bias;
 
-    /* For tables and arrays. The data decides the first three. */
+    bool separate_head; /* Otherwise the head is the token table. */
+
+    /* For tables and arrays. The data decides the first two. */
     int64_t inputs, outputs;
-    dp_task task;
     double label_smoothing;
 
     /* A stack of plain layers. */
