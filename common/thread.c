@@ -1,20 +1,41 @@
 #include "common/thread.h"
 
+#include <errno.h>
 #include <math.h>
 #include <signal.h>
+#include <stdlib.h>
 
 #include "common/clock.h"
 
+typedef struct {
+    const char *name;
+    void *(*work)(void *);
+    void *context;
+} thread_start;
+
+/* The thread names itself, so that it does nothing under its parent's name. */
+static void *run_named(void *argument) {
+    thread_start start = *(thread_start *)argument;
+    free(argument);
+    pthread_setname_np(pthread_self(), start.name);
+    return start.work(start.context);
+}
+
 int dp_thread_start(const char *name, void *(*work)(void *), void *context, pthread_t *out) {
+    thread_start *start = malloc(sizeof *start);
+    if (!start)
+        return ENOMEM;
+    *start = (thread_start){name, work, context};
     sigset_t all, before;
     pthread_t thread;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(&thread, NULL, work, context);
+    int failure = pthread_create(&thread, NULL, run_named, start);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (failure)
+    if (failure) {
+        free(start);
         return failure;
-    pthread_setname_np(thread, name);
+    }
     if (out)
         *out = thread;
     else

@@ -5,7 +5,8 @@
 
 #include "common/base.h"
 
-/* Starts a thread that takes no signals. Returns 0 or an errno. Without `out` it is detached. */
+/* Starts a thread that takes no signals. Returns 0 or an errno. Without `out` it is detached.
+ * `name` must outlive the start. */
 int dp_thread_start(const char *name, void *(*work)(void *), void *context, pthread_t *out);
 /* Returns false if the thread still runs after that time. */
 bool dp_thread_join_within(pthread_t thread, double seconds);
